@@ -1,0 +1,1 @@
+"""Solvers, methods and results, working from a generated module alone."""

@@ -1,0 +1,125 @@
+"""Cells as numbers, however they are spelt."""
+
+import re
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from pdekern.runtime.measurements import Array
+from pdekern.tables.records import Column
+
+_BLANK = re.compile(r"|[-–—.?]+|<?na>?|n/a|n\.a\.|-?nan|nat|null|none|missing|#n/a|#[a-z/0]+[!?]", re.I)
+_SPELLING = str.maketrans("−–\u00a0\u202f\u2009’", "--   '", "\u200b\ufeff")
+_NUMBER = re.compile(
+    r"'?(?P<sign>[-+]?) ?(?P<digits>[.,]?\d(?:[\d.,]|[ '](?=\d{3}(?!\d)))*)"
+    r"(?:[eEdD](?P<power>[-+]?\d+))?(?: ?(?P<unit>(?![eE]$)(?:°|[^\W\d_])[^\s\d]*(?:[23]|-[123])?))?"
+)
+# The digits of a number under each decimal mark, with or without marks between thousands.
+_DIGITS = {
+    ".": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[, ']\d{3})+)(?:\.\d*)?"),
+    ",": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,\d*)?"),
+}
+_MISSING_CODES = (-999, -999.25, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999)
+
+
+def is_blank(cell: Any) -> bool:
+    return bool(_BLANK.fullmatch(str(cell).strip()))
+
+
+def decimal_mark(text: str) -> str | None:
+    """The decimal mark that this cell proves: none for 12, nor for 1,234."""
+    number = _match(text)
+    marks = _possible_marks(number["digits"]) if number else []
+    return marks[0] if len(marks) == 1 else None
+
+
+def is_numeric(column: Column) -> bool:
+    """Whether most of the filled cells, judged on a sample, are numbers."""
+    sample = column.cells[:: len(column.cells) // 1000 + 1]
+    numbers = [_match(str(cell)) for cell in sample if not is_blank(cell)]
+    return 2 * sum(bool(number and not number["unit"]) for number in numbers) > len(numbers)
+
+
+def read_numbers(column: Column, notes: list[str]) -> Array:
+    """Flat, finite values, with NaN for a blank."""
+    cells = column.cells.ravel()
+    values = cells.astype(float) if cells.dtype.kind in "fiu" else _read_spelt(column, notes)
+    for row in np.flatnonzero(np.isinf(values))[:1]:
+        raise column.error(row, "is not finite. Correct it or leave the cell blank.")
+    return values
+
+
+def refuse_missing_codes(column: Column, values: Array) -> None:
+    """Loggers write -9999 for no reading, which would pass for one."""
+    lowest = np.nanmin(values)
+    if lowest in _MISSING_CODES and not np.any((values > lowest) & (values < lowest / 2)):
+        row = int(np.nanargmin(values))
+        raise column.error(row, "looks like a code for a missing reading. Leave such cells blank.")
+
+
+def _match(text: str) -> re.Match[str] | None:
+    return _NUMBER.fullmatch(text.translate(_SPELLING).strip())
+
+
+def _possible_marks(digits: str) -> list[str]:
+    return [mark for mark, pattern in _DIGITS.items() if pattern.fullmatch(digits)]
+
+
+def _value(number: re.Match[str], mark: str) -> float:
+    digits = re.sub(rf"[^\d{mark}]", "", number["digits"]).replace(",", ".")
+    return float(f"{number['sign']}{digits}e{number['power'] or 0}")
+
+
+def _read_spelt(column: Column, notes: list[str]) -> Array:
+    values = np.full(column.cells.size, np.nan)
+    proven: set[str] = set()
+    doubtful: dict[int, re.Match[str]] = {}
+    unit = None
+    for row, cell in enumerate(column.cells.flat):
+        if isinstance(cell, Real | Decimal) and not isinstance(cell, bool | np.timedelta64):
+            values[row] = cell
+            continue
+        number = _match(str(cell))
+        marks = _possible_marks(number["digits"]) if number else []
+        if not (number and marks):
+            if is_blank(cell):
+                continue
+            raise column.error(row, "is not a number. Correct it or leave the cell blank.")
+        if unit is None:
+            unit = number["unit"] or ""
+        if unit != (number["unit"] or ""):
+            raise column.error(row, "differs in unit from the cells above. Write plain numbers in one unit.")
+        if len(marks) == 1:
+            proven.add(marks[0])
+        elif re.search("[.,]", number["digits"]):
+            doubtful[row] = number
+            continue
+        values[row] = _value(number, marks[0])
+    if doubtful:
+        mark = _settle_mark(column, doubtful, proven, np.isfinite(values).any(), notes)
+        values[list(doubtful)] = [_value(number, mark) for number in doubtful.values()]
+    return values
+
+
+def _settle_mark(
+    column: Column, doubtful: dict[int, re.Match[str]], proven: set[str], has_others: bool, notes: list[str]
+) -> str:
+    """The decimal mark for cells such as 1,234: the column's own, or else the file's."""
+    row, number = next(iter(doubtful.items()))
+    written = number["digits"][-4]
+    mark = next(iter(proven)) if len(proven) == 1 else None
+    if not proven:
+        mark = column.decimal or ("." if written == "." else None)
+        if mark != written and not has_others:
+            mark = None  # the whole column may come from a program with the other habit
+    if mark is None:
+        raise column.error(
+            row,
+            f"may be {_value(number, written):.10g} or {_value(number, '.,'.replace(written, '')):.10g}. "
+            "Save the numbers with decimal points and no marks between thousands.",
+        )
+    if mark != written:
+        notes.append(f"In column {column.header!r}, {number[0]} is read as {_value(number, mark):.10g}")
+    return mark

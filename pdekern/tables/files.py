@@ -1,0 +1,179 @@
+"""Text files and Excel workbooks as a Table."""
+
+import csv
+import datetime
+import io
+import re
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import numpy as np
+import pandas as pd
+
+from pdekern.errors import DataError
+from pdekern.tables.cells import decimal_mark
+from pdekern.tables.grid import HEAD_ROWS, Header, build_table, find_header, holds_readings
+from pdekern.tables.records import Table
+
+MAX_TEXT_BYTES = 1_000_000_000
+MAX_WORKBOOK_BYTES = 100_000_000
+SEPARATORS = "\t;,| "  # in order of preference; a space stands for any run of spaces and tabs
+_COMMENT = re.compile(r"^#(?:[ #].*)?$", re.MULTILINE)
+
+
+def read_file(path: Path, names: Collection[str]) -> Table:
+    """The content decides the format, since loggers often give text files the ending .xls."""
+    try:
+        with path.expanduser().open("rb") as file:
+            is_workbook = file.peek(4).startswith(b"PK\x03\x04")
+            limit = MAX_WORKBOOK_BYTES if is_workbook else MAX_TEXT_BYTES
+            if path.expanduser().stat().st_size > limit:
+                raise DataError(f"{path} is over the limit of {limit // 10**6} MB. Pass it as a DataFrame.")
+            content = file.read()
+    except (OSError, ValueError) as error:
+        raise DataError(f"Cannot read {str(path)[:200]!r}: {getattr(error, 'strerror', error)}.") from None
+    if is_workbook:
+        return _read_workbook(str(path), content, names)
+    text = charset_normalizer.from_bytes(content).best()
+    if text is None or "\0" in str(text):
+        raise DataError(f"{path} is neither text nor an .xlsx workbook. Save it as .xlsx or as CSV UTF-8.")
+    return _read_text(str(path), str(text), names)
+
+
+def _read_text(source: str, text: str, names: Collection[str]) -> Table:
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    head = text.split("\n", HEAD_ROWS)[:HEAD_ROWS]
+    headers = {mark: find_header([_split(line, mark) for line in head], names) for mark in SEPARATORS}
+    separator = max(headers, key=lambda mark: headers[mark].score)
+    header = headers[separator]
+    _require_header(source, header)
+
+    body = text[sum(len(line) + 1 for line in head[: header.first_row]) :].rstrip("\x1a")
+    comments = 0
+    if "#" in body:
+        body, comments = _COMMENT.subn("", body)
+    if separator == " ":
+        body = body.replace("\t", " ")
+
+    def place(row: int) -> str:
+        # A quoted cell may hold line breaks, so rows are counted again.
+        start = next(islice(_records(body, separator), row, None), (row, []))[0]
+        return f"{source}, line {header.first_row + start + 1}"
+
+    decimal = None
+    if "," in body and (separator != "," or '"' in body):
+        cells = chain.from_iterable(cells for _, cells in _records(body, separator))
+        decimal = next(filter(None, map(decimal_mark, cells)), None)
+    frame = _parse(body, separator, "," if decimal == "," and separator != "," else ".", header, place)
+    table = build_table(source, header, [frame[index].to_numpy() for index in frame], place, decimal)
+    return (
+        replace(table, notes=(*table.notes, f"Comment lines passed over: {comments}")) if comments else table
+    )
+
+
+def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row's cells, after the number of lines above it. Stops at a quote that is never closed."""
+    lines = (line[0] for line in re.finditer(r".*\n|.+", text))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    start = 0
+    try:
+        for cells in reader:
+            yield start, cells
+            start = reader.line_num
+    except csv.Error:
+        yield start, []
+
+
+def _split(line: str, separator: str) -> list[str]:
+    line = re.sub(r"^\ufeff|^\s*[#%] *(?=[^\W\d])(?!N/A)", "", line)  # numpy.savetxt comments its header out
+    if separator == " ":
+        return [cell.strip('"') for cell in re.findall(r'"[^"]*"|\S+(?: [(\[][^)\]]*[)\]])?', line)]
+    return [cell.strip() for _, cells in _records(line, separator) for cell in cells]
+
+
+def _parse(body: str, separator: str, decimal: str, header: Header, place: Callable[[int], str]) -> Any:
+    def parse(width: int) -> Any:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", pd.errors.ParserWarning)  # it warns as it drops cells
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+            return pd.read_csv(
+                io.BytesIO(body.encode()),
+                sep=r"\s+" if separator == " " else separator,
+                decimal=decimal,
+                names=range(width),
+                index_col=False,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+            )
+
+    width = len(header.cells)
+    try:
+        frame = parse(width)
+    except (pd.errors.ParserError, pd.errors.ParserWarning):
+        widths = [len(cells) for _, cells in _records(body, separator)]
+        try:
+            frame = parse(min(max(widths), width + 100))
+        except (pd.errors.ParserError, pd.errors.ParserWarning):
+            row = int(np.argmax(widths)) if max(widths) > width + 100 else len(widths) - 1
+            raise DataError(f"{place(row)}: cannot be split into cells. Close the quote there.") from None
+    if separator == " " and (frame[width - 1].isna() & frame[0].notna()).any():
+        for row, (_, cells) in enumerate(_records(body, separator)):
+            if len(list(filter(None, cells))) < width and holds_readings(cells):
+                raise DataError(
+                    f"{place(row)}: a cell is missing, and spaces do not show which. Write NA in its place."
+                )
+    return frame
+
+
+def _read_workbook(source: str, content: bytes, names: Collection[str]) -> Table:
+    import openpyxl
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about styles and extensions, which are not read
+            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+            sheets = {}
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # some programs record the wrong size
+                sheets[sheet.title] = [list(map(_sheet_cell, row)) for row in sheet.values]
+    except Exception as error:  # a damaged workbook can fail in zipfile, the XML parser or openpyxl
+        raise DataError(f"{source} is not a readable workbook ({error}). Save it as .xlsx or CSV.") from None
+    headers = {
+        title: find_header([[str(cell).strip() for cell in row] for row in rows[:HEAD_ROWS]], names)
+        for title, rows in sheets.items()
+    }
+    title = max(headers, key=lambda title: headers[title].score, default="")
+    header = headers.get(title, Header())
+    _require_header(source, header)
+    rivals = [other for other in headers if headers[other].score[0] == header.score[0] > 0]
+    if len(rivals) > 1:
+        raise DataError(
+            f"{source}: the sheets {', '.join(map(repr, rivals))} all have the model's columns. "
+            f"Save one by itself, or pass pandas.read_excel(path, sheet_name={title!r})."
+        )
+    source = f"{source}, sheet {title!r}"
+    frame = pd.DataFrame(sheets[title][header.first_row :], dtype=object)
+    frame = frame.reindex(columns=range(max(frame.shape[1], len(header.cells))))
+    cells = [frame[index].to_numpy() for index in frame]
+    return build_table(source, header, cells, lambda row: f"{source}, row {header.first_row + row + 1}", None)
+
+
+def _sheet_cell(value: Any) -> Any:
+    if isinstance(value, datetime.timedelta):
+        minutes, seconds = divmod(value.total_seconds(), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+    return "" if value is None else value
+
+
+def _require_header(source: str, header: Header) -> None:
+    if not header.cells:
+        raise DataError(
+            f"{source}: found no row of column names with numbers under it in the first {HEAD_ROWS} lines. "
+            "Give each coordinate and each measured field a named column, with one reading a row."
+        )

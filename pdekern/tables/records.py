@@ -1,0 +1,66 @@
+"""What the table reader takes, passes between its steps, and returns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from pdekern.errors import DataError
+from pdekern.runtime.measurements import Series
+
+# For each coordinate given as dates, its unit and ISO origin. It survives a round trip through JSON.
+Clock = dict[str, tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a model expects of a table. The first five have one entry for each coordinate."""
+
+    coordinates: tuple[str, ...]
+    ranges: tuple[tuple[float | None, float | None] | None, ...]  # None where left to the data
+    periodic: tuple[bool, ...]
+    dates: tuple[tuple[str, str | None] | None, ...]  # (unit, ISO origin or None)
+    uses_value: tuple[bool, ...]  # if so, the origin of dates may not default
+    fields: tuple[str, ...]
+    parameters: tuple[str, ...] = ()
+    lets: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # the coordinates each one fixes
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Every name that a column may supply."""
+        return (*self.coordinates, *self.fields, *self.lets)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A table's measurements, with an account of how they were read."""
+
+    series: tuple[Series, ...]
+    clock: Clock | None
+    summary: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One column's cells, as numbers, NumPy dates or text that is yet to be read."""
+
+    header: str
+    cells: NDArray[Any]
+    place: Callable[[int], str]  # where the user finds the cell at a flat index
+    unit: str = ""  # from a row of units
+    decimal: str | None = None  # the decimal mark that the rest of the file uses
+
+    def error(self, row: int, complaint: str) -> DataError:
+        """An error that quotes one cell and says where it is."""
+        cell = str(self.cells.flat[row]).strip()[:60]
+        return DataError(f"{self.place(int(row))}: {cell!r} in column {self.header!r} {complaint}")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns in their order, with notes on the lines that were passed over."""
+
+    source: str
+    columns: tuple[Column, ...]
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,84 @@
+"""A path, a DataFrame or a dict of arrays as a Table. A dict never imports pandas."""
+
+import os
+import sys
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdekern.errors import DataError
+from pdekern.tables.records import Column, Table
+
+
+def load_table(data: Any, names: Collection[str]) -> Table:
+    """`names` are the headers to expect, which tell a file's header from its title."""
+    if isinstance(data, str | os.PathLike):
+        from pdekern.tables.files import read_file
+
+        return read_file(Path(data), names)
+    if isinstance(data, Mapping):
+        return Table("the table", tuple(_array_column(str(key), data[key]) for key in data))
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(data, pandas.DataFrame):
+        return _frame_table(data)
+    raise DataError(
+        "A table is a DataFrame, a dict of arrays, or the path of a CSV, TSV or Excel file, "
+        f"not {type(data).__name__}."
+    )
+
+
+def as_rows(table: Table) -> Table:
+    """The table with flat columns of one length, spreading single values and open grids over the rows."""
+    arrays = [column.cells for column in table.columns]
+    full = max(arrays, key=np.size, default=np.empty(0))
+    columns = []
+    for column, cells in zip(table.columns, arrays, strict=True):
+        if cells.squeeze().shape != full.squeeze().shape:
+            # NumPy would lay any vector along the last axis, which transposes a square grid in silence.
+            spreads = cells.ndim == full.ndim and all(
+                length in (1, wanted) for length, wanted in zip(cells.shape, full.shape, strict=True)
+            )
+            if cells.ndim and not (spreads and full.ndim > 1):
+                shapes = ", ".join(f"{each.header} {each.cells.shape}" for each in table.columns)
+                raise DataError(
+                    f"The arrays differ in shape: {shapes}. Give each one value for each reading; "
+                    "for a grid, use numpy.meshgrid(..., indexing='ij')."
+                )
+            cells = np.broadcast_to(cells, full.shape)
+        columns.append(replace(column, cells=cells.ravel()))
+    return replace(table, columns=tuple(columns))
+
+
+def _array_column(header: str, values: Any) -> Column:
+    try:
+        cells = _plain_array(values)
+    except (ValueError, TypeError):
+        raise DataError(f"{header!r} is not an array: give it one value for each reading.") from None
+    return Column(header, cells, lambda row: f"row {row}")
+
+
+def _plain_array(values: Any) -> NDArray[Any]:
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.nan, values.data)
+    return np.asarray(values)
+
+
+def _frame_table(frame: Any) -> Table:
+    def place(row: int) -> str:
+        return f"row {frame.index[row]}"
+
+    parts = [
+        (name, frame.index.get_level_values(level))
+        for level, name in enumerate(frame.index.names)
+        if name is not None and name not in frame.columns
+    ]
+    columns = []
+    for name, values in (*parts, *frame.items()):
+        header = " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+        header = "" if header.startswith("Unnamed: ") else header.strip()
+        columns.append(Column(header, np.asarray(values), place))
+    return Table("the table", tuple(columns))

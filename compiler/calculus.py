@@ -1,0 +1,57 @@
+"""Differentiation of expressions in coordinates, parameters and jets."""
+
+from functools import cache
+
+import sympy as sp
+
+from pdekern.compiler.system import coordinate_symbol, jets_in
+
+
+class JumpError(ValueError):
+    """The expression jumps along the coordinate, so its derivative would hold a delta function."""
+
+    def __init__(self, jump: sp.Expr) -> None:
+        super().__init__(jump)
+        self.jump = jump
+
+
+def total_derivative(expression: sp.Expr, axis: int) -> sp.Expr:
+    """The derivative along a coordinate, through the fields as well: `x*u` gives `u + x*u_x`.
+
+    `Abs` gives `sign`, and `Min` and `Max` give `Heaviside`. Unlike `sympy.diff`, this takes every value
+    as real, and raises `JumpError` where a delta function would arise.
+    """
+    rates = {jet.symbol: jet.along(axis).symbol for jet in jets_in(expression)}
+    rates[coordinate_symbol(axis)] = sp.S.One
+
+    @cache
+    def rate(node: sp.Expr) -> sp.Expr:
+        if node.is_Atom:
+            return rates.get(node, sp.S.Zero)
+        if isinstance(node, sp.Piecewise):
+            if any(test.free_symbols & rates.keys() for _, test in node.args):
+                raise JumpError(node)
+            return sp.Piecewise(*((rate(value), test) for value, test in node.args))
+        inner = enumerate(map(rate, node.args))
+        return sp.Add(*(_slope(node, i) * change for i, change in inner if change is not sp.S.Zero))
+
+    return rate(expression)
+
+
+def _slope(node: sp.Expr, index: int) -> sp.Expr:
+    """The derivative of a node in one of its arguments."""
+    argument, others = node.args[index], node.args[:index] + node.args[index + 1 :]
+    if node.is_Add:
+        return sp.S.One
+    if node.is_Mul:
+        return sp.Mul(*others)
+    if node.is_Pow:
+        return node * sp.log(node.base) if index else node.exp * node.base ** (node.exp - 1)
+    if isinstance(node, sp.Abs):
+        return sp.sign(argument, evaluate=False)
+    if isinstance(node, sp.Min | sp.Max):
+        lead = argument - node.func(*others, evaluate=False)
+        return sp.Heaviside(lead if isinstance(node, sp.Max) else -lead, evaluate=False)
+    if isinstance(node, sp.sign | sp.Heaviside):
+        raise JumpError(node)
+    return node.fdiff()

@@ -1,0 +1,124 @@
+"""The numbers in `domain`, `periodic` and `param` statements."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from pdekern.compiler.expressions import RESCALE, Evaluator
+from pdekern.compiler.system import Coordinate, Parameter, Prior
+from pdekern.grammar import tree
+from pdekern.grammar.tree import Node, Span
+
+TIME_UNITS = ("seconds", "minutes", "hours", "days", "weeks")
+
+
+def read_coordinates(statements: Sequence[Node], evaluator: Evaluator) -> tuple[Coordinate, ...]:
+    coordinates = {name: Coordinate(name) for name in evaluator.names.coordinates}
+    for axis in (axis for s in statements if isinstance(s, tree.Domain) for axis in s.axes):
+        lower, upper = (
+            _ends(axis.range, evaluator, "an end of a range", RESCALE) if axis.range else (None, None)
+        )
+        coordinates[axis.name.text] = Coordinate(
+            axis.name.text,
+            lower,
+            upper,
+            unit=_unit(axis.unit) if axis.unit else None,
+            origin=_origin(axis.origin) if axis.origin else None,
+        )
+    for name in (name for s in statements if isinstance(s, tree.Periodic) for name in s.names):
+        if name.text not in coordinates:
+            raise evaluator.names.not_a_coordinate(name.text, name.span)
+        coordinate = coordinates[name.text]
+        if coordinate.periodic:
+            raise name.span.error(f"'{name.text}' is already periodic", "Remove the repeat.")
+        if not all(end is not None and math.isfinite(end) for end in (coordinate.lower, coordinate.upper)):
+            raise name.span.error(
+                f"'{name.text}' is periodic, so it needs a declared, finite range",
+                f"Give one period, as in: domain {name.text} in [0, 2*pi]",
+            )
+        coordinates[name.text] = replace(coordinate, periodic=True)
+    return tuple(coordinates.values())
+
+
+def read_parameters(statements: Sequence[Node], evaluator: Evaluator) -> tuple[Parameter, ...]:
+    parameters = {name: Parameter(name) for name in evaluator.names.parameters}
+    for statement in (s for s in statements if isinstance(s, tree.Param)):
+        shared = _parameter(statement, evaluator)
+        parameters |= {name.text: replace(shared, name=name.text) for name in statement.names}
+    return tuple(parameters.values())
+
+
+def _parameter(statement: tree.Param, evaluator: Evaluator) -> Parameter:
+    bounds = statement.bounds or tree.Interval(statement.span, None, None, True, True)
+    lower, upper = _ends(
+        bounds, evaluator, "a bound", "Fit a difference or a ratio instead: let b = a + gap."
+    )
+    excluded = [end for end, is_open in ((lower, bounds.lower_open), (upper, bounds.upper_open)) if is_open]
+    prior = _prior(statement.prior, evaluator) if statement.prior else None
+    if prior and prior.family == "lognormal":
+        if upper <= 0:
+            raise bounds.span.error(
+                "a lognormal prior is for positive values, and these bounds allow none",
+                "Use a normal prior, or move the minus sign into the equation.",
+            )
+        lower, excluded = max(lower, 0.0), [*excluded, 0.0]
+    start = None
+    if statement.start:
+        start = _finite(statement.start, evaluator, "a start")
+        if not lower <= start <= upper or start in excluded:
+            raise statement.start.span.error(
+                f"the start {start:g} is not inside the bounds, {lower:g} to {upper:g}",
+                "Move it inside them, or leave it out to have it found from the data.",
+            )
+    return Parameter("", lower, upper, start, prior)
+
+
+def _ends(
+    interval: tree.Interval, evaluator: Evaluator, role: str, parameter_fix: str
+) -> tuple[float, float]:
+    lower = evaluator.number(interval.lower, role, parameter_fix) if interval.lower else -math.inf
+    upper = evaluator.number(interval.upper, role, parameter_fix) if interval.upper else math.inf
+    if not lower < upper:
+        raise interval.span.error(
+            f"the range from {lower:g} to {upper:g} is empty",
+            "Put the smaller end first. For one known value, use 'const'.",
+        )
+    return lower, upper
+
+
+def _finite(node: Node, evaluator: Evaluator, role: str) -> float:
+    value = evaluator.number(node, role)
+    if math.isinf(value):
+        raise node.span.error(f"{role} must be finite", "Write a finite number.")
+    return value
+
+
+def _prior(call: tree.Call, evaluator: Evaluator) -> Prior:
+    forms = "Write normal(mean, sd) or lognormal(mean of log, sd of log)."
+    if call.function not in ("normal", "lognormal") or len(call.arguments) != 2:
+        raise call.span.error(f"'{call.span.text}' is not a known prior", forms)
+    mean, sd = (_finite(argument, evaluator, "a prior's argument") for argument in call.arguments)
+    if sd <= 0:
+        raise call.arguments[1].span.error("a prior's standard deviation must be positive", forms)
+    return Prior(call.function, mean, sd)
+
+
+def _unit(name: tree.Name) -> str:
+    plural = name.text.removesuffix("s") + "s"
+    if plural not in TIME_UNITS:
+        raise name.span.error(
+            f"'{name.text}' is not a unit for counting dates",
+            f"Use one of: {', '.join(TIME_UNITS)}. Other units go in a comment, and commas part coordinates.",
+        )
+    return plural
+
+
+def _origin(quoted: Span) -> str:
+    date = "".join(c for c in " ".join(quoted.text.split()) if c.isprintable())[1:-1].strip()
+    try:
+        return datetime.fromisoformat(date).isoformat()
+    except ValueError:
+        raise quoted.error(
+            f"{quoted.text} is not a date", 'Write the year first, as in "2024-03-01" or "2024-03-01 09:00".'
+        ) from None

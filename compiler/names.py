@@ -1,0 +1,254 @@
+"""What each name in a model stands for: as declared, or by the rules for declarations left out."""
+
+import difflib
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from pdekern.compiler.arithmetic import FUNCTIONS
+from pdekern.errors import ModelError
+from pdekern.grammar import tree
+from pdekern.grammar.tokens import DEFAULT_COORDINATES
+from pdekern.grammar.tree import Node, Span
+
+MAX_COORDINATES = 4
+SPATIAL_OPERATORS = ("lap", "grad", "div", "dn")
+CALLABLE = (*FUNCTIONS, *SPATIAL_OPERATORS)
+RESERVED = (*CALLABLE, "integral", "pi", "inf")
+
+
+class Subscripted(NamedTuple):
+    base: str
+    by: tuple[str, ...]
+
+
+class Names:
+    """The coordinates, fields and parameters of a model, each in its final order."""
+
+    def __init__(self, statements: Sequence[Node]) -> None:
+        self.declared: dict[str, tree.Name] = {}
+        self.kinds: dict[str, str] = {}  # "coordinate", "field", "parameter", "const" or "let"
+        for kind, name in _declarations(statements):
+            self._declare(kind, name)
+        self.has_domain = bool(self.of_kind("coordinate"))
+        self._fields_declared = bool(self.of_kind("field"))
+        self._parameters_declared = bool(self.of_kind("parameter"))
+        self._axes = self.of_kind("coordinate") or tuple(
+            c for c in DEFAULT_COORDINATES if c not in self.kinds
+        )
+        self._nodes = [node for part in _formulas(statements) for node in part.walk()]
+        self._mentions = [node for node in self._nodes if isinstance(node, tree.Name)]
+
+        if not self._fields_declared:
+            self.kinds |= {name: "field" for name, _ in self._differentiated()}
+        self.fields = self.of_kind("field")
+        if not self.has_domain:
+            self._infer_coordinates()
+        self.coordinates = self._axes = self.of_kind("coordinate")
+        if len(self.coordinates) > MAX_COORDINATES:
+            raise self.declared[self.coordinates[MAX_COORDINATES]].span.error(
+                f"a model has at most {MAX_COORDINATES} coordinates", "Remove one, or make it a 'const'."
+            )
+        self._check_quotients()
+        if not self._parameters_declared:
+            self.kinds |= {name.text: "parameter" for name in self._mentions if self._is_free(name.text)}
+        self.parameters = self.of_kind("parameter")
+
+    def of_kind(self, kind: str) -> tuple[str, ...]:
+        return tuple(name for name in self.kinds if self.kinds[name] == kind)
+
+    def split(self, name: str) -> Subscripted | None:
+        """A known name read whole, or else a field or `let` and the coordinates in its subscript."""
+        if name in self.kinds:
+            return Subscripted(name, ())
+        base = self._base_of(name)
+        by = _coordinates_in(name[len(base) + 1 :], self._axes) if base else None
+        return Subscripted(base, by) if base and by else None
+
+    def resolve(self, name: tree.Name) -> Subscripted:
+        """As `split`, but a name that stands for nothing is an error."""
+        if found := self.split(name.text):
+            return found
+        text = name.text
+        if base := self._base_of(text):
+            raise self.not_a_coordinate(
+                text[len(base) + 1 :],
+                name.span,
+                f"'{text}' reads as a derivative of '{base}', but ",
+                f" If it is a name of its own, declare 'param {text}'.",
+            )
+        if rewrite := self._as_product(text):
+            raise name.span.error(
+                f"'{text}' reads as a product with its sign left out",
+                f"Write {rewrite} for a product, or declare 'param {text}'.",
+            )
+        cased = {known.lower(): known for known in self.kinds}
+        similar = difflib.get_close_matches(text.lower(), cased, 1)
+        hint = f"Did you mean '{cased[similar[0]]}'? Otherwise declare" if similar else "Declare"
+        raise name.span.error(
+            f"'{text}' is not declared", f"{hint} it: 'param {text}', 'const {text} = ...' or 'field {text}'."
+        )
+
+    def not_a_coordinate(self, name: str, span: Span, lead: str = "", advice: str = "") -> ModelError:
+        known = f" ({', '.join(self.coordinates)})" if self.coordinates else ""
+        added = dict.fromkeys(_coordinates_in(name, DEFAULT_COORDINATES) or [name])
+        domain = ", ".join(dict.fromkeys([*self.coordinates, *added]))
+        return span.error(
+            f"{lead}'{name}' is not among the coordinates{known}",
+            f"Correct it, or declare 'domain {domain}'.{advice}" if name else advice.strip(),
+        )
+
+    def check_field_count(self, equations: Sequence[tree.Equation]) -> None:
+        """Fields that were not declared are trusted only if there is one for each equation."""
+        if self._fields_declared or len(equations) == len(self.fields):
+            return
+        listed = ", ".join(self.fields)
+        if len(equations) > len(self.fields):
+            raise equations[len(self.fields)].span.error(
+                f"there are {len(equations)} equations, but the only names differentiated are: {listed}",
+                f"If this is a condition, say where: '... at {self.coordinates[-1]} = 0'. "
+                f"Otherwise declare all the fields: 'field {listed}, ...'.",
+            )
+        mentions = [(found.base, name) for name in self._mentions if (found := self.split(name.text))]
+        counts = Counter(base for base, _ in mentions)
+        extra = min(reversed(self.fields), key=lambda field: (not self._field_ending(field), counts[field]))
+        span = next(span for name, span in self._differentiated() if name == extra)
+        text = next((name.text for _, name in mentions if name.span == span), extra)
+        rewrite = self._as_product(text)
+        fix = f"Write {rewrite} for a product" if rewrite else f"Declare 'param {text}' if it is a number"
+        ordinal = "a second" if len(self.fields) == 2 else "one more"
+        raise span.error(
+            f"'{span.text}' reads as a derivative of {ordinal} field, '{extra}'",
+            f"{fix}, or declare 'field {listed}'.",
+        )
+
+    def _declare(self, kind: str, name: tree.Name) -> None:
+        text = name.text
+        if text in RESERVED:
+            raise name.span.error(f"'{text}' is reserved", f"Choose another name, such as {text}1.")
+        if text in self.declared:
+            raise name.span.error(
+                f"'{text}' is already declared, as a {self.kinds[text]} on line {self.declared[text].span.line}",
+                "Remove one declaration, or rename one of the two.",
+            )
+        self.declared[text], self.kinds[text] = name, kind
+
+    def _base_of(self, name: str) -> str | None:
+        """The longest field or `let` that the name starts with, followed by `_`."""
+        prefixes = (name[:i] for i in reversed(range(len(name))) if name[i] == "_")
+        return next((prefix for prefix in prefixes if self.kinds.get(prefix) in ("field", "let")), None)
+
+    def _subscripted(self, name: str) -> Subscripted | None:
+        """The name as the derivative of anything at all."""
+        for i, character in enumerate(name):
+            if character == "_" and (by := _coordinates_in(name[i + 1 :], self._axes)):
+                return Subscripted(name[:i], by)
+        return None
+
+    def _differentiated(self) -> Iterator[tuple[str, Span]]:
+        """The undeclared names that are differentiated on their own, not only as part of an expression."""
+        for node in self._nodes:
+            operand = node
+            if isinstance(node, tree.Derivative):
+                operand = tree.ungrouped(node.operand)
+            elif isinstance(node, tree.Call) and node.function in SPATIAL_OPERATORS:
+                operand = tree.ungrouped(node.arguments[0])
+            if isinstance(operand, tree.Name) and operand.text not in self.declared:
+                found = self._subscripted(operand.text)
+                base = found.base if found else operand.text
+                if (found or operand is not node) and base not in self.declared and base not in RESERVED:
+                    yield base, node.span
+
+    def _infer_coordinates(self) -> None:
+        used: dict[str, Span] = {}
+        for node in self._nodes:
+            if isinstance(node, tree.Step) and node.coordinate in self._axes:
+                used.setdefault(node.coordinate, node.span)
+            elif isinstance(node, tree.Name) and (found := self.split(node.text)):
+                used |= {name: node.span for name in found.by if name not in used}
+        for name, span in used.items():
+            if name in self.fields:
+                raise span.error(
+                    f"'{name}' reads both as a coordinate and as a field",
+                    "Rename one of the two, or declare the 'domain' and each 'param'.",
+                )
+            if name in ("r", "s") and (others := sorted(used.keys() - {"t", name})):
+                raise span.error(
+                    f"'{span.text}' makes '{name}' a coordinate beside '{others[0]}'",
+                    "Declare the coordinates with 'domain', or this name with 'param' if it is a number.",
+                )
+        self.kinds |= {name: "coordinate" for name in self._axes if name in used}
+
+    def _check_quotients(self) -> None:
+        """Refuse `du/dq` where the scanner took it for two names, and one of them is not declared."""
+        for product in (node for node in self._nodes if isinstance(node, tree.Product)):
+            for above, divisor in pairwise(product.factors):
+                below = divisor.operand if isinstance(divisor, tree.Divisor) else None
+                above = above.operand if isinstance(above, tree.Negation) else above
+                below = below.base if isinstance(below, tree.Power) else below
+                if not (isinstance(above, tree.Name) and isinstance(below, tree.Name)):
+                    continue
+                if above.text[0] == below.text[0] == "d" and (
+                    self._is_differential(above.text, "field")
+                    or self._is_differential(below.text, "coordinate")
+                ):
+                    raise above.span.through(below.span).error(
+                        f"'{above.text}/{below.text}' could be a derivative or a quotient",
+                        "For a derivative, declare its coordinate with 'domain' and write d(u, x). "
+                        "For a quotient, declare both names.",
+                    )
+
+    def _is_differential(self, name: str, kind: str) -> bool:
+        return name not in self.kinds and self.kinds.get(name[1:].strip("0123456789")) == kind
+
+    def _is_free(self, name: str) -> bool:
+        return not (name in self.kinds or name in RESERVED or self._base_of(name) or self._as_product(name))
+
+    def _field_ending(self, name: str) -> str | None:
+        return next((field for field in self.fields if name != field and name.endswith(field)), None)
+
+    def _as_product(self, name: str) -> str | None:
+        """`D*u_xx` for `Du_xx`."""
+        found = self._subscripted(name)
+        if found and (field := self._field_ending(found.base)):
+            cut = len(found.base) - len(field)
+            return f"{name[:cut]}*{name[cut:]}"
+        return None
+
+
+def _declarations(statements: Sequence[Node]) -> Iterator[tuple[str, tree.Name]]:
+    for statement in statements:
+        match statement:
+            case tree.Domain(axes=axes):
+                yield from (("coordinate", axis.name) for axis in axes)
+            case tree.Field(names=names):
+                yield from (("field", name) for name in names)
+            case tree.Param(names=names):
+                yield from (("parameter", name) for name in names)
+            case tree.Const(name=name):
+                yield "const", name
+            case tree.Let(name=name):
+                yield "let", name
+
+
+def _formulas(statements: Sequence[Node]) -> Iterator[Node]:
+    """The parts of a model in which a name may be used without being declared."""
+    for statement in statements:
+        if isinstance(statement, tree.Equation):
+            yield from (statement.left, statement.right)
+        elif isinstance(statement, tree.Let):
+            yield statement.value
+
+
+def _coordinates_in(subscript: str, coordinates: Collection[str]) -> tuple[str, ...] | None:
+    """The one way to read `xxt` or `phi_phi` as a run of coordinates, if there is exactly one."""
+    readings: dict[int, list[tuple[str, ...]]] = {0: [()]}
+    for start in range(len(subscript)):
+        for name in coordinates:
+            for written in (name, "_" + name) if start else (name,):
+                if start in readings and subscript.startswith(written, start):
+                    found = readings.setdefault(start + len(written), [])
+                    found += [(*reading, name) for reading in readings[start][:2]]
+    whole = readings.get(len(subscript), [])
+    return whole[0] if len(whole) == 1 and subscript else None

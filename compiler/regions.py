@@ -1,0 +1,106 @@
+"""What follows `at`: the part of the domain where a condition holds or a `let` is read."""
+
+import math
+from collections.abc import Sequence
+
+from pdekern.compiler.expressions import RESCALE, Evaluator, Normal
+from pdekern.compiler.system import Coordinate
+from pdekern.grammar import tree
+from pdekern.grammar.tree import Node, Span
+
+Region = tuple[tuple[int, float, float], ...]
+
+
+def read_region(
+    tests: Sequence[tree.Comparison], coordinates: Sequence[Coordinate], evaluator: Evaluator
+) -> Region:
+    """The bounds on each coordinate named, by axis. A side that no test bounds is infinite."""
+    bounds: dict[int, tuple[float, float]] = {}
+    for test in tests:
+        axis, lower, upper = _read_test(test, evaluator)
+        coordinate = coordinates[axis]
+        _check_inside(coordinate, lower, upper, test)
+        if axis in bounds:
+            before = bounds[axis]
+            lower, upper = max(lower, before[0]), min(upper, before[1])
+            if not lower < upper:
+                raise test.span.error(
+                    f"this repeats or contradicts an earlier test on '{coordinate.name}'",
+                    "Give each place a statement of its own.",
+                )
+        bounds[axis] = lower, upper
+    if tests and all(test.operator != "=" for test in tests):
+        raise (
+            tests[0]
+            .span.through(tests[-1].span)
+            .error(
+                "'at' must fix at least one coordinate",
+                "Write it as in: at t = 0 and x < 1. For a term that acts in part of the domain, use if(...).",
+            )
+        )
+    return tuple((axis, *bounds[axis]) for axis in sorted(bounds))
+
+
+def outward_normal(region: Region, coordinates: Sequence[Coordinate], span: Span) -> Normal:
+    """The normal of the one edge in space on which a region lies."""
+    normals = [
+        Normal(axis, -1 if lower == coordinates[axis].lower else 1)
+        for axis, lower, upper in region
+        if lower == upper
+        and lower in (coordinates[axis].lower, coordinates[axis].upper)
+        and coordinates[axis].name != "t"
+        and not coordinates[axis].periodic
+    ]
+    if not normals:
+        raise span.error(
+            "'dn' needs a place at an end of a declared range in space, to tell which way is out",
+            "Declare the range, as in 'domain x in [0, 1]', or write the derivative with its sign: -u_x.",
+        )
+    if len(normals) > 1:
+        raise span.error("a corner has no single outward normal", "Write the derivative meant: u_x or u_y.")
+    return normals[0]
+
+
+def _read_test(test: tree.Comparison, evaluator: Evaluator) -> tuple[int, float, float]:
+    names = evaluator.names
+    for side, other in ((test.left, test.right), (test.right, test.left)):
+        name = tree.ungrouped(side)
+        if (
+            isinstance(name, tree.Name)
+            and name.text in names.coordinates
+            and not _held(other, names.coordinates)
+        ):
+            value = evaluator.number(other, "a place after 'at'", RESCALE)
+            axis = names.coordinates.index(name.text)
+            if test.operator == "=":
+                return axis, value, value
+            lower, upper = (-math.inf, value) if side is test.left else (value, math.inf)
+            if lower == upper:
+                raise test.span.error(f"no value of '{name.text}' passes this test", "Write '=' for a limit.")
+            return axis, lower, upper
+    held = _held(test, names.coordinates)
+    if len(held) > 1:
+        raise test.span.unsupported(
+            "a condition on a curved, slanted or moving edge",
+            "Change to coordinates in which the edge is fixed, such as r = 1.",
+        )
+    if not held and isinstance(test.left, tree.Name):
+        raise names.not_a_coordinate(test.left.text, test.left.span)
+    raise test.span.error(
+        "a place compares one coordinate, on its own, with a number", "Write it as in: at x = 0 and y < 0.5"
+    )
+
+
+def _held(node: Node, coordinates: Sequence[str]) -> set[str]:
+    return {part.text for part in node.walk() if isinstance(part, tree.Name) and part.text in coordinates}
+
+
+def _check_inside(coordinate: Coordinate, lower: float, upper: float, test: tree.Comparison) -> None:
+    first, last = coordinate.lower, coordinate.upper
+    if first is None or last is None:
+        return
+    if not (first <= lower <= last if lower == upper else lower < last and upper > first):
+        raise test.span.error(
+            f"'{test.span.text}' is outside the domain, where {coordinate.name} runs from {first!r} to {last!r}",
+            "Correct the place, or widen the range in 'domain'.",
+        )

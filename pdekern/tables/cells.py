@@ -11,7 +11,7 @@ from pdekern.runtime.measurements import Array
 from pdekern.tables.records import Column
 
 _BLANK = re.compile(r"|[-–—.?]+|<?na>?|n/a|n\.a\.|-?nan|nat|null|none|missing|#n/a|#[a-z/0]+[!?]", re.I)
-_SPELLING = str.maketrans("−–\u00a0\u202f\u2009’", "--   '", "\u200b\ufeff")
+_SPELLING = str.maketrans("−–－．，\u00a0\u202f\u2009’", "---.,   '", "\u200b\ufeff")
 _NUMBER = re.compile(
     r"'?(?P<sign>[-+]?) ?(?P<digits>[.,]?\d(?:[\d.,]|[ '](?=\d{3}(?!\d)))*)"
     r"(?:[eEdD](?P<power>[-+]?\d+))?(?: ?(?P<unit>(?![eE]$)(?:°|[^\W\d_])[^\s\d]*(?:[23]|-[123])?))?"

@@ -9,7 +9,7 @@ from pdekern.errors import DataError
 from pdekern.tables.cells import is_blank, is_numeric
 from pdekern.tables.records import Column, Layout, Table
 
-_UNIT = re.compile(r"(?<=\S)\s*[(\[{](.*)[)\]}]\s*$", re.DOTALL)
+_UNIT = re.compile(r"(?<=\S)\s*[(\[{（](.*)[)\]}）]\s*$", re.DOTALL)
 _TEMPERATURE = re.compile(r"(°|º|deg)\s*[CF]|℃|K")
 
 

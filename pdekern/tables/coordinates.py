@@ -10,6 +10,8 @@ from pdekern.tables.dates import count_dates, count_times, holds_dates, holds_ti
 from pdekern.tables.records import Column, Layout, Table
 
 ROUNDING = 1e-4  # of a range's length: enough for pi written as 3.1416
+# The years 2000 to 2050, in each one's own unit.
+SERIAL_DATES = {"a spreadsheet's date": ("days", 36526, 54789), "a Unix time": ("seconds", 9.46e8, 2.53e9)}
 
 
 def read_coordinate(
@@ -17,7 +19,7 @@ def read_coordinate(
 ) -> tuple[Array, tuple[str, str] | None]:
     """Flat values with NaN for blanks and, if they were dates, their unit and origin.
 
-    `origin` serves where the model declares none. None lets it default to the earliest date.
+    `origin` serves where the model declares none. None stands for the earliest date, and "" for no origin.
     """
     axis = layout.coordinates.index(name)
     unit, declared_origin = layout.dates[axis] or (None, None)
@@ -30,7 +32,10 @@ def read_coordinate(
                 f"{name} has two units: the model counts it in {unit}, but column {column.header!r} is in "
                 f"{written}. Convert the column or change the model's unit."
             )
-        return read_numbers(column, notes), None
+        values = read_numbers(column, notes)
+        if unit and not written and origin is None:
+            _refuse_serial_dates(values, column, unit, declared_origin)
+        return values, None
 
     example = f'domain {name} {unit or "hours"} since "2024-03-01 09:00"'
     if not unit:
@@ -74,6 +79,19 @@ def place_in_range(values: Array, column: Column, name: str, layout: Layout) -> 
             f"({len(rows)} of {len(values)} rows). Check the units, widen the range or leave such rows out.",
         )
     return inside
+
+
+def _refuse_serial_dates(values: Array, column: Column, unit: str, origin: str | None) -> None:
+    """Dates that lost their format would pass for counts of the model's unit."""
+    filled = np.flatnonzero(np.isfinite(values))
+    for kind, (own_unit, first, last) in SERIAL_DATES.items():
+        is_plausible = len(filled) and first < values[filled].min() and values[filled].max() < last
+        if is_plausible and (origin or unit != own_unit):
+            raise column.error(
+                filled[0],
+                f"may be {kind} or a count of {unit}. Write it as a date, or "
+                f"name the column '{column.header} ({unit})'.",
+            )
 
 
 def _dates_and_times(table: Table, column: Column) -> tuple[Column | None, Column | None]:

@@ -13,7 +13,6 @@ from pdekern.tables.cells import is_blank
 from pdekern.tables.records import Column
 
 SECONDS = {
-    "microseconds": 1e-6,
     "milliseconds": 1e-3,
     "seconds": 1.0,
     "minutes": 60.0,
@@ -31,7 +30,7 @@ _ABBREVIATIONS = {
     **dict.fromkeys(["y", "yr"], "years"),
 }
 _YEAR_FIRST = r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)"
-_YEAR_LAST = r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d.]),?(.*)"
+_YEAR_LAST = r"(\d\d?)(?P<mark>[-/.]) ?(\d\d?)(?P=mark) ?(\d{4}|\d\d)(?![\d.]),?(.*)"
 _MONTH_NAME = (  # with a day and a year
     r"(?i:(?=.*(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))"
     r"\D*\d\d?(?:[^\d:]+\d\d+(?![\d:])|\D.* \d{4}$))"

@@ -23,6 +23,7 @@ from pdekern.tables.records import Table
 MAX_TEXT_BYTES = 1_000_000_000
 MAX_WORKBOOK_BYTES = 100_000_000
 SEPARATORS = "\t;,| "  # in order of preference; a space stands for any run of spaces and tabs
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _COMMENT = re.compile(r"^#(?:[ #].*)?$", re.MULTILINE)
 
 
@@ -39,22 +40,27 @@ def read_file(path: Path, names: Collection[str]) -> Table:
         raise DataError(f"Cannot read {str(path)[:200]!r}: {getattr(error, 'strerror', error)}.") from None
     if is_workbook:
         return _read_workbook(str(path), content, names)
-    text = charset_normalizer.from_bytes(content).best()
+    # A table has too few words to judge by: left to sample it, the library takes "°C" for Chinese.
+    text = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, steps=1, chunk_size=1).best()
     if text is None or "\0" in str(text):
-        raise DataError(f"{path} is neither text nor an .xlsx workbook. Save it as .xlsx or as CSV UTF-8.")
+        raise DataError(f"{path} is not .xlsx or text in a known encoding. Save it as .xlsx or CSV UTF-8.")
     return _read_text(str(path), str(text), names)
 
 
 def _read_text(source: str, text: str, names: Collection[str]) -> Table:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-    head = text.split("\n", HEAD_ROWS)[:HEAD_ROWS]
+    head = list(islice(_lines(text), HEAD_ROWS))
     headers = {mark: find_header([_split(line, mark) for line in head], names) for mark in SEPARATORS}
-    separator = max(headers, key=lambda mark: headers[mark].score)
+    # Spaces also occur inside names and dates, so they separate only where nothing else does.
+    splitting = [
+        mark for mark in SEPARATORS[:-1] if headers[mark].score[0] > 0 and headers[mark].score[1] > 1
+    ]
+    separator = max(splitting or SEPARATORS, key=lambda mark: headers[mark].score)
     header = headers[separator]
     _require_header(source, header)
 
-    body = text[sum(len(line) + 1 for line in head[: header.first_row]) :].rstrip("\x1a")
+    body = text[sum(len(line) for line in head[: header.first_row]) :].rstrip("\x1a")
     comments = 0
     if "#" in body:
         body, comments = _COMMENT.subn("", body)
@@ -77,10 +83,13 @@ def _read_text(source: str, text: str, names: Collection[str]) -> Table:
     )
 
 
+def _lines(text: str) -> Iterator[str]:
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
+
+
 def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each row's cells, after the number of lines above it. Stops at a quote that is never closed."""
-    lines = (line[0] for line in re.finditer(r".*\n|.+", text))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(_lines(text), delimiter=separator, skipinitialspace=True)
     start = 0
     try:
         for cells in reader:

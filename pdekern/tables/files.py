@@ -30,15 +30,12 @@ _COMMENT = re.compile(r"^#(?:[ #].*)?$", re.MULTILINE)
 def read_file(path: Path, names: Collection[str]) -> Table:
     """The content decides the format, since loggers often give text files the ending .xls."""
     try:
-        with path.expanduser().open("rb") as file:
-            is_workbook = file.peek(4).startswith(b"PK\x03\x04")
-            limit = MAX_WORKBOOK_BYTES if is_workbook else MAX_TEXT_BYTES
-            if path.expanduser().stat().st_size > limit:
-                raise DataError(f"{path} is over the limit of {limit // 10**6} MB. Pass it as a DataFrame.")
-            content = file.read()
+        _require_size(path, path.expanduser().stat().st_size, MAX_TEXT_BYTES)
+        content = path.expanduser().read_bytes()
     except (OSError, ValueError) as error:
         raise DataError(f"Cannot read {str(path)[:200]!r}: {getattr(error, 'strerror', error)}.") from None
-    if is_workbook:
+    if content.startswith(b"PK\x03\x04"):
+        _require_size(path, len(content), MAX_WORKBOOK_BYTES)
         return _read_workbook(str(path), content, names)
     # A table has too few words to judge by: left to sample it, the library takes "°C" for Chinese.
     text = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, steps=1, chunk_size=1).best()
@@ -178,6 +175,11 @@ def _sheet_cell(value: Any) -> Any:
         minutes, seconds = divmod(value.total_seconds(), 60)
         return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
     return "" if value is None else value
+
+
+def _require_size(path: Path, size: int, limit: int) -> None:
+    if size > limit:
+        raise DataError(f"{path} is over the limit of {limit // 10**6} MB. Pass it as a DataFrame.")
 
 
 def _require_header(source: str, header: Header) -> None:

@@ -1,5 +1,6 @@
 """The steps from a table to a model's measurements or points."""
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -100,7 +101,7 @@ def read_points(
         values, _ = read_coordinate(table, column, axis, layout, origin, [])
         points[axis] = place_in_range(values, column, axis, layout).reshape(column.cells.shape)
     # Only a file has empty rows to pass over: elsewhere results must line up with the points given.
-    is_file = table.source != "the table"
+    is_file = isinstance(data, str | os.PathLike)
     kept = np.any([np.isfinite(values) for values in points.values()], axis=0) if is_file else True
     for axis, values in points.items():
         for row in np.flatnonzero(np.isnan(values) & kept)[:1]:

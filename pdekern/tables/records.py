@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from pdekern.errors import DataError
@@ -51,9 +52,9 @@ class Column:
     unit: str = ""  # from a row of units
     decimal: str | None = None  # the decimal mark that the rest of the file uses
 
-    def error(self, row: int, complaint: str) -> DataError:
+    def error(self, row: int | np.integer, complaint: str) -> DataError:
         """An error that quotes one cell and says where it is."""
-        cell = str(self.cells.flat[row]).strip()[:60]
+        cell = str(self.cells.flat[int(row)]).strip()[:60]
         return DataError(f"{self.place(int(row))}: {cell!r} in column {self.header!r} {complaint}")
 
 

@@ -75,7 +75,7 @@ def test_columns_of_one_experiment_are_accepted(field, noise, shape):
         "sensor": sensor,
         "logger": sensor % 2,
         "day": step // 3,
-        "positive": field(t, x) > 0,
-        "exact": field(t, x).round(1),
+        "ahead": x > t,
+        "exact": field(t, x).round(3),
     }
     read_measurements({"t": t, "x": x, "u": u} | extras, LAYOUT)

@@ -14,6 +14,7 @@ from pdekern.grammar.tree import Span
 
 MAX_EXPONENT = 1000
 MAX_BITS = 4096  # of an exact number's numerator or denominator
+MAX_ARGUMENTS = 32  # of min and max, and tests in one if
 MAX_SIZE = 20_000  # symbols and operations in one expression, written out in full
 MAX_DEPTH = 50
 MAX_CALL_DEPTH = 8  # SymPy's reasoning about a function can take time exponential in this
@@ -64,20 +65,24 @@ class Arithmetic:
             )
         return value
 
+    def combine(self, operation: type[sp.Add | sp.Mul], operands: Sequence[sp.Expr], span: Span) -> sp.Expr:
+        """A sum or a product. Its size is bounded first, because the digits of exact numbers add up."""
+        parts = [part for operand in operands for part in operation.make_args(operand)]
+        self._spend(len(parts) // 8 + sum(_bits(part) for part in parts) // 32, span)
+        return self.checked(operation(*operands), span)
+
     def power(self, base: sp.Expr, exponent: sp.Expr, span: Span) -> sp.Expr:
         _check_exponent(exponent, span)
         if base.is_number and not exponent.is_Integer and float(base) < 0:
             raise _not_real(span)
-        if not exponent.is_number or (2 * exponent).is_Integer:
-            return self.checked(base**exponent, span)
-        # An exact 12^0.123456789 makes SymPy build integers of millions of digits.
         factor, rest = base.as_independent(*base.free_symbols, as_Add=False)
-        if factor.is_zero:
-            return self.checked(factor**exponent, span)
+        if not exponent.is_number or factor.is_zero or _stays_exact(factor, exponent):
+            return self.checked(base**exponent, span)
         scale = _rounded(sp.Pow(abs(factor), exponent, evaluate=False), span)
         return self.checked(scale * (sp.sign(factor) * rest) ** exponent, span)
 
     def call(self, function: str, arguments: Sequence[sp.Expr], span: Span) -> sp.Expr:
+        check_count(len(arguments), span)
         argument = arguments[0]
         if function == "sqrt":
             return self.power(argument, sp.S.Half, span)
@@ -147,6 +152,11 @@ class Arithmetic:
             raise _too_large(span)
 
 
+def check_count(arguments: int, span: Span) -> None:
+    if arguments > MAX_ARGUMENTS:
+        raise span.error(f"this makes more than {MAX_ARGUMENTS} comparisons", "Split it into nested parts.")
+
+
 def order_too_high(span: Span) -> ModelError:
     return span.error(
         f"this derivative's order along one coordinate is above {MAX_ORDER}",
@@ -164,12 +174,25 @@ def _differentiation_work(node: sp.Basic, seen: set[sp.Basic]) -> int:
     return own + sum(_differentiation_work(part, seen) for part in node.args)
 
 
+def _bits(value: sp.Expr) -> int:
+    """The length of a term's exact coefficient."""
+    coefficient = value.as_coeff_Mul()[0]
+    return max(coefficient.p.bit_length(), coefficient.q.bit_length())
+
+
+def _stays_exact(number: sp.Expr, exponent: sp.Expr) -> bool:
+    """Whether a power is cheap. For an exact 12^0.123456789 SymPy builds integers of millions of digits."""
+    if exponent.is_Integer:
+        return _bits(number) * abs(int(exponent)) <= MAX_BITS // 2
+    return bool((2 * exponent).is_Integer) and _bits(number) <= 10
+
+
 def _check_node(node: sp.Basic, span: Span) -> None:
     if node in _NOT_REAL:
         raise _not_real(span)
     if node.is_Pow:
         _check_exponent(node.exp, span)
-    if node.is_Rational and max(node.p.bit_length(), node.q.bit_length()) > MAX_BITS:
+    if node.is_Rational and _bits(node) > MAX_BITS:
         raise span.error("a number here has too many digits", "Write its value to 17 digits.")
     if isinstance(node, sp.Expr) and node.is_number:
         _rounded(node, span)
@@ -182,7 +205,7 @@ def _check_exponent(exponent: sp.Expr, span: Span) -> None:
 
 def _rounded(number: sp.Expr, span: Span) -> sp.Rational:
     """The nearest double, as a short decimal."""
-    precise = number.evalf(20)
+    precise = number.evalf(20, strict=True)
     if not precise.is_real:
         raise _not_real(span)
     if not precise.is_zero and not sys.float_info.min <= abs(float(precise)) < math.inf:

@@ -10,7 +10,7 @@ from pdekern.compiler.system import Coordinate, Parameter, Prior
 from pdekern.grammar import tree
 from pdekern.grammar.tree import Node, Span
 
-TIME_UNITS = ("seconds", "minutes", "hours", "days", "weeks")
+TIME_UNITS = ("microseconds", "milliseconds", "seconds", "minutes", "hours", "days", "weeks", "years")
 
 
 def read_coordinates(statements: Sequence[Node], evaluator: Evaluator) -> tuple[Coordinate, ...]:
@@ -51,9 +51,7 @@ def read_parameters(statements: Sequence[Node], evaluator: Evaluator) -> tuple[P
 
 def _parameter(statement: tree.Param, evaluator: Evaluator) -> Parameter:
     bounds = statement.bounds or tree.Interval(statement.span, None, None, True, True)
-    lower, upper = _ends(
-        bounds, evaluator, "a bound", "Fit a difference or a ratio instead: let b = a + gap."
-    )
+    lower, upper = _ends(bounds, evaluator, "a bound", "Otherwise fit the gap: let b = {name} + gap.")
     excluded = [end for end, is_open in ((lower, bounds.lower_open), (upper, bounds.upper_open)) if is_open]
     prior = _prior(statement.prior, evaluator) if statement.prior else None
     if prior and prior.family == "lognormal":
@@ -74,11 +72,9 @@ def _parameter(statement: tree.Param, evaluator: Evaluator) -> Parameter:
     return Parameter("", lower, upper, start, prior)
 
 
-def _ends(
-    interval: tree.Interval, evaluator: Evaluator, role: str, parameter_fix: str
-) -> tuple[float, float]:
-    lower = evaluator.number(interval.lower, role, parameter_fix) if interval.lower else -math.inf
-    upper = evaluator.number(interval.upper, role, parameter_fix) if interval.upper else math.inf
+def _ends(interval: tree.Interval, evaluator: Evaluator, role: str, otherwise: str) -> tuple[float, float]:
+    lower = evaluator.number(interval.lower, role, otherwise) if interval.lower else -math.inf
+    upper = evaluator.number(interval.upper, role, otherwise) if interval.upper else math.inf
     if not lower < upper:
         raise interval.span.error(
             f"the range from {lower:g} to {upper:g} is empty",

@@ -8,15 +8,16 @@ from dataclasses import dataclass
 
 import sympy as sp
 
-from pdekern.compiler.arithmetic import EXTREMES, FUNCTIONS, Arithmetic, order_too_high
+from pdekern.compiler.arithmetic import EXTREMES, FUNCTIONS, Arithmetic, check_count, order_too_high
 from pdekern.compiler.names import CALLABLE, RESERVED, Names
 from pdekern.compiler.system import MAX_ORDER, Jet, coordinate_symbol, parameter_symbol
 from pdekern.errors import ModelError
 from pdekern.grammar import tree
+from pdekern.grammar.tokens import DEFAULT_COORDINATES
 from pdekern.grammar.tree import Node, Span
 
 RESCALE = (
-    "Make it a 'const' if it is known. Otherwise rescale so that the place is a number: "
+    "Otherwise rescale so that the place is a number: "
     "with x = {name}*s, x = {name} becomes s = 1 and u_x becomes u_s/{name}."
 )
 _RADIAL_FORMS = (
@@ -55,7 +56,7 @@ class Evaluator:
             name = definition.name.text
             if isinstance(definition, tree.Const):
                 self._values[name] = self._constant(
-                    definition.value, "a 'const'", f"Write 'let {name} = ...'."
+                    definition.value, "a 'const'", f"Otherwise write 'let {name} = ...'."
                 )
             elif not definition.region:
                 self._values[name] = self.expression(definition.value)
@@ -64,14 +65,14 @@ class Evaluator:
         self._normal = normal
         return self._scalar(node)
 
-    def number(self, node: Node, role: str, parameter_fix: str = "Write a number or a 'const'.") -> float:
-        """A known number, which may be `inf`. `parameter_fix` may hold `{name}`."""
+    def number(self, node: Node, role: str, otherwise: str = "") -> float:
+        """A known number, which may be `inf`. `otherwise` advises on an unknown `{name}` in it."""
         match tree.ungrouped(node):
             case tree.Name(text="inf"):
                 return math.inf
             case tree.Negation(operand=operand):
-                return 0.0 - self.number(operand, role, parameter_fix)
-        return float(self._constant(node, role, parameter_fix))
+                return 0.0 - self.number(operand, role, otherwise)
+        return float(self._constant(node, role, otherwise))
 
     def _in_order_of_need(self) -> list[tree.Const | tree.Let]:
         needs = {}
@@ -87,23 +88,19 @@ class Evaluator:
                 "Break the circle, or make it a 'field' with an equation.",
             ) from None
 
-    def _constant(self, node: Node, role: str, parameter_fix: str) -> sp.Expr:
+    def _constant(self, node: Node, role: str, otherwise: str) -> sp.Expr:
         for name in (n for n in node.walk() if isinstance(n, tree.Name) and n.text not in RESERVED):
             text, kind = name.text, self.names.kinds.get(name.text)
-            if kind == "const" or (kind == "let" and text in self._values and self._values[text].is_number):
+            if text in self._values and self._values[text].is_number:
                 continue
-            if kind:
-                fix = (
-                    parameter_fix.format(name=text)
-                    if kind != "coordinate"
-                    else "Write a number or a 'const'."
-                )
-                raise name.span.error(f"{role} must be a known number, but '{text}' is a {kind}", fix)
-            without = node.span.up_to(name.span).text.strip()
-            fix = f"Declare 'const {text} = ...'."
-            if without[-1:].isdigit():
-                fix = f"Units are not read: write {without} and put '# {text}' at the end of the line."
-            raise name.span.error(f"{role} must be a known number, but '{text}' is not a 'const'", fix)
+            before = node.span.up_to(name.span).text.strip()
+            fix = f"Declare 'const {text} = ...' if it is known. {otherwise.format(name=text)}".strip()
+            if kind is None and before[-1:].isdigit():
+                fix = f"Units are not read: write {before}, and put the unit in a comment after #."
+            elif kind not in (None, "parameter", "let"):
+                fix = "Write a number or a 'const'."
+            what = f"is a {kind}" if kind else "is not a 'const'"
+            raise name.span.error(f"{role} must be a known number, but '{text}' {what}", fix)
         return self.expression(node)
 
     def _scalar(self, node: Node) -> sp.Expr:
@@ -116,7 +113,12 @@ class Evaluator:
         return value
 
     def _value(self, node: Node) -> sp.Expr | Vector:
-        value = self._unchecked(node)
+        try:
+            value = self._unchecked(node)
+        except (ArithmeticError, ValueError) as failure:  # how SymPy and mpmath give up on a number
+            raise node.span.error(
+                f"the numbers in '{node.span.text}' cannot be worked out", "Write their value instead."
+            ) from failure
         for part in value if isinstance(value, tuple) else (value,):
             self._arithmetic.checked(part, node.span)
         return value
@@ -174,16 +176,18 @@ class Evaluator:
         terms = [self._value(term) for term in node.terms]
         vectors = [term for term in terms if isinstance(term, tuple)]
         if not vectors:
-            return sp.Add(*terms)
+            return self._arithmetic.combine(sp.Add, terms, node.span)
         if len(vectors) < len(terms):
             raise node.span.error(
                 "this adds a vector to a single value", "Write out the components: u_x, u_y."
             )
-        return tuple(sp.Add(*components) for components in zip(*vectors, strict=True))
+        return tuple(
+            self._arithmetic.combine(sp.Add, parts, node.span) for parts in zip(*vectors, strict=True)
+        )
 
     def _product(self, factors: list[sp.Expr | Vector], span: Span) -> sp.Expr | Vector:
         vectors = [factor for factor in factors if isinstance(factor, tuple)]
-        scale = sp.Mul(*(factor for factor in factors if not isinstance(factor, tuple)))
+        scale = self._arithmetic.combine(sp.Mul, [f for f in factors if not isinstance(f, tuple)], span)
         if len(vectors) > 1:
             raise span.error("this multiplies two vectors", "Write the dot product out: u_x*v_x + u_y*v_y.")
         return tuple(scale * component for component in vectors[0]) if vectors else scale
@@ -204,6 +208,7 @@ class Evaluator:
         return self._arithmetic.power(self._scalar(base), self._scalar(node.exponent), node.span)
 
     def _choice(self, node: tree.Choice) -> sp.Expr:
+        check_count(len(node.tests), node.span)
         tests = []
         for test in node.tests:
             if test.operator == "=":
@@ -221,10 +226,10 @@ class Evaluator:
         symbols = value.free_symbols
         for name in self.names.parameters:
             if self._values[name] in symbols:
-                raise node.span.error(
-                    f"the test of an 'if' cannot hold the parameter '{name}'",
-                    RESCALE.format(name=name) + f" Or use a smooth step, such as tanh((x - {name})/0.01).",
-                )
+                fix = f"Declare 'const {name} = ...' if it is known. {RESCALE.format(name=name)}"
+                if name in DEFAULT_COORDINATES and name not in self.names.declared:
+                    fix = f"If '{name}' is a coordinate, declare it with 'domain'. {fix}"
+                raise node.span.error(f"the test of an 'if' cannot hold the parameter '{name}'", fix)
         if value.has(sp.Piecewise):
             raise node.span.error(
                 "the test of an 'if' cannot hold another 'if'",

@@ -34,6 +34,7 @@ class Names:
         self.has_domain = bool(self.of_kind("coordinate"))
         self._fields_declared = bool(self.of_kind("field"))
         self._parameters_declared = bool(self.of_kind("parameter"))
+        # What a subscript may hold: without a domain, every name that could turn out to be a coordinate.
         self._axes = self.of_kind("coordinate") or tuple(
             c for c in DEFAULT_COORDINATES if c not in self.kinds
         )
@@ -45,7 +46,7 @@ class Names:
         self.fields = self.of_kind("field")
         if not self.has_domain:
             self._infer_coordinates()
-        self.coordinates = self._axes = self.of_kind("coordinate")
+        self.coordinates = self.of_kind("coordinate")
         if len(self.coordinates) > MAX_COORDINATES:
             raise self.declared[self.coordinates[MAX_COORDINATES]].span.error(
                 f"a model has at most {MAX_COORDINATES} coordinates", "Remove one, or make it a 'const'."
@@ -115,6 +116,7 @@ class Names:
         extra = min(reversed(self.fields), key=lambda field: (not self._field_ending(field), counts[field]))
         span = next(span for name, span in self._differentiated() if name == extra)
         text = next((name.text for _, name in mentions if name.span == span), extra)
+        text = span.text if span.text[0] == "Δ" else text
         rewrite = self._as_product(text)
         fix = f"Write {rewrite} for a product" if rewrite else f"Declare 'param {text}' if it is a number"
         ordinal = "a second" if len(self.fields) == 2 else "one more"
@@ -128,8 +130,9 @@ class Names:
         if text in RESERVED:
             raise name.span.error(f"'{text}' is reserved", f"Choose another name, such as {text}1.")
         if text in self.declared:
+            line = self.declared[text].span.line
             raise name.span.error(
-                f"'{text}' is already declared, as a {self.kinds[text]} on line {self.declared[text].span.line}",
+                f"'{text}' is already declared, as a {self.kinds[text]} on line {line}",
                 "Remove one declaration, or rename one of the two.",
             )
         self.declared[text], self.kinds[text] = name, kind
@@ -181,7 +184,7 @@ class Names:
         self.kinds |= {name: "coordinate" for name in self._axes if name in used}
 
     def _check_quotients(self) -> None:
-        """Refuse `du/dq` where the scanner took it for two names, and one of them is not declared."""
+        """Refuse `dpsi/dphi` or `Ddu/dx`, which the scanner took for two names, unless they are declared."""
         for product in (node for node in self._nodes if isinstance(node, tree.Product)):
             for above, divisor in pairwise(product.factors):
                 below = divisor.operand if isinstance(divisor, tree.Divisor) else None
@@ -189,18 +192,16 @@ class Names:
                 below = below.base if isinstance(below, tree.Power) else below
                 if not (isinstance(above, tree.Name) and isinstance(below, tree.Name)):
                     continue
-                if above.text[0] == below.text[0] == "d" and (
-                    self._is_differential(above.text, "field")
-                    or self._is_differential(below.text, "coordinate")
-                ):
+                of_field = self._is_differential(above.text, self.fields) and below.text[0] == "d"
+                if of_field or ("d" in above.text and self._is_differential(below.text, self._axes)):
                     raise above.span.through(below.span).error(
                         f"'{above.text}/{below.text}' could be a derivative or a quotient",
-                        "For a derivative, declare its coordinate with 'domain' and write d(u, x). "
+                        "For a derivative, write d(u, x), with its coordinate in the 'domain'. "
                         "For a quotient, declare both names.",
                     )
 
-    def _is_differential(self, name: str, kind: str) -> bool:
-        return name not in self.kinds and self.kinds.get(name[1:].strip("0123456789")) == kind
+    def _is_differential(self, name: str, of: Collection[str]) -> bool:
+        return name not in self.kinds and name[0] == "d" and name[1:].strip("0123456789") in of
 
     def _is_free(self, name: str) -> bool:
         return not (name in self.kinds or name in RESERVED or self._base_of(name) or self._as_product(name))

@@ -63,16 +63,13 @@ def _relation(
     dn = next((n for n in statement.walk() if isinstance(n, tree.Call) and n.function == "dn"), None)
     if dn and region:
         normal = outward_normal(region, coordinates, dn.span)
-    if isinstance(statement, tree.Let):
-        name, value = statement.name.text, statement.value
-        if any(lower != upper for _, lower, upper in region):
-            raise span.error("a 'let' is read at a place, not over a range", "Use only '=' after its 'at'.")
-    else:
-        name = span.text
-        value = tree.Sum(span, (statement.left, tree.Negation(statement.right.span, statement.right)))
-    return Relation(
-        name, evaluator.expression(value, normal), Place(span.line, span.column, span.width), region
-    )
+    place = Place(span.line, span.column, span.width)
+    if isinstance(statement, tree.Equation):
+        left, right = (evaluator.expression(side, normal) for side in (statement.left, statement.right))
+        return Relation(span.text, left - right, place, region)
+    if any(lower != upper for _, lower, upper in region):
+        raise span.error("a 'let' is read at a place, not over a range", "Use only '=' after its 'at'.")
+    return Relation(statement.name.text, evaluator.expression(statement.value, normal), place, region)
 
 
 def _check_has_field(statement: tree.Equation, relation: Relation, names: Names) -> None:

@@ -35,7 +35,7 @@ def read_region(
             .span.through(tests[-1].span)
             .error(
                 "'at' must fix at least one coordinate",
-                "Write it as in: at t = 0 and x < 1. For a term that acts in part of the domain, use if(...).",
+                "Write it as in: at t = 0 and x < 1. For a term in part of the domain, use if(...).",
             )
         )
     return tuple((axis, *bounds[axis]) for axis in sorted(bounds))
@@ -101,6 +101,7 @@ def _check_inside(coordinate: Coordinate, lower: float, upper: float, test: tree
         return
     if not (first <= lower <= last if lower == upper else lower < last and upper > first):
         raise test.span.error(
-            f"'{test.span.text}' is outside the domain, where {coordinate.name} runs from {first!r} to {last!r}",
+            f"'{test.span.text}' is outside the domain, "
+            f"where {coordinate.name} runs from {first!r} to {last!r}",
             "Correct the place, or widen the range in 'domain'.",
         )

@@ -82,7 +82,7 @@ def _check_token(token: Token, following: Token) -> None:
         if token.kind in ("PRIMES", "LEIBNIZ") and following.kind == "(":
             raise following.span.error(
                 "a derivative takes no arguments",
-                "For its value at a place write a condition, such as u_x = 0 at x = 0. For a product write *.",
+                "Write its value at a place as a condition: u_x = 0 at x = 0. For a product write *.",
             )
         if token.kind == "NAME" and following.kind == "[":
             raise span.error(f"'{token.text}[' reads as an index", f"Write {token.text}*[...] for a product.")
@@ -126,7 +126,7 @@ def _in_expression(token: Token, before: Token, kinds: list[str]) -> tuple[str, 
         return f"'{before.span.text}' needs brackets around what it acts on", f"Write {before.span.text}(u)."
     if token.kind == "PRIMES":
         return "a prime may only follow a name", "Write d(k*T', x) for the derivative of an expression."
-    if token.kind in ("^", "SUPERSCRIPT", "NABLA") and "NABLA" in kinds:
+    if token.kind in ("^", "SUPERSCRIPT") and "NABLA" in kinds:
         return "it is unclear what this applies to", "Write lap(u)^2, lap(u^2) or lap(lap(u))."
     if before.kind in ("+", "-", "*", "/", "^"):
         return f"a value is missing after '{before.span.text}'", "Add one: a statement stays on one line."

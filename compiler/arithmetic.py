@@ -75,10 +75,21 @@ class Arithmetic:
         _check_exponent(exponent, span)
         if base.is_number and not exponent.is_Integer and float(base) < 0:
             raise _not_real(span)
+        factors = sp.Mul.make_args(base)
+        cases = next((factor for factor in factors if isinstance(factor, sp.Piecewise)), None)
+        if cases is not None and exponent.is_number and not exponent.is_Integer:
+            # SymPy would raise each case itself, past the checks here.
+            self._spend(len(factors), span)
+            others = sp.Mul(*(factor for factor in factors if factor is not cases))
+            raised = [(self.power(others * value, exponent, span), test) for value, test in cases.args]
+            return self.checked(sp.Piecewise(*raised), span)
         factor, rest = base.as_independent(*base.free_symbols, as_Add=False)
         if not exponent.is_number or factor.is_zero or _stays_exact(factor, exponent):
             return self.checked(base**exponent, span)
         scale = _rounded(sp.Pow(abs(factor), exponent, evaluate=False), span)
+        if exponent.is_Rational and abs(exponent.p) > MAX_EXPONENT:
+            # SymPy takes x^(p/q) for a polynomial of degree p in the q-th root, and may write it out.
+            exponent = sp.Float(exponent)
         return self.checked(scale * (sp.sign(factor) * rest) ** exponent, span)
 
     def call(self, function: str, arguments: Sequence[sp.Expr], span: Span) -> sp.Expr:
@@ -138,7 +149,9 @@ class Arithmetic:
             self._spend(1 + len(node.args) // 8, span)
             _check_node(node, span)
             parts = [self._extent(part, span) for part in node.args]
-            is_call = node.is_Function or (node.is_Pow and not node.exp.is_Integer)
+            is_call = (node.is_Function and not node.is_Piecewise) or (
+                node.is_Pow and not node.exp.is_Integer
+            )
             self._extents[node] = _Extent(
                 1 + sum(part.size for part in parts),
                 1 + max((part.depth for part in parts), default=0),
@@ -176,7 +189,7 @@ def _differentiation_work(node: sp.Basic, seen: set[sp.Basic]) -> int:
 
 def _bits(value: sp.Expr) -> int:
     """The length of a term's exact coefficient."""
-    coefficient = value.as_coeff_Mul()[0]
+    coefficient = value.as_coeff_Mul(rational=True)[0]
     return max(coefficient.p.bit_length(), coefficient.q.bit_length())
 
 

@@ -147,6 +147,7 @@ def test_functions_of_numbers_and_of_fields(name: str) -> None:
     [
         ("(12*u)^0.123456789", 8.4**0.123456789),
         ("exp(0.123456789*log(12*u) + u)", 8.4**0.123456789 * math.exp(0.7)),
+        ("(2*u*if(u < 1, 12, 18))^0.123456789", 16.8**0.123456789),
         ("(-3*(u - 1))^0.3", 0.9**0.3),
         ("(-1.0001)^999*u", (-1.0001) ** 999 * 0.7),
         ("sqrt(2e200 + 1)*u", math.sqrt(2e200) * 0.7),
@@ -164,6 +165,7 @@ def test_values(text: str, expected: float) -> None:
         *(f"{name}(x*u)" for name in FUNCTIONS),
         "u^a*x^u/(1 + u_x^2)",
         "abs(log(u))*u_x",
+        "u^0.123456789*u_x + x",
         "max(u, x, 0.1) + min(u^2, 3*x)",
         "if(t < 1, x*u, u_x)",
     ],

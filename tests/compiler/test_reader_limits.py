@@ -38,6 +38,7 @@ TOO_MUCH = {
     "order of d": ("u_t = d(sin(x), x, 1e15)", "order"),
     "functions": ("u_t = " + "tanh(" * 20 + "u" + ")" * 20, "nested too deeply"),
     "tests": ("u_t = if(" + " and ".join(f"t < {i}" for i in range(900)) + ", 1, 0)", "comparisons"),
+    "cases": ("u_t = sqrt(" + "*".join(f"if(t < {i}, 2, u)" for i in range(18)) + ")", "too large"),
     "doubling lets": (chain("@*(@ + 1)", 200), "too large"),
     "deep lets": (chain("x*@ + 1", 300), "nested too deeply"),
     "product rule": ("u_t = d(" + "*".join(f"(u + {i})" for i in range(600)) + ", x)", "too large"),
@@ -62,8 +63,16 @@ def test_large_real_models_are_within_the_limits() -> None:
         "domain t, x, y, z; field h; S_t = div(K*grad(h + z))"
     )
     assert len(read(richards).parameters) == 3
+    layers = "".join(f"if(x < {i}, k{i}, " for i in range(20)) + "1" + ")" * 20
+    assert len(read(f"u_t = {layers}*u_xx").parameters) == 20
     network = "\n".join(f"c{i}_t = D{i}*c{i}_xx + k{i}*c{(i + 1) % 100} - 0.1234*c{i}^2" for i in range(100))
     assert len(read(network).equations) == 100
+
+
+def test_a_long_decimal_exponent_stays_cheap() -> None:
+    start = time.process_time()
+    assert read("u_t = u_xx + max(u - a^cosh(x^0.123456789), 1)^2*d(tanh(u^0.123456789), x, 2)").equations
+    assert time.process_time() - start < 2
 
 
 def check_outcome(text: str) -> None:
@@ -76,9 +85,7 @@ def check_outcome(text: str) -> None:
         assert 1 <= error.column <= len(error.excerpt) + 1
     else:
         for relation in (*system.equations, *system.conditions, *system.lets):
-            assert not relation.expression.has(
-                sp.I, sp.zoo, sp.nan, sp.oo, sp.DiracDelta, sp.Derivative, sp.Float
-            )
+            assert not relation.expression.has(sp.I, sp.zoo, sp.nan, sp.oo, sp.DiracDelta, sp.Derivative)
         assert all(jets_in(relation.expression) for relation in system.equations)
 
 
@@ -92,7 +99,25 @@ OTHER_WORDS = "periodic per run inf pi e d ∂ ∇ Δ ² ' ; # _ / ½ d/dx grad(
 substitutes = st.sampled_from([*WORDS, *OTHER_WORDS.split(), ""])
 
 formulas = st.recursive(
-    st.sampled_from(["u", "u_x", "x", "t", "a", "0", "1", "-1", "2", "0.37", "pi", "999", "1e300", "1e-300"]),
+    st.sampled_from(
+        [
+            "u",
+            "u_x",
+            "x",
+            "t",
+            "a",
+            "0",
+            "1",
+            "-1",
+            "2",
+            "0.37",
+            "pi",
+            "0.123456789",
+            "999",
+            "1e300",
+            "1e-300",
+        ]
+    ),
     lambda inner: st.one_of(
         st.builds("({}){}({})".format, inner, st.sampled_from("+-*/^"), inner),
         st.builds("{}({})".format, st.sampled_from([f for f in FUNCTIONS if f not in EXTREMES]), inner),

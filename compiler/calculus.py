@@ -23,13 +23,23 @@ def total_derivative(expression: sp.Expr, axis: int) -> sp.Expr:
     """
     rates = {jet.symbol: jet.along(axis).symbol for jet in jets_in(expression)}
     rates[coordinate_symbol(axis)] = sp.S.One
+    return _derivative(expression, rates, ignore_jumps=False)
 
+
+def slope(expression: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
+    """The partial derivative, away from any jump."""
+    return _derivative(expression, {symbol: sp.S.One}, ignore_jumps=True)
+
+
+def _derivative(expression: sp.Expr, rates: dict[sp.Symbol, sp.Expr], ignore_jumps: bool) -> sp.Expr:
     @cache
     def rate(node: sp.Expr) -> sp.Expr:
         if node.is_Atom:
             return rates.get(node, sp.S.Zero)
+        if ignore_jumps and isinstance(node, sp.sign | sp.Heaviside):
+            return sp.S.Zero
         if isinstance(node, sp.Piecewise):
-            if any(test.free_symbols & rates.keys() for _, test in node.args):
+            if not ignore_jumps and any(test.free_symbols & rates.keys() for _, test in node.args):
                 raise JumpError(node)
             return sp.Piecewise(*((rate(value), test) for value, test in node.args))
         inner = enumerate(map(rate, node.args))

@@ -9,6 +9,8 @@ from math import inf
 
 import sympy as sp
 
+from pdekern.errors import ModelError
+
 MAX_ORDER = 8  # of a derivative along one coordinate
 
 
@@ -102,3 +104,7 @@ class System:
         names = [c.name for c, n in zip(self.coordinates, jet.orders, strict=True) for _ in range(n)]
         joint = "" if all(len(name) == 1 for name in names) else "_"
         return self.fields[jet.field] + ("_" + joint.join(names) if names else "")
+
+    def error(self, place: Place, cause: str, fix: str) -> ModelError:
+        excerpt = "".join(self.text.splitlines()[place.line - 1 : place.line])
+        return ModelError(cause, fix, place.line, place.column, place.width, excerpt)

@@ -1,12 +1,35 @@
 """Compile a PDE written as text to Gaussian-process kernels, and fit measurements with them."""
 
+import importlib
 import os
+from typing import TYPE_CHECKING, Any
 
 from pdekern.errors import DataError, Error, FitError, ModelError
 
+if TYPE_CHECKING:
+    from pdekern.api import fit
+    from pdekern.model import Model, compile
+    from pdekern.result import Fit
+
 __version__ = "0.1.0"
-__all__ = ["DataError", "Error", "FitError", "ModelError"]
+__all__ = ["DataError", "Error", "Fit", "FitError", "Model", "ModelError", "compile", "fit"]
 
 # In a checkout, grammar/, compiler/ and runtime/ stand beside this folder instead of inside it.
 if not os.path.isdir(os.path.join(__path__[0], "runtime")):
     __path__.append(os.path.dirname(__path__[0]))
+
+# Imported on first use, so that each job pays only for the libraries that it needs.
+_HOMES = {"compile": "model", "Model": "model", "fit": "api", "Fit": "result"}
+_PLANNED = ("fit_many", "load", "simulate")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"pdekern.{_HOMES[name]}"), name)
+    raise AttributeError(
+        f"pdekern.{name} is not built yet" if name in _PLANNED else f"pdekern has no '{name}'"
+    )
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -11,11 +11,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 
 from pdekern.errors import DataError
+from pdekern.files import decode
 from pdekern.tables.cells import decimal_mark
 from pdekern.tables.grid import HEAD_ROWS, Header, build_table, find_header, holds_readings
 from pdekern.tables.records import Table
@@ -23,7 +23,6 @@ from pdekern.tables.records import Table
 MAX_TEXT_BYTES = 1_000_000_000
 MAX_WORKBOOK_BYTES = 100_000_000
 SEPARATORS = "\t;,| "  # in order of preference; a space stands for any run of spaces and tabs
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _COMMENT = re.compile(r"^#(?:[ #].*)?$", re.MULTILINE)
 
 
@@ -37,11 +36,10 @@ def read_file(path: Path, names: Collection[str]) -> Table:
     if content.startswith(b"PK\x03\x04"):
         _require_size(path, len(content), MAX_WORKBOOK_BYTES)
         return _read_workbook(str(path), content, names)
-    # A table has too few words to judge by: left to sample it, the library takes "°C" for Chinese.
-    text = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, steps=1, chunk_size=1).best()
-    if text is None or "\0" in str(text):
+    text = decode(content)
+    if text is None or "\0" in text:
         raise DataError(f"{path} is not .xlsx or text in a known encoding. Save it as .xlsx or CSV UTF-8.")
-    return _read_text(str(path), str(text), names)
+    return _read_text(str(path), text, names)
 
 
 def _read_text(source: str, text: str, names: Collection[str]) -> Table:

@@ -1,7 +1,8 @@
 """What the table reader takes, passes between its steps, and returns."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,12 @@ class Layout:
     def names(self) -> tuple[str, ...]:
         """Every name that a column may supply."""
         return (*self.coordinates, *self.fields, *self.lets)
+
+    def without(self, coordinates: Container[str]) -> "Layout":
+        kept = [name not in coordinates for name in self.coordinates]
+        each = ("coordinates", "ranges", "periodic", "dates", "uses_value")
+        changes: dict[str, Any] = {name: tuple(compress(getattr(self, name), kept)) for name in each}
+        return replace(self, **changes)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,97 @@
+"""Generated modules on disk, so that a second process neither derives nor compiles."""
+
+import hashlib
+import os
+import sys
+import threading
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import platformdirs
+
+from pdekern import __version__
+from pdekern.files import write_atomically
+
+if TYPE_CHECKING:
+    from pdekern.compiler.formulas import Formulas
+
+_loading = threading.Lock()
+
+
+def formulas_of(text: str, kernel: str) -> "Formulas":
+    # SymPy, Lark and Jinja are imported only on a miss.
+    from pdekern.compiler.formulas import derive
+    from pdekern.compiler.reader import read
+
+    return derive(read(text), kernel)
+
+
+def generate(text: str, kernel: str, target: str = "numba") -> str:
+    """The source of a model's module, derived afresh."""
+    from pdekern.compiler.emit import emit
+
+    return emit(formulas_of(text, kernel), target)
+
+
+def module_source(text: str, kernel: str) -> str:
+    """The source of a model's Numba module, from the cache if it is there."""
+    path = _path(_digest("\0".join([_compiler_digest(), kernel, text])) + ".source")
+    if path and path.exists():
+        return path.read_text(encoding="utf-8")
+    source = generate(text, kernel)
+    _keep(path, source)
+    return source
+
+
+def load_module(source: str) -> ModuleType:
+    """Import generated source from a file, and under a stable name: Numba's own cache needs both."""
+    name = "pdekern_" + _digest(source)
+    with _loading:
+        if name not in sys.modules:
+            module, path = ModuleType(name), _path(name + ".py")
+            if _keep(path, source):
+                module.__file__ = str(path)
+            sys.modules[name] = module
+            try:
+                exec(compile(source, getattr(module, "__file__", f"<{name}>"), "exec"), module.__dict__)
+            except BaseException:
+                del sys.modules[name]
+                raise
+        return sys.modules[name]
+
+
+def _keep(path: Path | None, source: str) -> bool:
+    if path and not path.exists():
+        with suppress(OSError):  # a full or read-only disk costs time, not the result
+            write_atomically(path, source.encode())
+    return bool(path and path.exists())
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+@cache
+def _compiler_digest() -> str:
+    """Any change to the compiler retires what it made before."""
+    digest = hashlib.sha256(__version__.encode())
+    for folder in (Path(__file__).parent, Path(__file__).parent.with_name("grammar")):
+        for path in sorted([*folder.glob("*.py"), *folder.glob("*.lark"), *folder.glob("templates/*")]):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _path(name: str) -> Path | None:
+    """None where there is no folder that only this user can write: what the cache holds is run."""
+    folder = Path(os.environ.get("PDEKERN_CACHE") or platformdirs.user_cache_dir("pdekern"))
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except OSError:
+        return None
+    if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+        return None
+    return folder / name

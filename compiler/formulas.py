@@ -1,0 +1,171 @@
+"""Everything that a target prints, derived once. A target holds no mathematics of its own."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import sympy as sp
+
+from pdekern.compiler.augmentation import Augmented, augment
+from pdekern.compiler.blocks import (
+    Block,
+    Factors,
+    Steps,
+    derive_block,
+    multiplied_out,
+    nested_sum,
+    scale_of,
+    shared_fields,
+)
+from pdekern.compiler.calculus import slope
+from pdekern.compiler.kernels import Kernel, factor, kernel_for, length_factor
+from pdekern.compiler.operators import (
+    Operator,
+    derivative_jets,
+    field_jets,
+    linear_terms,
+    model_jets,
+    model_orders,
+    named_operators,
+)
+from pdekern.compiler.system import Jet, Relation, System, jets_in, parameter_symbol
+
+
+@dataclass(frozen=True)
+class Routine:
+    """Numbers computed at one point from its coordinates, the jets there and the parameters."""
+
+    steps: Steps
+    results: tuple[sp.Expr, ...]
+
+
+@dataclass(frozen=True)
+class Residual:
+    kind: str  # "equation", "condition" or "let"
+    number: int  # among its kind, from 1
+    relation: Relation
+    uses: tuple[int, ...]  # which of the model's jets it holds
+    linear: bool
+    first: Routine  # the value, its derivative by each of the model's jets, then by each parameter
+    mixed: Routine  # for each parameter, the derivatives by it of the derivatives by the jets
+
+
+@dataclass(frozen=True)
+class FieldSum:
+    """How the field k(., X) @ alpha feeds the equations. Each expression lacks the exponential."""
+
+    field: int
+    weights: tuple[tuple[int, sp.Symbol, sp.Expr], ...]  # a jet's index, a name for its weight, its scale
+    factors: Steps
+    values: tuple[sp.Expr, ...]  # of each jet, before its scale
+    reverse_factors: Steps
+    weighted: sp.Expr  # the sum of weight * value
+    by_length: tuple[sp.Expr, ...]  # of that sum, by the logarithm of each length
+
+
+@dataclass(frozen=True)
+class Formulas:
+    system: System
+    kernel: Kernel
+    table: tuple[tuple[sp.Expr, ...], ...]  # P_m for each order m, from the constant term up
+    length_table: tuple[tuple[sp.Expr, ...], ...]
+    degrees: tuple[int, ...]  # the highest degree of P_m between two listed derivatives, by coordinate
+    jets: tuple[Jet, ...]
+    derivatives: tuple[Jet, ...]
+    operators: tuple[Operator, ...]
+    blocks: tuple[Block, ...]  # in factored form, which reads best
+    loops: tuple[Block, ...]  # the same, in the form that is fastest for each entry
+    residuals: tuple[Residual, ...]
+    sums: tuple[FieldSum, ...]
+    augmented: Augmented
+    augmented_rows: tuple[Routine, ...]  # each right side, by each augmented field, by each parameter
+
+
+def derive(system: System, kernel_name: str) -> Formulas:
+    kernel = kernel_for(system, kernel_name)
+    orders = range(2 * kernel.highest_order + 1)
+    jets, operators, augmented = model_jets(system), named_operators(system), augment(system)
+    parameters = [parameter_symbol(index) for index in range(len(system.parameters))]
+    kinds = {"equation": system.equations, "condition": system.conditions, "let": system.lets}
+    blocks = _blocks(system, kernel, operators)
+    return Formulas(
+        system=system,
+        kernel=kernel,
+        table=tuple(tuple(factor(kernel, m).all_coeffs()[::-1]) for m in orders),
+        length_table=tuple(tuple(length_factor(kernel, m).all_coeffs()[::-1]) for m in orders),
+        degrees=tuple(
+            max(factor(kernel, m).degree() for m in range(2 * n + 1)) for n in model_orders(system)
+        ),
+        jets=jets,
+        derivatives=derivative_jets(system),
+        operators=operators,
+        blocks=blocks,
+        loops=tuple(multiplied_out(block, len(system.coordinates)) for block in blocks),
+        residuals=tuple(
+            _residual(kind, number, relation, jets, parameters)
+            for kind, relations in kinds.items()
+            for number, relation in enumerate(relations, 1)
+        ),
+        sums=_field_sums(system, kernel, jets),
+        augmented=augmented,
+        augmented_rows=tuple(
+            _routine(_with_slopes(row.right, augmented.fields, parameters)) for row in augmented.rows
+        ),
+    )
+
+
+def _blocks(system: System, kernel: Kernel, operators: tuple[Operator, ...]) -> tuple[Block, ...]:
+    """The pairs worth a loop of their own: each field, and each operator with itself and with the fields."""
+    fields = [Operator(system.fields[jet.field], ((jet, sp.S.One),)) for jet in field_jets(system)]
+    pairs = [(operator, operator) for operator in [*fields, *operators]]
+    pairs += [pair for a in operators for b in fields for pair in ((a, b), (b, a))]
+    return tuple(
+        derive_block(kernel, left, right, shared[0])
+        for left, right in pairs
+        if len(shared := shared_fields(left, right)) == 1
+    )
+
+
+def _with_slopes(expression: sp.Expr, jets: tuple[Jet, ...], parameters: list[sp.Symbol]) -> list[sp.Expr]:
+    return [expression, *(slope(expression, s) for s in [*(jet.symbol for jet in jets), *parameters])]
+
+
+def _residual(
+    kind: str, number: int, relation: Relation, jets: tuple[Jet, ...], parameters: list[sp.Symbol]
+) -> Residual:
+    first = _with_slopes(relation.expression, jets, parameters)
+    mixed = [slope(by_jet, parameter) for parameter in parameters for by_jet in first[1 : 1 + len(jets)]]
+    uses = tuple(sorted(jets.index(jet) for jet in jets_in(relation.expression)))
+    linear = linear_terms(relation.expression) is not None
+    return Residual(kind, number, relation, uses, linear, _routine(first), _routine(mixed))
+
+
+def _routine(results: list[sp.Expr]) -> Routine:
+    """Share the costly parts, the function calls, and leave the arithmetic as it was written."""
+    shared: dict[sp.Expr, sp.Symbol] = {}
+    steps: list[tuple[sp.Symbol, sp.Expr]] = []
+    for result in results:
+        for part in sp.postorder_traversal(result):
+            if isinstance(part, sp.Function) and part.free_symbols and part not in shared:
+                steps.append((sp.Symbol(f"e{len(steps)}"), part.xreplace(shared)))
+                shared[part] = steps[-1][0]
+    return Routine(tuple(steps), tuple(result.xreplace(shared) for result in results))
+
+
+def _field_sums(system: System, kernel: Kernel, jets: tuple[Jet, ...]) -> tuple[FieldSum, ...]:
+    used = {jet for equation in system.equations for jet in jets_in(equation.expression)}
+    sums = []
+    for field in sorted({jet.field for jet in used}):
+        own = [jet for jet in jets if jet in used and jet.field == field]
+        names = {jet.orders: sp.Symbol(f"v{jets.index(jet)}") for jet in own}
+        forward, reverse = Factors(kernel), Factors(kernel)
+        values = tuple(nested_sum({jet.orders: sp.S.One}, forward.value) for jet in own)
+        weighted = nested_sum(names, reverse.value)
+        axes = range(len(system.coordinates))
+        by_length = tuple(nested_sum(names, partial(_stretched, reverse, axis)) for axis in axes)
+        weights = tuple((jets.index(jet), names[jet.orders], scale_of(jet.orders)) for jet in own)
+        sums.append(FieldSum(field, weights, forward.steps, values, reverse.steps, weighted, by_length))
+    return tuple(sums)
+
+
+def _stretched(factors: Factors, stretched_axis: int, axis: int, order: int) -> sp.Expr:
+    return (factors.by_length if axis == stretched_axis else factors.value)(axis, order)

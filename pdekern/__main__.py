@@ -1,0 +1,5 @@
+"""`python -m pdekern`."""
+
+from pdekern.cli import main
+
+main()

@@ -1,0 +1,25 @@
+"""Bytes to text, and writing files so that a failure never leaves half of one."""
+
+import os
+import secrets
+from pathlib import Path
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+
+
+def decode(content: bytes) -> str | None:
+    import charset_normalizer
+
+    # Tables and models have too few words to judge by: left to sample, the library takes "°C" for Chinese.
+    text = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, steps=1, chunk_size=1).best()
+    return None if text is None else str(text)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    path = path.resolve()  # write through a link, not over it
+    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        scratch.write_bytes(content)
+        os.replace(scratch, path)
+    finally:
+        scratch.unlink(missing_ok=True)

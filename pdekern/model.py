@@ -1,0 +1,79 @@
+"""A compiled model."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+
+from pdekern.compiler import cache
+from pdekern.errors import Error, ModelError
+from pdekern.files import decode, write_atomically
+
+_MOST_BYTES = 1 << 20  # read from a model's file; the grammar's own limit is far below
+
+
+class Model:
+    """Made by `pdekern.compile`."""
+
+    def __init__(self, text: str, kernel: str | None = None, origin: str = "model") -> None:
+        self.text, self.origin = text, origin
+        self.kernel = "se" if kernel is None else str(kernel)
+        self.kernel_named = kernel is not None
+        try:
+            self.source = cache.module_source(text, self.kernel)
+        except ModelError as error:
+            error.origin = origin
+            raise
+
+    @cached_property
+    def module(self) -> ModuleType:
+        """The generated Numba module, loaded."""
+        return cache.load_module(self.source)
+
+    def emit(self, target: str = "numba") -> str:
+        """The generated source."""
+        return self.source if target == "numba" else cache.generate(self.text, self.kernel, target)
+
+    def write(self, path: str | os.PathLike[str], target: str = "numba") -> None:
+        """Write the generated source, which does not need pdekern to run."""
+        source = self.emit(target)
+        try:
+            write_atomically(Path(path), source.encode())
+        except OSError as error:
+            raise Error(f"cannot write {path}: {error.strerror}.") from None
+
+    def explain(self, latex: bool = False) -> str:
+        """The operators, the augmented system and the kernel formulas."""
+        from pdekern.compiler.explain import explain
+
+        return explain(cache.formulas_of(self.text, self.kernel), latex)
+
+    def __reduce__(self) -> tuple[type, tuple[str, str | None, str]]:
+        return Model, (self.text, self.kernel if self.kernel_named else None, self.origin)
+
+    def __repr__(self) -> str:
+        return f"Model({self.text!r}, kernel={self.kernel!r})"
+
+
+def compile(model: str | os.PathLike[str] | Model, kernel: str | None = None) -> Model:
+    """Compile model text, or the file at a `pathlib.Path`. The kernel is "se" unless one is named."""
+    if isinstance(model, Model):
+        return model if kernel is None else Model(model.text, kernel, model.origin)
+    if isinstance(model, os.PathLike):
+        return Model(_read(Path(model)), kernel, os.fspath(model))
+    if not isinstance(model, str):
+        raise ModelError(f"a model is text or a pathlib.Path, not {type(model).__name__}")
+    if model.strip().endswith(".pde") and "=" not in model:
+        raise ModelError(f"'{model}' is a file's name, not an equation", f"Pass pathlib.Path({model!r}).")
+    return Model(model, kernel)
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            text = decode(file.read(_MOST_BYTES))
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}", "Check the file's name.") from None
+    if text is None:
+        raise ModelError(f"{path} is not a text file", "Save the model as UTF-8 text.")
+    return text

@@ -1,0 +1,90 @@
+"""The loop that every solver of the conditioned method shares, and what passes through it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from pdekern.runtime.measurements import Array
+from pdekern.runtime.outcome import Field
+from pdekern.runtime.problem import Problem
+from pdekern.runtime.steps import bounded_step
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Local:
+    """With the field integrated out, a step in the parameters costs |residual + slopes @ step|^2 / 2."""
+
+    residual: Array
+    slopes: Array
+    reach: Array  # the change in each parameter that would alter the equation by its own size
+    room: tuple[Array, Array]  # the least and the greatest step that the solver trusts
+    unrest: float  # how much the field and the hyperparameters still had to gain, in log density
+
+
+class Solver(Protocol):
+    problem: Problem
+    params: Array
+
+    def linearise(self) -> Local:
+        """Linearise about the current field, and improve the hyperparameters."""
+
+    def advance(self, step: Array, caution: float) -> bool:
+        """Move the parameters by `step`, and the field by `caution` of its way. False if that is no better."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A converged, checked fit, before diagnosis."""
+
+    solver: str
+    params: Array
+    local: Local
+    gain: Array  # (sites, parameters): the slopes times the inverse covariance of the data
+    residuals: Array  # at each site of each series in turn
+    noise: Array  # a standard deviation for each series
+    fitted: float  # degrees of freedom that the field took from the data
+    shift: Array  # how far the last refinement moved each parameter
+    field: Field
+
+
+def settle(solver: Solver, iterations: int, tolerance: float) -> tuple[Local, bool]:
+    """Step until the gain, in log density, is below `tolerance`. Also says whether it got there."""
+    problem, caution, previous = solver.problem, 1.0, np.zeros(len(solver.params))
+    for _ in range(iterations):
+        local = solver.linearise()
+        residual, slopes = with_priors(problem, solver.params, local)
+        # Stopping short of a bound keeps a divisor or a logarithm finite.
+        lower = np.maximum(0.99 * (problem.lower - solver.params), local.room[0])
+        upper = np.minimum(0.99 * (problem.upper - solver.params), local.room[1])
+        step = bounded_step(slopes, residual, lower, upper, resolution=1e-3 / local.reach)
+        change = slopes @ step
+        gain = -change @ (residual + 0.5 * change)
+        overshot = change @ (slopes @ previous) < -0.5 * (change @ change)
+        caution = max(caution / 2, 0.1) if overshot else min(1.0, caution * 2)
+        while not solver.advance(caution * step, caution):
+            caution /= 4
+            if caution < 1e-3:
+                return local, gain + local.unrest < 10 * tolerance
+        previous = caution * step
+        if gain + local.unrest < tolerance:
+            return local, True
+    return local, False
+
+
+def with_priors(problem: Problem, params: Array, local: Local) -> tuple[Array, Array]:
+    residual, slopes = problem.prior_rows(params)
+    return np.r_[local.residual, residual], np.vstack([local.slopes, slopes])
+
+
+def spread(problem: Problem, params: Array, local: Local) -> Array:
+    """Each parameter's standard deviation, which is at most about its reach."""
+    _, slopes = with_priors(problem, params, local)
+    units = np.where(np.isfinite(local.reach), local.reach, 1.0)
+    _, singular, directions = np.linalg.svd(
+        np.vstack([slopes * units, np.eye(len(units))]), full_matrices=False
+    )
+    return units * np.linalg.norm(directions / singular[:, None], axis=0)

@@ -1,0 +1,267 @@
+"""The conditioned method on dense covariance matrices, with the equation imposed at collocation points."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pdekern.errors import FitError
+from pdekern.runtime.gauss_newton import Local, Progress, Solution, settle, spread
+from pdekern.runtime.kernel_algebra import KernelField, Rows
+from pdekern.runtime.kernel_evidence import LEAST_SLACK, Design, Evidence, Trial
+from pdekern.runtime.measurements import Array
+from pdekern.runtime.points import spread_points, thinned
+from pdekern.runtime.problem import Linearised, Problem
+from pdekern.runtime.starts import find_start
+
+MAX_SITES = 4000  # distinct sites, over all series
+MAX_COLLOCATION = 2500  # rows of the equations, and as many again of the conditions
+
+Places = list[tuple[int, Array]]  # a relation, and the points where it is imposed
+
+
+class KernelSolver:
+    """With no places it is a plain Gaussian-process fit."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        observed = {one.name: one for one in problem.observed}
+        fields = [observed.get(name) for name in problem.module.FIELDS]
+        self.means = np.array([one.values.mean() if one else 0.0 for one in fields])
+        self.evidence = Evidence(problem, np.array([one.spread if one else 1.0 for one in fields]))
+        self.hyper = self.evidence.scaled(1, 0.25, 0.1, LEAST_SLACK)
+        self.params = np.zeros(len(problem.lower))
+        self.places: Places = []
+        self.field: KernelField
+        self.trial: Trial
+        self.tolerance = 0.2
+        self._radius = 1.0
+
+    @property
+    def lengths(self) -> Array:
+        """The shortest over the fields, along each coordinate."""
+        return np.exp(self.hyper[self.evidence.lengths]).min(axis=0)
+
+    @property
+    def noise(self) -> Array:
+        return np.exp(self.hyper[self.evidence.noise] / 2)
+
+    def fit_plain(self) -> None:
+        design = self._design()[0]
+        guesses = [self.evidence.scaled(1, length, 0.1, LEAST_SLACK) for length in (0.03, 0.1, 0.3, 1.0)]
+        self.hyper = min(
+            (self.evidence.trial(design, guess) for guess in guesses), key=lambda t: t.cost
+        ).hyper
+        self.converge(25, 0.2)
+
+    def converge(self, iterations: int, tolerance: float) -> tuple[Local, bool]:
+        self.tolerance, self._radius = tolerance, 1.0
+        return settle(self, iterations, tolerance)
+
+    def linearise(self) -> Local:
+        design, reach = self._design()
+        first = self.evidence.trial(design, self.hyper)
+        self.trial, self._radius = self.evidence.improve(design, first, self._radius, self.tolerance)
+        self.hyper = self.trial.hyper
+        white = self.trial.factor.whitened[design.rows.constraints :]
+        return Local(white[:, 0], -white[:, 1:], reach, design.room, first.cost - self.trial.cost)
+
+    def advance(self, step: Array, caution: float) -> bool:
+        self.params = self.params + step
+        self.field = KernelField(self.trial.factor, self.means, step)
+        return True
+
+    def impose(self, places: Places, slack: float | None = None) -> None:
+        """Collocate here, and let the lengths shrink no further than these points can follow."""
+        evidence, self.places = self.evidence, places
+        evidence.lower[evidence.lengths] = self.hyper[evidence.lengths] + np.log(0.6)
+        # Holding the model much closer than the noise costs points and gains nothing.
+        noise = np.min(self.noise / evidence.sizes) ** 2
+        least = np.log(np.maximum([slack or 1e-4 * noise, slack or 0.1 * noise], LEAST_SLACK).clip(max=0.01))
+        evidence.lower[-2:], evidence.upper[-2] = least, least[0]
+        self.hyper = self.hyper.clip(evidence.lower, evidence.upper)
+
+    def collocation(self, density: float, skip: int = 0) -> Places:
+        """Points for each relation, in proportion to the number of kernel lengths in its region."""
+        problem, wanted = self.problem, {}
+        for index in problem.constraints:
+            widths = np.ptp(problem.region(index), axis=0)
+            along = (3 * widths / self.lengths + 7)[widths > 0]
+            # With more coordinates, points serve several directions at once.
+            wanted[index] = density * np.prod(along) * (2.0, 2.0, 1.0, 0.4, 0.1)[len(along)]
+        places = []
+        for index, count in wanted.items():
+            kind = sum(n for i, n in wanted.items() if problem.is_equation(i) == problem.is_equation(index))
+            count = int(np.ceil(count * min(1.0, MAX_COLLOCATION / kind)))
+            places.append((index, spread_points(problem.region(index), count, skip, crowding=0.5)))
+        return places
+
+    def fresh_residual(self) -> tuple[float, int]:
+        """The worst relation's residual at new points, relative to its terms, and which relation it is."""
+        problem, worst = self.problem, []
+        inside = self.field.values(problem.terms, spread_points(problem.box, 200))
+        typical = np.sqrt(np.mean((inside - self._prior_values()) ** 2, axis=1))
+        for index, points in self.collocation(0.2, skip=10 * MAX_COLLOCATION):
+            values = self.field.values(problem.terms, points)
+            relation = problem.relation(index, points, values, self.params)
+            size = np.linalg.norm(typical @ np.abs(relation.by_terms)) or 1.0
+            worst.append((float(np.linalg.norm(relation.value) / size), index))
+        return max(worst)
+
+    def solution(self, local: Local, shift: Array) -> Solution:
+        factor = self.trial.factor
+        first, white = factor.rows.constraints, np.zeros_like(factor.whitened[:, 1:])
+        white[first:] = local.slopes
+        noise = np.concatenate(
+            [sd**2 / o.counts for sd, o in zip(self.noise, self.problem.observed, strict=True)]
+        )
+        residuals = noise * self.field.weights[first:]
+        inverse = np.linalg.inv(factor.lower[first:, first:])
+        fitted = len(noise) - noise @ (inverse**2).sum(axis=0)
+        gain = -factor.unwhiten(white)[first:]
+        return Solution("kernel", self.params, local, gain, residuals, self.noise, fitted, shift, self.field)
+
+    def _prior_values(self) -> Array:
+        terms = self.problem.terms
+        return (self.means[terms[:, 0]] * ~terms[:, 1:].any(axis=1))[:, None]
+
+    def _design(self) -> tuple[Design, Array]:
+        problem, prior, series = self.problem, self._prior_values(), len(self.problem.observed)
+        parts: list[tuple[Array, Array, Linearised, int, Array]] = []
+        reach = np.full(len(self.params), np.inf)
+        for index, points in self.places:
+            values = self.field.values(problem.terms, points)
+            relation = problem.monic(index, points, values, self.params)
+            reach = np.minimum(reach, relation.reach(values))
+            parts.append(
+                (points, values, relation, series + (not problem.is_equation(index)), np.ones(len(points)))
+            )
+        constraints = sum(len(points) for _, points in self.places)
+        for source, observed in enumerate(problem.observed):
+            if observed.name in problem.lets and not self.places:
+                continue  # a plain fit has no parameters to read a `let` with
+            points, is_let = observed.points, observed.name in problem.lets
+            values = self.field.values(problem.terms, points) if is_let else np.tile(prior, len(points))
+            quantity = problem.quantity(observed.name, points, values, self.params)
+            parts.append(
+                (
+                    points,
+                    values,
+                    replace(quantity, value=quantity.value - observed.values),
+                    source,
+                    observed.counts,
+                )
+            )
+        rows = Rows(
+            np.vstack([points for points, *_ in parts]),
+            np.hstack([row.by_terms for _, _, row, *_ in parts]),
+            np.concatenate(
+                [np.sum(row.by_terms * (values - prior), axis=0) - row.value for _, values, row, *_ in parts]
+            ),
+            np.hstack([row.by_params for _, _, row, *_ in parts]).T,
+            constraints,
+        )
+        if not np.isfinite(rows.target).all():
+            raise FitError(_not_finite(problem, rows))
+        sources = np.concatenate([np.full(len(points), source) for points, *_, source, _ in parts])
+        room = (
+            np.maximum(-0.3 * reach, problem.lower - self.params),
+            np.minimum(0.3 * reach, problem.upper - self.params),
+        )
+        counts = np.concatenate([counts for *_, counts in parts])
+        return Design(rows, int(np.sum(sources == series)), sources, counts, room), reach
+
+
+def rough_fit(problem: Problem, rng: np.random.Generator, sites: int) -> KernelSolver:
+    """A plain fit to at most so many sites of each series, with parameters to match it."""
+    picks = [thinned(len(o.points), sites) for o in problem.observed]
+    few = [
+        o
+        if len(k) == len(o.points)
+        else replace(o, points=o.points[k], values=o.values[k], counts=o.counts[k], scatter=0.0)
+        for o, k in zip(problem.observed, picks, strict=True)
+    ]
+    solver = KernelSolver(problem.with_series(few))
+    solver.fit_plain()
+    solver.params = find_start(problem, solver.field, rng)
+    return solver
+
+
+def solve(
+    problem: Problem, rng: np.random.Generator, progress: Progress, collocation: int | Array | None
+) -> Solution:
+    _refuse_unsuited(problem)
+    progress("fitting the data alone")
+    rough, solver = rough_fit(problem, rng, sites=500), KernelSolver(problem)
+    solver.hyper, solver.field, solver.params = rough.hyper, rough.field, rough.params
+    progress("bringing in the equation")
+    solver.impose(solver.collocation(0.4), slack=1e-3)
+    solver.converge(2 if problem.linear else 5, 1.0)
+    if problem.readings <= 40:
+        _try_exact_data(solver)
+
+    tolerance = 0.1 if problem.readings <= 40 else 0.5
+    density, imposed, shift = 0.7, 0, np.full(len(solver.params), np.inf)
+    for level in range(6):
+        places = _chosen(solver, collocation) if collocation is not None else solver.collocation(density)
+        count, before = sum(len(points) for _, points in places), solver.params
+        if level > 1 and count <= 1.1 * imposed:
+            break
+        progress(f"imposing the model at {count} points")
+        solver.impose(places)
+        local, converged = solver.converge(25, tolerance)
+        sd, (residual, worst) = spread(problem, solver.params, local), solver.fresh_residual()
+        shift, imposed = solver.params - before, count
+        settled = np.all(np.abs(shift) <= np.maximum(0.3 * sd, 1e-6 * local.reach))
+        noise = np.min(solver.noise / solver.evidence.sizes)
+        if level and converged and settled and residual <= max(1e-3, min(0.05, noise)):
+            break
+        density *= 1.4
+    if residual > 0.1 or np.any(np.abs(shift) > np.maximum(2 * sd, 0.01 * local.reach)):
+        raise FitError(
+            f"the kernel solver could not satisfy '{problem.module.RELATIONS[worst]['name']}' with {imposed} points: "
+            f"between them it is off by {residual:.1%}, and the estimates had not settled. "
+            "The field may have a step, a front or scales far apart, which one kernel cannot follow."
+        )
+    return solver.solution(local, shift)
+
+
+def _try_exact_data(solver: KernelSolver) -> None:
+    """With few readings the evidence has a peak for a noisy field and one for an exact one. Keep the higher."""
+    noisy, peaks = (solver.hyper, solver.field, solver.params), []
+    for hyper in (solver.hyper, solver.evidence.scaled(3, 0.5, 1e-5, LEAST_SLACK)):
+        solver.hyper, solver.field, solver.params = hyper, *noisy[1:]
+        for _ in range(2):
+            solver.impose(solver.collocation(0.7))
+            solver.converge(15, 0.1)
+        peaks.append((solver.trial.cost, solver.hyper, solver.field, solver.params))
+    _, solver.hyper, solver.field, solver.params = min(peaks, key=lambda peak: peak[0])
+
+
+def _chosen(solver: KernelSolver, collocation: int | Array) -> Places:
+    """The user's count or points for the equations, with the usual ones for the conditions."""
+    problem = solver.problem
+    points = (
+        spread_points(problem.box, collocation, crowding=0.5) if isinstance(collocation, int) else collocation
+    )
+    return [
+        (index, points if problem.is_equation(index) else usual) for index, usual in solver.collocation(1.0)
+    ]
+
+
+def _refuse_unsuited(problem: Problem) -> None:
+    sites = sum(len(observed.points) for observed in problem.observed)
+    if sites > MAX_SITES:
+        raise FitError(
+            f"the table has {sites} distinct sites, and the kernel solver takes at most {MAX_SITES}. "
+            "Average neighbouring readings, or take a subset."
+        )
+    if not np.isfinite(problem.box).all() or any(axis["periodic"] for axis in problem.module.DOMAIN):
+        raise FitError("the kernel solver serves neither an 'inf' end nor a 'periodic' coordinate.")
+
+
+def _not_finite(problem: Problem, rows: Rows) -> str:
+    point = rows.points[np.flatnonzero(~np.isfinite(rows.target))[0]]
+    place = ", ".join(
+        f"{name} = {value:.4g}" for name, value in zip(problem.module.COORDINATES, point, strict=True)
+    )
+    return f"the model is not finite at {place}. Check it for a division by zero, or a root or logarithm of a negative value."

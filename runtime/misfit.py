@@ -1,0 +1,116 @@
+"""Structure in the residuals: whether there is any, where, and what it could do to the estimates."""
+
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import chdtrc
+
+from pdekern.runtime.measurements import Array
+from pdekern.runtime.outcome import Notice
+from pdekern.runtime.problem import Observed, Problem
+
+_CELLS = 256  # residuals are pooled into at most so many
+_FALSE_ALARM = 0.005  # for each series
+
+
+def find_misfit(problem: Problem, residuals: Array, influence: Array) -> tuple[Notice, Array] | None:
+    """`influence` is each site's effect on each estimate. Returns a warning, and covariance to add."""
+    ends = np.cumsum([len(observed.points) for observed in problem.observed])[:-1]
+    found = [
+        result
+        for parts in zip(problem.observed, np.split(residuals, ends), np.split(influence, ends), strict=True)
+        if (result := _examine(problem, *parts))
+    ]
+    if not found:
+        return None
+    message = (
+        f"the model does not fully describe the data: {'; '.join(where for where, _ in found)}. "
+        "The intervals are widened to allow for it. A term or a condition may be missing."
+    )
+    return Notice("misfit", message), np.sum([cov for _, cov in found], axis=0)
+
+
+def _examine(
+    problem: Problem, observed: Observed, residuals: Array, influence: Array
+) -> tuple[str, Array] | None:
+    # With exact data, what is left is the solver's own error.
+    if len(residuals) < 12 or np.abs(residuals).max() < 1e-3 * observed.spread:
+        return None
+    # Ranks make one length serve readings that are spread over decades.
+    ranks = np.column_stack([_ranks(column) for column in observed.points.T])
+    cell = _cells(ranks)
+    counts = np.bincount(cell, observed.counts)
+
+    def pooled(columns: Array) -> Array:
+        return np.column_stack([np.bincount(cell, column) for column in columns.T])
+
+    centres, places = (
+        pooled(points * observed.counts[:, None]) / counts[:, None] for points in (ranks, observed.points)
+    )
+    variance = (observed.counts @ residuals**2 + observed.scatter) / observed.counts.sum()
+    scores = np.bincount(cell, observed.counts * residuals) / np.sqrt(counts * variance)
+    weights = np.sqrt(np.outer(counts, counts)) / counts.mean()
+
+    candidates = [
+        weights * _correlation(problem, centres, lengths) for lengths in _length_grid(centres.shape[1])
+    ]
+    chances = [_chance(scores, matrix) for matrix in candidates]
+    if min(chances) * len(chances) > 3 * _FALSE_ALARM:  # neighbouring lengths are far from independent tests
+        return None
+
+    # Describe the residuals as a smooth process plus noise, by maximum likelihood.
+    ratios, fits = np.logspace(-2, 4, 25)[:, None], []
+    for index in np.argsort(chances)[:4]:
+        values, vectors = np.linalg.eigh(candidates[index])
+        spectrum = ratios * values.clip(0) + 1
+        scales = np.mean((vectors.T @ scores) ** 2 / spectrum, axis=1)
+        costs = len(scores) * np.log(scales) + np.log(spectrum).sum(axis=1)
+        best = np.argmin(costs)
+        smooth = vectors @ ((1 - 1 / spectrum[best]) * (vectors.T @ scores))
+        fits.append((costs[best], scales[best] * ratios[best, 0] * candidates[index], smooth))
+    _, structure, smooth = min(fits, key=lambda fit: fit[0])
+    to_readings = np.sqrt(variance / counts)
+    effect = pooled(influence) * to_readings[:, None]
+    worst = np.argmax(np.abs(smooth * to_readings))
+    gap = (smooth * to_readings)[worst]
+    place = ", ".join(
+        f"{name} = {value:.4g}" for name, value in zip(problem.module.COORDINATES, places[worst], strict=True)
+    )
+    where = f"near {place}, {observed.name} reads {abs(gap):.2g} {'above' if gap > 0 else 'below'} the fit"
+    return where, effect.T @ structure @ effect
+
+
+def _chance(scores: Array, matrix: Array) -> float:
+    """That white noise lines up with a correlation this well, by a chi-square with three moments matched."""
+    matrix = matrix - np.trace(matrix) / len(matrix) * np.eye(len(matrix))
+    second, third = np.sum(matrix**2), np.sum(matrix @ matrix * matrix)
+    if second < 1e-9:
+        return 1.0
+    freedom = second**3 / max(third**2, 1e-4 * second**3)
+    statistic = scores @ matrix @ scores / max(np.mean(scores**2), 1.0) / np.sqrt(2 * second)
+    return float(chdtrc(freedom, max(freedom + statistic * np.sqrt(2 * freedom), 0.0)))
+
+
+def _correlation(problem: Problem, points: Array, lengths: Array) -> Array:
+    module, side = problem.module, (problem.terms[:1], np.ones(1), points)
+    return module.sum_covariance(side, side, np.tile(np.r_[1.0, lengths], len(module.FIELDS)), threads=False)
+
+
+def _length_grid(coordinates: int) -> Array:
+    choices = {1: (0.02, 0.05, 0.12, 0.3), 2: (0.04, 0.12, 0.4)}.get(coordinates, (0.12, 0.4))
+    return np.array(list(product(choices, repeat=coordinates)))
+
+
+def _ranks(column: Array) -> Array:
+    distinct, place = np.unique(column, return_inverse=True)
+    return place / max(len(distinct) - 1, 1)
+
+
+def _cells(points: Array) -> NDArray[np.intp]:
+    """The cell of a regular grid that each point is in, on the finest grid with few enough in use."""
+    if len(points) <= _CELLS:
+        return np.arange(len(points))
+    side = int(_CELLS ** (1 / points.shape[1]))
+    cells = np.ravel_multi_index(tuple((points.T * side * (1 - 1e-9)).astype(int)), (side,) * points.shape[1])
+    return np.unique(cells, return_inverse=True)[1]

@@ -1,0 +1,33 @@
+"""Point sets that fill a box or one of its faces."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdekern.runtime.measurements import Array
+
+# Generators of additive recurrences with even coverage at every length: powers of the root of x^(d+1) = x + 1.
+_ROOTS = (1.618033988749895, 1.324717957244746, 1.2207440846057596, 1.1673039782614187)
+
+
+def spread_points(corners: Array, count: int, skip: int = 0, crowding: float = 0.0) -> Array:
+    """Points in the box with these two corners, any of whose sides may have no width.
+
+    The sequence is fixed, so `skip` gives fresh points. `crowding`, from 0 to 1, draws them towards the
+    edges as Chebyshev points are, where a smooth interpolant errs most.
+    """
+    free = np.flatnonzero(corners[1] > corners[0])
+    if not len(free):
+        return corners[:1].copy()
+    strides = _ROOTS[len(free) - 1] ** -np.arange(1.0, len(free) + 1)
+    unit = (0.5 + np.arange(skip + 1, skip + count + 1)[:, None] * strides) % 1
+    unit += crowding * (np.sin(unit * np.pi / 2) ** 2 - unit)
+    points = np.tile(corners[0], (count, 1))
+    points[:, free] += unit * (corners[1] - corners[0])[free]
+    return points
+
+
+def thinned(total: int, most: int) -> NDArray[np.intp]:
+    """Indices of at most `most` of `total` rows, spread evenly and out of step with any grid."""
+    if total <= most:
+        return np.arange(total)
+    return np.sort(np.argsort(np.arange(total) / _ROOTS[0] % 1)[:most])

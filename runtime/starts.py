@@ -1,0 +1,119 @@
+"""Starting parameters, from least squares on the equation with a plain fit's derivatives put in."""
+
+import numpy as np
+
+from pdekern.errors import FitError
+from pdekern.runtime.measurements import Array
+from pdekern.runtime.outcome import Field
+from pdekern.runtime.points import spread_points, thinned
+from pdekern.runtime.problem import Problem
+from pdekern.runtime.steps import bounded_step
+
+Sample = tuple[int, Array, Array]  # a relation, points, and the values of the terms there
+
+_TRIES = 48
+_AGREEING = 4  # tries that must reach the best cost before the search stops
+
+
+def find_start(problem: Problem, field: Field, rng: np.random.Generator) -> Array:
+    declared = np.array([facts["start"] for facts in problem.module.PARAMETER_FACTS], float)
+    if not len(declared):
+        return declared
+    samples = _samples(problem, field)
+    found: list[tuple[float, Array]] = []
+    for attempt in range(_TRIES):
+        guess = guess_parameters(problem, rng, wildness=attempt / _TRIES)
+        if attempt == 0:
+            guess = np.where(np.isnan(declared), guess, declared)
+        found.append(_descend(problem, samples, guess))
+        best = min(cost for cost, _ in found)
+        if (
+            best < 0.9 * len(problem.module.FIELDS)
+            and sum(cost <= best * (1 + 1e-3) + 1e-12 for cost, _ in found) >= _AGREEING
+        ):
+            break
+    if not np.isfinite(best):
+        raise FitError(
+            "the equation is not finite at any parameter values that were tried. "
+            "Give starts, as in 'param k = 0.5', and check it for a root or a logarithm of a negative value."
+        )
+    return next(params for cost, params in found if cost <= best * (1 + 1e-3) + 1e-12)
+
+
+def _samples(problem: Problem, field: Field) -> list[Sample]:
+    """Equations are read at the data's own sites, where a plain fit is at its best."""
+    sites = np.vstack([observed.points for observed in problem.observed])
+    sites = sites[thinned(len(sites), 400)]
+    places = [
+        sites if problem.is_equation(i) else spread_points(problem.region(i), 20) for i in problem.constraints
+    ]
+    samples = []
+    for index, points in zip(problem.constraints, places, strict=True):
+        values = field.values(problem.terms, points)
+        # A site may lie where a coefficient is infinite, as r = 0 does.
+        finite = np.isfinite(problem.relation(index, points, values, _interior(problem)).value)
+        keep = finite if finite.any() else ~finite
+        samples.append((index, points[keep], values[:, keep]))
+    return samples
+
+
+def _interior(problem: Problem) -> Array:
+    return guess_parameters(problem, np.random.default_rng(0), wildness=0)
+
+
+def guess_parameters(problem: Problem, rng: np.random.Generator, wildness: float) -> Array:
+    """Each parameter as a pure number, a position, or a product of powers of the data's own scales."""
+    widths = problem.box[1] - problem.box[0]
+    levels = [np.abs(observed.values).max() or 1.0 for observed in problem.observed]
+    scales = np.r_[widths[np.isfinite(widths)], levels]
+    sites = problem.observed[0].points
+    guess = np.empty(len(problem.lower))
+    for k, (lower, upper) in enumerate(zip(problem.lower, problem.upper, strict=True)):
+        size = np.exp(rng.normal(0, 0.3 + 3 * wildness))
+        choices = [
+            size,
+            rng.choice(sites[rng.integers(len(sites))]),
+            size * rng.choice(scales) ** rng.choice([-1, 1, 1]),
+            size * np.prod(scales ** rng.integers(-1, 3, len(scales))),
+        ]
+        value = choices[rng.integers(4) if wildness else 0]
+        if np.isfinite(upper - lower) and not lower < value < upper:
+            value = rng.uniform(lower, upper)
+        elif not lower < value < upper:
+            value = lower + abs(value or size) if np.isfinite(lower) else upper - abs(value or size)
+        guess[k] = value or size
+    return guess
+
+
+def _descend(problem: Problem, samples: list[Sample], params: Array) -> tuple[float, Array]:
+    """Levenberg-Marquardt within the bounds."""
+    residual, jacobian = _mismatch(problem, samples, params)
+    cost, damping = residual @ residual, 1e-6
+    if not np.isfinite(cost + jacobian.sum()):
+        return np.inf, params
+    for _ in range(40):
+        # Stopping short of a bound keeps a divisor or a logarithm finite.
+        room = 0.999 * (problem.lower - params), 0.999 * (problem.upper - params)
+        step = bounded_step(jacobian, residual, *room, damping)
+        if cost - np.sum((residual + jacobian @ step) ** 2) <= 1e-7 * cost:
+            break
+        trial, trial_jacobian = _mismatch(problem, samples, params + step)
+        if trial @ trial < cost and np.isfinite(trial_jacobian).all():
+            params, residual, jacobian, cost = params + step, trial, trial_jacobian, trial @ trial
+            damping = max(damping / 10, 1e-6)
+        else:
+            damping = max(damping * 5, 0.03)
+    return float(cost), params
+
+
+def _mismatch(problem: Problem, samples: list[Sample], params: Array) -> tuple[Array, Array]:
+    """Each relation as a fraction of its leading term."""
+    residuals, jacobians = [], []
+    for index, points, values in samples:
+        relation = problem.monic(index, points, values, params)
+        size = np.sqrt(np.mean(samples[0][2][problem.lead(index)] ** 2)) or 1.0
+        # A plain fit is poor at the edges, so conditions settle only what the equations leave open.
+        weight = (1.0 if problem.is_equation(index) else 0.03) / (size * np.sqrt(len(points)))
+        residuals.append(weight * relation.value)
+        jacobians.append(weight * relation.by_params.T)
+    return np.concatenate(residuals), np.vstack(jacobians)

@@ -1,0 +1,88 @@
+"""Solutions of the test problems, by methods that share nothing with the product."""
+
+from functools import cache
+
+import numpy as np
+from scipy.integrate import solve_ivp
+from scipy.interpolate import CubicSpline
+from scipy.linalg import eigh_tridiagonal
+from scipy.spatial import ConvexHull
+from scipy.spatial.distance import pdist
+from scipy.stats import qmc
+
+LIDAR = "domain t in [0, 20], s in [0, 40]\nu_t = D*u_ss + S*u_s + A*u\n"
+LIDAR_CONDITIONS = "u = 1/(1 + 0.1*(20 - s)^2) at t = 0\nu = 0 at s = 0\nu = 0 at s = 40\n"
+BURGERS = "domain t in [0, 0.1], s in [0, 1]\nu_t + a*u*u_s = nu*u_ss\n"
+BURGERS_CONDITIONS = "u = exp(-100*(s - 0.5)^2) at t = 0\nu_s = 0 at s = 0\nu_s = 0 at s = 1\n"
+
+
+def grid(*axes):
+    return [mesh.ravel() for mesh in np.meshgrid(*axes, indexing="ij")]
+
+
+@cache
+def lidar(D=1.0, S=0.1, A=0.1):
+    """At the 20 x 40 whole numbers: second differences, exact in time, extrapolated from two grids."""
+
+    def on_grid(per_unit):
+        s = np.arange(1, 40 * per_unit) / per_unit
+        tilt = np.exp(S * s / (2 * D))  # removes the drift, so that the matrix is symmetric
+        rates, modes = eigh_tridiagonal(np.full(len(s), -2.0), np.ones(len(s) - 1))
+        rates = D * per_unit**2 * rates + A - S**2 / (4 * D)
+        amplitudes = modes.T @ (tilt / (1 + 0.1 * (20 - s) ** 2))
+        u = (np.exp(np.arange(1, 21)[:, None] * rates) * amplitudes) @ modes.T / tilt
+        return np.column_stack([u[:, per_unit - 1 :: per_unit], np.zeros(20)])
+
+    t, s = grid(np.arange(1.0, 21), np.arange(1.0, 41))
+    return {"t": t, "s": s, "u": ((4 * on_grid(16) - on_grid(8)) / 3).ravel()}
+
+
+@cache
+def burgers(a=1.0, nu=0.1):
+    """At t = i/200 and s = j/20: a cosine series in space."""
+    n, times, sites = 128, np.arange(1, 21) / 200, np.arange(1, 21) / 20
+    x, k = (np.arange(n) + 0.5) / n, np.pi * np.arange(n)
+    values, slopes = np.cos(np.outer(x, k)), -k * np.sin(np.outer(x, k))
+    to_modes = np.linalg.inv(values)
+
+    def rate(_, c):
+        return -nu * k**2 * c - a * to_modes @ ((values @ c) * (slopes @ c))
+
+    start = to_modes @ np.exp(-100 * (x - 0.5) ** 2)
+    modes = solve_ivp(rate, (0, 0.1), start, "DOP853", times, rtol=1e-10, atol=1e-12).y
+    t, s = grid(times, sites)
+    return {"t": t, "s": s, "u": (np.cos(np.outer(sites, k)) @ modes).T.ravel()}
+
+
+def lines(rate, start, x, t_at, x_at):
+    """A field on the grid `x` stepped by LSODA, then read at scattered points."""
+    times, which = np.unique(t_at, return_inverse=True)
+    u = solve_ivp(rate, (0, times[-1]), start, "LSODA", times, rtol=1e-9, atol=1e-11, lband=2, uband=2).y
+    return CubicSpline(x, u)(x_at)[np.arange(len(which)), which]
+
+
+def noisy(table, sd, seed, column="u"):
+    return {**table, column: table[column] + np.random.default_rng(seed).normal(0, sd, len(table[column]))}
+
+
+def laplace(x, y):
+    return x**3 - 3 * x * y**2
+
+
+def heat(t, x):
+    return np.exp(-6.25 * t) * np.cos(2.5 * x) - np.exp(-t) * np.cos(x - 1)
+
+
+def ten_of_200(seed):
+    """Ten training points of the unit square, with a hull of 0.75 or more and 0.2 apart, and 190 others."""
+    rng, points = np.random.default_rng(seed), qmc.Halton(2, rng=seed).random(200)
+
+    def shortfall(chosen):
+        return max(0, 0.2 - pdist(points[chosen]).min()) + max(0, 0.75 - ConvexHull(points[chosen]).volume)
+
+    chosen = rng.permutation(200)[:10]
+    while (short := shortfall(chosen)) > 0:
+        swapped = np.where(np.arange(10) == rng.integers(10), rng.integers(200), chosen)
+        if shortfall(swapped) <= short + 0.002:
+            chosen = swapped
+    return points[chosen], np.delete(points, chosen, axis=0)

@@ -1,6 +1,7 @@
 """Fitting a model to a table."""
 
 import importlib
+import inspect
 import os
 from collections.abc import Callable, Mapping
 from numbers import Integral
@@ -18,9 +19,15 @@ from pdekern.runtime.problem import Problem
 from pdekern.runtime.threads import one_thread
 from pdekern.tables import Layout, read_measurements, read_points
 
-# Each is a module of the runtime with a function fit(problem, options).
-METHODS = {"auto": "conditioned"}
-PLANNED = ("mle", "pmle", "mcmc", "pigpi", "two-stage")
+# Each is a module of the runtime with a function fit(problem, options, **settings).
+METHODS = {
+    "auto": "conditioned",
+    "mle": "mle",
+    "pmle": "pmle",
+    "mcmc": "mcmc",
+    "pigpi": "pigpi",
+    "two-stage": "two_stage",
+}
 MAX_COLLOCATION = 10_000
 
 
@@ -33,23 +40,25 @@ def fit(
     kernel: str | None = None,
     columns: Mapping[str, str | None] | None = None,
     collocation: Any = None,
-    starts: int | None = None,
-    weight: float | None = None,
     inputs: Mapping[str, Any] | None = None,
     progress: Callable[[str], None] | None = None,
+    **settings: Any,
 ) -> Fit:
     """Fit a model (compiled, text or a Path) to a DataFrame, a dict of arrays or a table's file.
 
     `columns` maps a model's name to a column, or waves a column through with None. `collocation` is a
     count, or a table of the points where the equation is imposed. `progress` is told of each stage.
+    Any other setting, such as `starts` or `weight`, is the method's own.
     """
     if method not in METHODS:
-        cause = (
-            f"the method '{method}' is not built yet"
-            if method in PLANNED
-            else f"there is no method '{method}'"
+        raise DataError(f"there is no method '{method}'. Choose from: {', '.join(METHODS)}.")
+    run = importlib.import_module(f"pdekern.runtime.{METHODS[method]}").fit
+    settings = {name: value for name, value in settings.items() if value is not None}
+    known = list(inspect.signature(run).parameters)[2:]
+    for name in settings.keys() - known:
+        raise DataError(
+            f"the method '{method}' has no setting '{name}'. It has: {', '.join(known) or 'none'}."
         )
-        raise DataError(f"{cause}. Choose from: {', '.join(METHODS)}.")
     if inputs:
         raise DataError("'inputs' is not supported yet.")
     if not isinstance(seed, Integral) or seed < 0:
@@ -62,9 +71,9 @@ def fit(
     reading = read_measurements(data, layout, columns)
     problem = Problem(model.module, reading.series)
     points = _collocation(collocation, layout, reading.clock)
-    options = Options(int(seed), model.kernel_named, points, starts, weight, report)
+    options = Options(int(seed), model.kernel_named, points, report)
     with one_thread():
-        outcome = importlib.import_module(f"pdekern.runtime.{METHODS[method]}").fit(problem, options)
+        outcome = run(problem, options, **settings)
     return Fit(model, reading, problem, outcome)
 
 

@@ -21,7 +21,7 @@ class Fit:
 
     def __init__(self, model: Model, reading: Reading, problem: Problem, result: Outcome) -> None:
         self.model, self.reading, self.problem, self.outcome = model, reading, problem, result
-        self.method, self.solver = result.method, result.solver
+        self.method, self.solver, self.details = result.method, result.solver, result.details
         self.noise, self.warnings = result.noise, list(result.warnings)
         names, values, sd = outcome.estimates(problem, result)
         self.params = dict(zip(names, map(float, values), strict=True))

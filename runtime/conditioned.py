@@ -11,7 +11,6 @@ from pdekern.runtime.problem import Problem
 
 
 def fit(problem: Problem, options: Options) -> Outcome:
-    options.refuse("auto", "starts", "weight")
     observed = {one.name for one in problem.observed}
     for name in problem.module.FIELDS:
         if name not in observed:

@@ -1,9 +1,8 @@
-"""The settings of one fit."""
+"""The settings that every method takes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pdekern.errors import DataError
 from pdekern.runtime.measurements import Array
 
 
@@ -14,12 +13,4 @@ class Options:
     seed: int = 0
     kernel_named: bool = False
     collocation: int | Array | None = None
-    starts: int | None = None
-    weight: float | None = None
     progress: Callable[[str], None] = lambda message: None
-
-    def refuse(self, method: str, *names: str) -> None:
-        """A setting that a method would ignore is an error."""
-        for name in names:
-            if getattr(self, name) is not None:
-                raise DataError(f"the method '{method}' has no use for '{name}'. Leave it out.")

@@ -1,7 +1,7 @@
 """What a method reaches, and the predictions that follow from it."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -47,6 +47,7 @@ class Outcome:
     noise: dict[str, float]
     field: Field
     warnings: tuple[Notice, ...] = ()
+    details: Any = None  # the method's own record
 
 
 def estimates(problem: Problem, outcome: Outcome) -> tuple[list[str], Array, Array]:

@@ -20,6 +20,20 @@ class Field(Protocol):
         """For a sum of derivatives: its variance at known parameters, and its (parameters, points) slopes."""
 
 
+class Evidence(Protocol):
+    """What a solver supplies so that a fit can be sampled. It needs no gradient: `sample` fits an emulator
+    to some hundreds of its values. It must be smooth, and must not depend on the calls made before.
+    """
+
+    def __call__(self, params: Array, noise: Array) -> float:
+        """log p(readings | model, params, noise), up to a constant, with the field integrated out.
+
+        `noise` has a standard deviation for each of `problem.observed`; other hyperparameters are held.
+        It counts the log-determinants and the scatter of repeats, and no prior of `params` or `noise`.
+        Where the model cannot be solved it is minus infinity.
+        """
+
+
 @dataclass(frozen=True)
 class Notice:
     """A warning about a fit."""
@@ -48,6 +62,7 @@ class Outcome:
     field: Field
     warnings: tuple[Notice, ...] = ()
     details: Any = None  # the method's own record
+    evidence: Evidence | None = None  # a KernelField's is built when it is needed
 
 
 def estimates(problem: Problem, outcome: Outcome) -> tuple[list[str], Array, Array]:

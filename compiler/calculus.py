@@ -1,6 +1,7 @@
 """Differentiation of expressions in coordinates, parameters and jets."""
 
 from functools import cache
+from itertools import combinations
 
 import sympy as sp
 
@@ -29,6 +30,26 @@ def total_derivative(expression: sp.Expr, axis: int) -> sp.Expr:
 def slope(expression: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
     """The partial derivative, away from any jump."""
     return _derivative(expression, {symbol: sp.S.One}, ignore_jumps=True)
+
+
+def switches(expression: sp.Expr, axis: int) -> tuple[float, ...]:
+    """Where along a coordinate an `if`, abs, min or max changes branch, if that place is a plain number."""
+    tests = [test.lhs - test.rhs for test in expression.atoms(sp.core.relational.Relational)]
+    tests += [node.args[0] for node in expression.atoms(sp.Abs, sp.sign, sp.Heaviside)]
+    tests += [a - b for node in expression.atoms(sp.Min, sp.Max) for a, b in combinations(node.args, 2)]
+    x, places = coordinate_symbol(axis), set()
+    for test in tests:
+        inner = next(iter(test.atoms(sp.Abs)), None)  # as in abs(x - 1) < 0.1
+        for branch in [test.xreplace({inner: sign * inner.args[0]}) for sign in (1, -1)] if inner else [test]:
+            rate = slope(branch, x)
+            curvature = slope(rate, x)
+            if branch.free_symbols == {x} and curvature.is_number and not branch.atoms(sp.Function):
+                c, b, a = (float(part.xreplace({x: sp.S.Zero})) for part in (branch, rate, curvature))
+                if a and b * b >= 2 * a * c:
+                    places |= {(-b + sign * (b * b - 2 * a * c) ** 0.5) / a for sign in (1, -1)}
+                elif b and not a:
+                    places.add(-c / b)
+    return tuple(sorted(places))
 
 
 def _derivative(expression: sp.Expr, rates: dict[sp.Symbol, sp.Expr], ignore_jumps: bool) -> sp.Expr:

@@ -16,7 +16,7 @@ from pdekern.compiler.blocks import (
     scale_of,
     shared_fields,
 )
-from pdekern.compiler.calculus import slope
+from pdekern.compiler.calculus import slope, switches
 from pdekern.compiler.kernels import Kernel, factor, kernel_for, length_factor
 from pdekern.compiler.operators import (
     Operator,
@@ -45,6 +45,7 @@ class Residual:
     relation: Relation
     uses: tuple[int, ...]  # which of the model's jets it holds
     linear: bool
+    switches: tuple[tuple[float, ...], ...]  # for each coordinate, where it changes branch
     first: Routine  # the value, its derivative by each of the model's jets, then by each parameter
     mixed: Routine  # for each parameter, the derivatives by it of the derivatives by the jets
 
@@ -136,7 +137,8 @@ def _residual(
     mixed = [slope(by_jet, parameter) for parameter in parameters for by_jet in first[1 : 1 + len(jets)]]
     uses = tuple(sorted(jets.index(jet) for jet in jets_in(relation.expression)))
     linear = linear_terms(relation.expression) is not None
-    return Residual(kind, number, relation, uses, linear, _routine(first), _routine(mixed))
+    places = tuple(switches(relation.expression, axis) for axis in range(len(jets[0].orders)))
+    return Residual(kind, number, relation, uses, linear, places, _routine(first), _routine(mixed))
 
 
 def _routine(results: list[sp.Expr]) -> Routine:

@@ -7,23 +7,39 @@ from typing import TYPE_CHECKING, Any
 from pdekern.errors import DataError, Error, FitError, ModelError
 
 if TYPE_CHECKING:
+    from pdekern import designs, scores
     from pdekern.api import fit
     from pdekern.model import Model, compile
     from pdekern.result import Fit
+    from pdekern.simulation import simulate
 
 __version__ = "0.1.0"
-__all__ = ["DataError", "Error", "Fit", "FitError", "Model", "ModelError", "compile", "fit"]
+__all__ = [
+    "DataError",
+    "Error",
+    "Fit",
+    "FitError",
+    "Model",
+    "ModelError",
+    "compile",
+    "designs",
+    "fit",
+    "scores",
+    "simulate",
+]
 
 # In a checkout, grammar/, compiler/ and runtime/ stand beside this folder instead of inside it.
 if not os.path.isdir(os.path.join(__path__[0], "runtime")):
     __path__.append(os.path.dirname(__path__[0]))
 
 # Imported on first use, so that each job pays only for the libraries that it needs.
-_HOMES = {"compile": "model", "Model": "model", "fit": "api", "Fit": "result"}
-_PLANNED = ("fit_many", "load", "simulate")
+_HOMES = {"compile": "model", "Model": "model", "fit": "api", "Fit": "result", "simulate": "simulation"}
+_PLANNED = ("fit_many", "load")
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("designs", "scores"):
+        return importlib.import_module(f"pdekern.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"pdekern.{_HOMES[name]}"), name)
     raise AttributeError(

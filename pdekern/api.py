@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from pdekern.errors import DataError
-from pdekern.layout import layout_of
+from pdekern.layout import layout_of, points_of
 from pdekern.model import Model, compile
 from pdekern.result import Fit
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.options import Options
 from pdekern.runtime.problem import Problem
 from pdekern.runtime.threads import one_thread
-from pdekern.tables import Layout, read_measurements, read_points
+from pdekern.tables import Layout, read_measurements
 
 # Each is a module of the runtime with a function fit(problem, options, **settings).
 METHODS = {
@@ -90,9 +90,7 @@ def _collocation(given: Any, layout: Layout, clock: Any) -> int | Array | None:
                     f"collocation points need a column for each of {', '.join(layout.coordinates)}."
                 )
             given = dict(zip(layout.coordinates, columns, strict=True))
-        table = read_points(given, layout, clock)
-        grids = np.broadcast_arrays(*(table[name] for name in layout.coordinates))
-        chosen = np.column_stack([grid.ravel() for grid in grids])
+        chosen = points_of(given, layout, clock)[0]
     if not 1 <= (chosen if isinstance(chosen, int) else len(chosen)) <= MAX_COLLOCATION:
         raise DataError(f"'collocation' must come to between 1 and {MAX_COLLOCATION} points.")
     return chosen

@@ -89,6 +89,20 @@ def fit(
         print(f"warning ({notice.code}): {notice.message}", file=sys.stderr)
 
 
+@app.command()
+def simulate(
+    model: ModelArgument,
+    points: Annotated[
+        Path, typer.Argument(metavar="POINTS", help="A table with a column for each coordinate.")
+    ],
+    values: Annotated[
+        list[str] | None, typer.Option("--set", metavar="D=0.1", help="A parameter's value.")
+    ] = None,
+) -> None:
+    """Solve a model whose conditions are complete, and print it at the points as CSV."""
+    print(pdekern.simulate(_model(model), _pairs("--set", values), points).to_csv(index=False), end="")
+
+
 def _model(argument: str) -> str | Path:
     """Every model holds '=', so an argument without one can only be a file's name."""
     return (

@@ -1,8 +1,13 @@
 """What a generated module expects of a table."""
 
 from types import ModuleType
+from typing import Any
 
-from pdekern.tables import Layout
+import numpy as np
+
+from pdekern.errors import DataError
+from pdekern.runtime.measurements import Array
+from pdekern.tables import Clock, Layout, read_points
 
 
 def layout_of(module: ModuleType) -> Layout:
@@ -22,3 +27,20 @@ def layout_of(module: ModuleType) -> Layout:
             if r["kind"] == "let" and r["terms"]
         },
     )
+
+
+def points_of(
+    table: Any, layout: Layout, clock: Clock | None, let: str = ""
+) -> tuple[Array, tuple[int, ...]]:
+    """A table's (n, coordinates) points, and the shape that its columns broadcast to.
+
+    The coordinates that the named `let` fixes are filled in.
+    """
+    fixed = layout.lets.get(let, {})
+    columns = read_points(table, layout.without(fixed), clock) | dict(fixed)
+    try:
+        grids = np.broadcast_arrays(*(np.asarray(columns[name], float) for name in layout.coordinates))
+    except ValueError:
+        shapes = ", ".join(f"{name} {np.shape(columns[name])}" for name in layout.coordinates)
+        raise DataError(f"the points' shapes do not broadcast together: {shapes}.") from None
+    return np.column_stack([grid.ravel() for grid in grids]), grids[0].shape

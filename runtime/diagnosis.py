@@ -50,6 +50,7 @@ def conclude(problem: Problem, solution: Solution, method: str = "auto") -> Outc
         },
         field=solution.field,
         warnings=tuple(warnings),
+        evidence=solution.evidence,
     )
 
 

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from pdekern.runtime.measurements import Array
-from pdekern.runtime.outcome import Field
+from pdekern.runtime.outcome import Evidence, Field
 from pdekern.runtime.problem import Problem
 from pdekern.runtime.steps import bounded_step
 
@@ -49,6 +49,7 @@ class Solution:
     fitted: float  # degrees of freedom that the field took from the data
     shift: Array  # how far the last refinement moved each parameter
     field: Field
+    evidence: Evidence | None = None
 
 
 def settle(solver: Solver, iterations: int, tolerance: float) -> tuple[Local, bool]:

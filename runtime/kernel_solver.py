@@ -80,7 +80,7 @@ class KernelSolver:
         evidence.lower[-2:], evidence.upper[-2] = least, least[0]
         self.hyper = self.hyper.clip(evidence.lower, evidence.upper)
 
-    def collocation(self, density: float, skip: int = 0) -> Places:
+    def collocation(self, density: float, skip: int = 0, most: int = MAX_COLLOCATION) -> Places:
         """Points for each relation, in proportion to the number of kernel lengths in its region."""
         problem, wanted = self.problem, {}
         for index in problem.constraints:
@@ -91,7 +91,7 @@ class KernelSolver:
         places = []
         for index, count in wanted.items():
             kind = sum(n for i, n in wanted.items() if problem.is_equation(i) == problem.is_equation(index))
-            count = int(np.ceil(count * min(1.0, MAX_COLLOCATION / kind)))
+            count = int(np.ceil(count * min(1.0, most / kind)))
             places.append((index, spread_points(problem.region(index), count, skip, crowding=0.5)))
         return places
 
@@ -255,8 +255,6 @@ def _refuse_unsuited(problem: Problem) -> None:
             f"the table has {sites} distinct sites, and the kernel solver takes at most {MAX_SITES}. "
             "Average neighbouring readings, or take a subset."
         )
-    if not np.isfinite(problem.box).all() or any(axis["periodic"] for axis in problem.module.DOMAIN):
-        raise FitError("the kernel solver serves neither an 'inf' end nor a 'periodic' coordinate.")
 
 
 def _not_finite(problem: Problem, rows: Rows) -> str:

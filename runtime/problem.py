@@ -71,6 +71,30 @@ class Problem:
         other.observed = tuple(observed)
         return other
 
+    def bounded(self) -> "Problem":
+        """The same problem, with each infinite end moved to a little beyond the data."""
+        if np.isfinite(self.box).all():
+            return self
+        other = copy(self)
+        known = np.vstack(
+            [*(o.points for o in self.observed), np.where(np.isfinite(self.box), self.box, np.nan)]
+        )
+        span = np.array([np.nanmin(known, axis=0), np.nanmax(known, axis=0)])
+        margin = 0.2 * np.where(span[1] > span[0], span[1] - span[0], np.abs(span[0]) + (span[0] == 0))
+        other.box = np.where(np.isfinite(self.box), self.box, span + [[-1], [1]] * margin)
+        return other
+
+    def typical_values(self, count: int) -> Array:
+        """Stand-ins for the terms at so many points, before any fit: each field at its mean, and not flat."""
+        observed = {one.name: one for one in self.observed}
+        fields = [observed.get(name) for name in self.module.FIELDS]
+        levels = np.array(
+            [(one.values.mean() or one.spread, one.spread) if one else (1.0, 1.0) for one in fields]
+        )
+        orders, widths = self.terms[:, 1:], np.ptp(self.bounded().box, axis=0)
+        sizes = levels[self.terms[:, 0], orders.any(axis=1).astype(int)] / np.prod(widths**orders, axis=1)
+        return np.tile(sizes[:, None], count)
+
     def is_equation(self, index: int) -> bool:
         return bool(self.module.RELATIONS[index]["kind"] == "equation")
 

@@ -1,0 +1,165 @@
+"""The conditioned method on splines: find a start, then refine until a finer mesh changes nothing."""
+
+import os
+from contextlib import suppress
+from copy import copy
+
+import numpy as np
+
+from pdekern.errors import FitError
+from pdekern.runtime.gauss_newton import Local, Progress, Solution, settle, spread
+from pdekern.runtime.kernel_solver import KernelSolver, rough_fit
+from pdekern.runtime.measurements import Array
+from pdekern.runtime.misfit import find_misfit
+from pdekern.runtime.problem import Problem
+from pdekern.runtime.spline.faces import Faces
+from pdekern.runtime.spline.mesh import Mesh, first_mesh
+from pdekern.runtime.spline.refinement import refined, worst_error
+from pdekern.runtime.spline.solver import MAX_NODES, SplineSolver, first_elements, solved_at
+from pdekern.runtime.spline.structure import Structure
+from pdekern.runtime.spline.system import Diverged, TooLarge
+from pdekern.runtime.starts import guess_parameters
+
+_ROUNDS = 20
+
+
+def solve(structure: Structure, rng: np.random.Generator, progress: Progress) -> Solution:
+    problem = structure.problem
+    observed = {one.name for one in problem.observed}
+    progress("fitting the data alone")
+    rough = None
+    if observed >= set(problem.module.FIELDS):
+        rough = rough_fit(problem.bounded(), rng, sites=500 if structure.free else 200)
+    with np.errstate(all="ignore"):  # a wild trial step may overflow, and is then rejected
+        if structure.free:
+            assert rough
+            return refine(_start_free(problem, rough), progress)
+        return _solve_complete(structure, rough, rng, progress)
+
+
+def refine(solver: SplineSolver, progress: Progress) -> Solution:
+    """Alternate Gauss-Newton with checks of the mesh."""
+    problem, best, error = solver.problem, None, np.inf
+    with suppress(TooLarge, Diverged):
+        for _ in range(_ROUNDS):
+            shape = " x ".join(str(len(breaks) - 1) for breaks in solver.system.space.mesh.breaks)
+            progress(f"fitting on {shape} elements")
+            solver.tolerance = (0.05 if solver.faces.size else 0.002) * (1 if error < 30 else 10)
+            local, converged = _converge(solver, 12 if error < 30 else 5)
+            checks = solver.check(local)
+            error = worst_error(checks)
+            if os.environ.get("V"):
+                print(
+                    shape,
+                    solver.faces.counts,
+                    solver.params,
+                    spread(problem, solver.params, local),
+                    solver.noise,
+                    np.exp(solver.hyper),
+                    converged,
+                    solver.solved,
+                    [np.round(c.errors, 1) for c in checks],
+                )
+            if converged and solver.solved:
+                best = solver.solution(local, checks)
+            more_nodes = solver.refine_faces()
+            if error <= 1 and converged and solver.solved and not more_nodes and best:
+                return best
+            if error > 1:
+                solver.remesh(refined(solver.system.space.mesh, checks))
+    # Doubt that is left goes into the interval, unless the mesh still decides the answer.
+    if best and np.all(
+        best.shift <= np.maximum(2 * spread(problem, best.params, best.local), 1e-3 * best.local.reach)
+    ):
+        return best
+    raise FitError(
+        "the spline solver reached its limit on size before the estimates settled. The field may have a shock or "
+        "a front too thin for it, or the model may be ill-posed: check the signs and the conditions."
+    )
+
+
+def _converge(solver: SplineSolver, iterations: int) -> tuple[Local, bool]:
+    if solver.faces.size:
+        try:
+            solver.solve_field()
+        except Diverged:
+            solver.solved = False
+    else:
+        solver.march(trusted=True)
+    return settle(solver, iterations, solver.tolerance)
+
+
+def _start_free(problem: Problem, rough: KernelSolver) -> SplineSolver:
+    """Tighten the equation on the kernel solver, then take a few steps from its field without solving."""
+    rough.impose(rough.collocation(0.4, most=500), slack=1e-3)
+    rough.converge(4, 1.0)
+    roomier = copy(problem)
+    roomier.box = Structure(problem, rough.params).roomier_box()
+    structure = Structure(roomier, rough.params)
+    counts = np.clip(4 * np.ptp(rough.problem.box, axis=0) / rough.lengths, 12, MAX_NODES / 2).astype(int)
+    mesh = first_mesh(structure, rough.params, first_elements(problem, rough.lengths))
+    solver = SplineSolver(structure, mesh, Faces(structure, counts, rough.means), rough.params)
+    solver.adopt(rough.field, rough.hyper[rough.evidence.kernel])
+    solver.noise, solver.tolerance = rough.noise, 0.5
+    with suppress(Diverged):
+        settle(solver, 1 if problem.linear else 4, solver.tolerance)
+    return solver
+
+
+def _solve_complete(
+    structure: Structure, rough: KernelSolver | None, rng: np.random.Generator, progress: Progress
+) -> Solution:
+    """Descend from the data's own start and any declared one. If that leaves misfit, search widely too."""
+    problem = structure.problem
+    declared = np.array([facts["start"] for facts in problem.module.PARAMETER_FACTS], float)
+    centre = rough.params if rough else guess_parameters(problem.bounded(), rng, 0)
+    starts = [centre, np.where(np.isnan(declared), centre, declared)][: 1 + (not np.isnan(declared).all())]
+    elements = first_elements(problem, 2 * rough.lengths if rough else None)
+
+    def begin(params: Array, mesh: Mesh | None = None) -> SplineSolver | None:
+        with suppress(Diverged, TooLarge):
+            return solved_at(structure, params, elements, mesh, rough.field if rough else None)
+        return None
+
+    def best_of(solvers: list[SplineSolver | None], keep: int) -> SplineSolver | None:
+        ranked = sorted(filter(None, solvers), key=SplineSolver.misfit)[:keep]
+        for solver in ranked if len(ranked) > 1 else ():
+            with suppress(Diverged):
+                settle(solver, 15, 0.1)
+        return min(ranked, key=SplineSolver.misfit, default=None)
+
+    solver, solution, failure = best_of([begin(params) for params in starts], 2), None, None
+    try:
+        solution = refine(solver, progress) if solver else None
+    except FitError as error:
+        failure = error
+    doubtful = solution is None or find_misfit(problem, solution.residuals, solution.gain) or not rough
+    doubtful = doubtful or np.any(
+        spread(problem, solution.params, solution.local) > 0.1 * solution.local.reach
+    )
+    if doubtful and len(centre):
+        progress("searching other starts")
+        mesh = first_mesh(structure, centre, elements)
+        rival = best_of([begin(params, mesh) for params in _scattered(problem, starts, rng)], 4)
+        if rival and (not (solver and solution) or rival.misfit() < solver.misfit() - 1):
+            with suppress(FitError):
+                other = refine(rival, progress)
+                if not (solver and solution) or rival.misfit() < solver.misfit():
+                    solution = other
+    if solution is None:
+        raise failure or FitError(
+            "the model could not be solved at any parameter values that were tried. Give starts, as in "
+            "'param k = 0.5', and check the equation's signs and that its solution stays finite."
+        )
+    return solution
+
+
+def _scattered(problem: Problem, starts: list[Array], rng: np.random.Generator) -> list[Array]:
+    """Multiples of the starts from a hundredth to a hundred, and guesses from the data's scales."""
+    count, core = 8 + 6 * len(problem.lower), problem.bounded()
+    guesses = [guess_parameters(core, rng, wildness=k / count) for k in range(count // 2)]
+    for k in range(count):
+        fallback = guess_parameters(core, rng, wildness=0.5)
+        params = starts[k % len(starts)] * np.exp(rng.normal(0, 0.3 + 3 * k / count, len(fallback)))
+        guesses.append(np.where((problem.lower < params) & (params < problem.upper), params, fallback))
+    return guesses

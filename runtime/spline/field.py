@@ -1,0 +1,73 @@
+"""A field on a mesh, for prediction."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdekern.errors import DataError
+from pdekern.runtime.measurements import Array
+from pdekern.runtime.spline.space import Space
+
+_CHUNK = 4096
+
+
+@dataclass(frozen=True)
+class SplineField:
+    """Each array's first axis runs over the flattened coefficients."""
+
+    space: Space
+    mean: Array
+    spread: Array  # a square root of the covariance at known parameters
+    slopes: Array  # by the parameters
+    # For each coordinate: what halving the mesh changes, less what the face values would take up of that.
+    corrections: tuple[tuple[Space, Array, Array], ...] = ()
+
+    def values(self, terms: Array, points: Array) -> Array:
+        self._require_served(terms, points)
+        out = np.empty((len(terms), len(points)))
+        for start in range(0, len(points), _CHUNK):
+            for row, term in zip(out, terms, strict=True):
+                row[start : start + _CHUNK] = (
+                    self.space.reader(tuple(term), points[start : start + _CHUNK]) @ self.mean
+                )
+        return out
+
+    def doubt(self, terms: Array, coefficients: Array, points: Array) -> tuple[Array, Array]:
+        variance, slopes = np.empty(len(points)), np.empty((self.slopes.shape[1], len(points)))
+        for start in range(0, len(points), _CHUNK):
+            part = slice(start, start + _CHUNK)
+
+            def read(space: Space, columns: Array, part: slice = part) -> Array:
+                pairs = zip(terms, coefficients[:, part], strict=True)
+                return sum(
+                    c[:, None] * (space.reader(tuple(term), points[part]) @ columns) for term, c in pairs
+                )
+
+            variance[part] = (read(self.space, self.spread) ** 2).sum(axis=1)
+            slopes[:, part] = read(self.space, self.slopes).T
+            for finer, correction, absorbed in self.corrections:
+                variance[part] += (read(finer, correction[:, None]) - read(self.space, absorbed[:, None]))[
+                    :, 0
+                ] ** 2
+        return variance, slopes
+
+    def _require_served(self, terms: Array, points: Array) -> None:
+        structure = self.space.structure
+        box, names = structure.problem.box, structure.problem.module.COORDINATES
+        for axis, name in enumerate(names):
+            lower, upper = self.space.mesh.breaks[axis][[0, -1]] if axis == structure.time else box[:, axis]
+            slack = 1e-9 * np.ptp(structure.problem.bounded().box[:, axis])
+            beyond = points[(points[:, axis] < lower - slack) | (points[:, axis] > upper + slack), axis]
+            if len(beyond):
+                raise DataError(
+                    f"{name} = {beyond[0]:g} is outside the range that was fitted, {lower:g} to {upper:g}. Declare "
+                    f"a range that holds it, as in 'domain {name} in [{min(lower, beyond.min()):g}, "
+                    f"{max(upper, beyond.max()):g}]', and fit again."
+                )
+            for field, *orders in terms:
+                highest = structure.orders[field, axis] + 2
+                if orders[axis] > highest:
+                    raise DataError(
+                        f"the spline solver gives derivatives along {name} up to order {highest}. "
+                        "For higher ones, fit with kernel='se'."
+                    )

@@ -1,0 +1,98 @@
+"""The solution at known parameters, refined until a finer mesh no longer changes it at the points."""
+
+from contextlib import suppress
+from types import ModuleType
+
+import numpy as np
+from scipy import sparse
+
+from pdekern.errors import DataError, FitError, ModelError
+from pdekern.runtime.measurements import Array, Series
+from pdekern.runtime.problem import Problem
+from pdekern.runtime.spline.field import SplineField
+from pdekern.runtime.spline.readings import Readings
+from pdekern.runtime.spline.refinement import check_mesh, refined, worst_error
+from pdekern.runtime.spline.solver import SplineSolver, first_elements, solved_at
+from pdekern.runtime.spline.structure import Structure, Unsuited
+from pdekern.runtime.spline.system import Diverged, System, TooLarge
+from pdekern.runtime.well_posed import with_stable_signs
+
+_WANTED = {1: 1e-7, 2: 1e-6, 3: 1e-4}  # error, as a fraction of a field's range, by the number of coordinates
+_ACCEPTED = 2e-3  # if the limit on size comes first
+_ROUNDS = 25
+
+
+def solve_at(module: ModuleType, params: Array, points: Array) -> dict[str, Array]:
+    problem = Problem(module, [Series(name, points, np.zeros(len(points))) for name in module.FIELDS])
+    stable = with_stable_signs(problem)
+    for name in np.array(module.PARAMETERS)[(params < stable.lower) | (params > stable.upper)]:
+        raise DataError(
+            f"with this sign of {name} the equation runs diffusion backwards, and has no stable solution."
+        )
+    try:
+        structure = Structure(problem, params)
+    except Unsuited as reason:
+        raise ModelError(f"the spline solver cannot simulate this model: {reason}") from None
+    for slot in structure.free:
+        place = f"{module.COORDINATES[slot.axis]} = {problem.box[slot.side, slot.axis]:g}"
+        raise ModelError(
+            f"to simulate, the conditions must be complete, and {module.FIELDS[slot.pin[0]]} lacks one at {place}",
+            f"Add one, as in '{module.FIELDS[slot.pin[0]]} = 0 at {place}'.",
+        )
+    with np.errstate(all="ignore"):
+        field = _refined_field(structure, params)
+    columns = dict(zip(module.FIELDS, field.values(problem.terms[: len(module.FIELDS)], points), strict=True))
+    for name, index in problem.lets.items():
+        if module.RELATIONS[index]["terms"]:
+            where = points.copy()
+            for axis, place, _ in module.RELATIONS[index]["region"]:
+                where[:, axis] = place
+            columns[name] = problem.quantity(name, where, field.values(problem.terms, where), params).value
+    return columns
+
+
+def _refined_field(structure: Structure, params: Array) -> SplineField:
+    wanted, best = _WANTED[len(structure.periodic)], None
+    with suppress(Diverged, TooLarge):
+        solver = solved_at(
+            structure, params, 2 * first_elements(structure.problem) if wanted < 1e-5 else None
+        )
+        for _ in range(_ROUNDS):
+            checks = _check(solver, wanted)
+            error, space = worst_error(checks), solver.system.space
+            if error * wanted <= _ACCEPTED:
+                best = SplineField(space, solver.field.ravel(), np.zeros((0, 0)), np.zeros((0, 0)))
+            if error <= 1:
+                break
+            solver.remesh(refined(space.mesh, checks))
+            solver.march(trusted=True)
+    if best is None:
+        raise FitError(
+            "the spline solver reached its limit on size before the solution settled. It may grow without "
+            "limit or form a shock, or a point may lie on a jump: check the signs, the conditions and the points."
+        )
+    return best
+
+
+def _check(solver: SplineSolver, wanted: float) -> list:
+    space = solver.system.space
+    own = [
+        solver.field[:, space.owner == space.structure.unknowns.index((k, 0))]
+        for k in range(len(space.splines))
+    ]
+    sizes = [np.ptp(values) + 1e-6 * np.abs(values).max() + 1e-300 for values in own]
+
+    def probe(system: System, field: Array) -> sparse.csr_array:
+        readers = Readings(system.space).linearise(field, solver.params)
+        return sparse.vstack(
+            [reader / size for (_, reader, _), size in zip(readers, sizes, strict=True)], format="csr"
+        )
+
+    def goals(change: Array) -> Array:
+        """A fourth-power mean, which heeds the worst points without hanging on one."""
+        unit = change / (np.abs(change).max() + 1e-300)
+        return (unit**3 / (len(unit) * (np.mean(unit**4) + 1e-300) ** 0.75 * wanted))[:, None]
+
+    return check_mesh(
+        solver.system, solver.field, solver.params, lambda s: np.zeros(s.space.shape), probe, goals
+    )

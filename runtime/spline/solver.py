@@ -1,0 +1,321 @@
+"""Gauss-Newton on one mesh at a time, over the parameters and the free face values."""
+
+from contextlib import suppress
+from copy import copy
+
+import numpy as np
+from scipy import sparse
+
+from pdekern.runtime.gauss_newton import Local, Solution, spread, with_priors
+from pdekern.runtime.measurements import Array
+from pdekern.runtime.outcome import Field
+from pdekern.runtime.points import spread_points
+from pdekern.runtime.problem import Problem
+from pdekern.runtime.spline.faces import Faces
+from pdekern.runtime.spline.field import SplineField
+from pdekern.runtime.spline.inference import Inference, Posterior, Response
+from pdekern.runtime.spline.mesh import Mesh, first_mesh
+from pdekern.runtime.spline.readings import Readings
+from pdekern.runtime.spline.refinement import Check, check_mesh
+from pdekern.runtime.spline.structure import Structure
+from pdekern.runtime.spline.system import Diverged, System, TooLarge
+
+MAX_RESPONSES = 50_000_000  # coefficients times free face values
+MAX_NODES = 200  # of one face
+TOLERANCE = 0.15  # of a standard deviation: what a finer mesh may move an estimate by
+
+
+class SplineSolver:
+    def __init__(self, structure: Structure, mesh: Mesh, faces: Faces, params: Array) -> None:
+        self.structure, self.problem, self.faces, self.params = structure, structure.problem, faces, params
+        self.free, self.hyper = np.zeros(faces.size), np.zeros(0)
+        self.noise = np.array([0.1 * observed.spread for observed in self.problem.observed])
+        self.solved = False  # whether the field satisfies the rows, or is only a place to linearise about
+        self.tolerance = 0.1
+        self.tuning = True  # whether the noise and the prior follow the evidence
+        self._use(System(structure, mesh))
+        self.field = np.tile(
+            faces.levels[[structure.unknowns[k][0] for k in self.system.space.owner]],
+            (self.system.space.shape[0], 1),
+        )
+        self.field[:, [structure.unknowns[k][1] > 0 for k in self.system.space.owner]] = 0.0
+
+    def adopt(self, guess: Field, hyper: Array) -> None:
+        """Start from a fitted field, and from the logarithms of its kernel's hyperparameters."""
+        space, box = self.system.space, self.faces.box
+        self.field = space.interpolate(
+            lambda term, times, sites: guess.values(
+                np.array([term]), space.at_times(times, sites).clip(*box)
+            ).reshape(len(times), -1)
+        )
+        self.free, self.solved = self.faces.traces(guess.values), False
+        self.hyper = np.r_[hyper, np.log(1e-3)]
+
+    def solve_field(self, trusted: bool = True) -> None:
+        self.field = self.system.solve(self.field, self.params, self._pinned(self.free), trusted)
+        self.solved = True
+
+    def march(self, trusted: bool, attempts: int = 12) -> None:
+        """Solve for the field, shortening any time step that Newton's method cannot take."""
+        for attempt in range(attempts):
+            try:
+                return self.solve_field(trusted)
+            except Diverged as failure:
+                mesh, time = self.system.space.mesh, self.structure.time
+                if failure.step is None or time is None or attempt == attempts - 1:
+                    raise
+                later = np.arange(len(mesh.breaks[time]) - 1) - failure.step
+                self.remesh(mesh.split(time, np.where(later == 0, 4, 1 + ((later > 0) & (attempt % 3 == 0)))))
+
+    def remesh(self, mesh: Mesh) -> None:
+        old = self.system.space
+        self._use(System(self.structure, mesh))
+        self.field = old.carry(self.field, self.system.space)
+
+    def refine_faces(self) -> bool:
+        """Add nodes where the prior's lengths have come near their spacing."""
+        faces, counts = self.faces, self.faces.counts.copy()
+        for axis in faces.axes:
+            length = np.exp(self.hyper[:-1].reshape(len(faces.levels), -1)[:, 1 + axis].min())
+            needed = np.ptp(faces.box[:, axis]) / length * (4.0 if self.hyper[-1] > np.log(1e-3) else 2.0)
+            if needed > counts[axis]:
+                counts[axis] = min(max(1.3 * needed, 1.5 * counts[axis]), MAX_NODES)
+        if np.array_equal(counts, faces.counts):
+            return False
+        self.faces = Faces(self.structure, counts, faces.levels)
+        self.free = faces.carry(self.free, self.faces)
+        self._use(self.system)
+        return True
+
+    def linearise(self) -> Local:
+        problem, size = self.problem, self.faces.size
+        jacobian = self.system.jacobian(self.field, self.params, self._pinned(self.free))
+        right = np.zeros((*self.field.shape, size + len(self.params) + 1))
+        right.reshape(self.field.size, -1)[self._pins[0], :size] = self._pins[2]
+        right[..., size:-1], right[..., -1] = -jacobian.by_params, -jacobian.residual
+        # Columns: the field's response to each face value, to each parameter, and to its own residual.
+        self.responses = jacobian.solve(right).reshape(self.field.size, -1)
+        responses = []
+        for observed, (values, by_field, by_params) in zip(
+            problem.observed, self.readings.linearise(self.field, self.params), strict=True
+        ):
+            seen = by_field @ self.responses
+            responses.append(
+                Response(observed.values - values - seen[:, -1], seen[:, :size], seen[:, size:-1] + by_params)
+            )
+        if not all(
+            np.isfinite(one.by_params.sum() + one.by_free.sum() + one.residual.sum()) for one in responses
+        ):
+            raise Diverged(None)
+        inference, unrest = Inference(problem, self.faces, responses, self.free), 0.0
+        if self.tuning and size:
+            self.hyper, self.noise, unrest = inference.tune(
+                self.hyper, self.noise, *self._hyper_limits(), self.tolerance
+            )
+        elif self.tuning:
+            self.noise = inference.plain_noise(self.noise)
+        self.posterior = posterior = Posterior(inference, self.hyper, self.noise)
+        self._cost = self._surprise([one.residual for one in responses], self.params, self.free)
+        if size:
+            residual = posterior.white[:, -1]
+            unrest += self._cost - 0.5 * (
+                residual @ residual + np.sum(problem.prior_rows(self.params)[0] ** 2)
+            )
+        reach = jacobian.reach
+        room = (
+            np.maximum(-reach, 0.8 * (problem.lower - self.params)),
+            np.minimum(reach, 0.8 * (problem.upper - self.params)),
+        )
+        return Local(posterior.white[:, -1], -posterior.white[:, :-1], reach, room, unrest)
+
+    def advance(self, step: Array, caution: float) -> bool:
+        means = self.posterior.means
+        change = caution * (means[:, -1] - self.free) - means[:, :-1] @ step
+        field = self.field + (self.responses @ np.r_[change, step, caution]).reshape(self.field.shape)
+        params, free = self.params + step, self.free + change
+        if self.solved:
+            try:
+                field = self.system.solve(field, params, self._pinned(free))
+            except Diverged:
+                return False
+            if (
+                not self._surprise(self.residuals(field, params), params, free)
+                <= self._cost + 0.1 * self.tolerance
+            ):
+                return False
+        self.field, self.params, self.free = field, params, free
+        return True
+
+    def evidence(self, params: Array, noise: Array) -> float:
+        """The log evidence, on this mesh and with this prior. The solver itself is left as it is."""
+        other, step = copy(self), params - self.params
+        other.params, other.noise, other.tuning, other.tolerance = params, noise, False, 1e-3
+        change = -self.posterior.means[:, :-1] @ step
+        other.free = self.free + change
+        other.field = self.field + (self.responses @ np.r_[change, step, 0]).reshape(self.field.shape)
+        with np.errstate(all="ignore"), suppress(Diverged, np.linalg.LinAlgError):
+            other.solve_field()
+            if not self.faces.size:
+                pairs = zip(self.problem.observed, other.residuals(other.field, params), noise, strict=True)
+                return -sum(
+                    0.5 * (o.counts @ r**2 + o.scatter) / sd**2 + o.counts.sum() * np.log(sd)
+                    for o, r, sd in pairs
+                )
+            for _ in range(12):
+                if other.linearise().unrest < other.tolerance or self.problem.linear:
+                    break
+                if not any(other.advance(0 * step, caution) for caution in (1, 0.25, 0.05)):
+                    break
+            return -other.posterior.surprise(other.posterior.white[:, -1])
+        return -np.inf
+
+    def residuals(self, field: Array, params: Array) -> list[Array]:
+        pairs = zip(self.problem.observed, self.readings.linearise(field, params), strict=True)
+        return [observed.values - values for observed, (values, _, _) in pairs]
+
+    def misfit(self) -> float:
+        """Minus the log posterior of the current field, each noise at its best. Needs complete conditions."""
+        pairs = zip(self.problem.observed, self.residuals(self.field, self.params), strict=True)
+        cost = sum(0.5 * o.counts.sum() * np.log(o.counts @ r**2 + o.scatter + 1e-300) for o, r in pairs)
+        return float(
+            np.nan_to_num(cost + 0.5 * np.sum(self.problem.prior_rows(self.params)[0] ** 2), nan=np.inf)
+        )
+
+    def check(self, local: Local) -> list[Check]:
+        """Goals: each estimate; the data as a whole; and, where conditions fix it, the field everywhere."""
+        problem, posterior, sites = self.problem, self.posterior, len(self.posterior.weights)
+        allowed = np.maximum(
+            TOLERANCE * spread(problem, self.params, local), 1e-6 * np.nan_to_num(local.reach, posinf=0)
+        )
+        estimates = self.influence(local) / allowed
+        spreads = np.concatenate([np.full(len(o.points), o.spread) for o in problem.observed])
+        # An error of this size could not pass for misfit. With exact data, a fixed fraction is enough.
+        limit = np.sqrt(2.0 + 1e-10 * posterior.weights @ spreads**2)
+        watched = (
+            []
+            if self.faces.size
+            else [(k, o) for k, o in enumerate(problem.observed) if o.name not in problem.lets]
+        )
+        everywhere = spread_points(self.faces.box, 100)
+
+        def probe(system: System, field: Array) -> sparse.csr_array:
+            readers = [reader for _, reader, _ in Readings(system.space).linearise(field, self.params)]
+            for k, observed in watched:
+                term = self.structure.term(problem.module.FIELDS.index(observed.name))
+                readers.append(
+                    system.space.reader(term, everywhere) / max(self.noise[k], 1e-3 * observed.spread)
+                )
+            return sparse.vstack(readers, format="csr")
+
+        def goals(change: Array) -> Array:
+            pulled, elsewhere = posterior.precision(change[:sites, None])[:, 0], change[sites:]
+            weights = np.zeros((len(change), len(self.params) + 2))
+            weights[:sites, :-2] = estimates
+            weights[:sites, -2] = pulled / (limit * np.sqrt(abs(pulled @ change[:sites])) + 1e-300)
+            weights[sites:, -1] = elsewhere / (
+                0.2 * np.sqrt(len(elsewhere)) * np.linalg.norm(elsewhere) + 1e-300
+            )
+            return weights
+
+        return check_mesh(
+            self.system, self.field, self.params, lambda system: self._pinned(self.free, system), probe, goals
+        )
+
+    def gain(self) -> Array:
+        return self.posterior.precision(
+            np.vstack([one.by_params for one in self.posterior.inference.responses])
+        )
+
+    def influence(self, local: Local) -> Array:
+        """Each site's effect on each estimate."""
+        units = spread(self.problem, self.params, local)
+        slopes = with_priors(self.problem, self.params, local)[1] * units
+        floor = np.diag((units / np.where(np.isfinite(local.reach), local.reach, 1.0)) ** 2)
+        return self.gain() * units @ np.linalg.inv(slopes.T @ slopes + floor) * units
+
+    def solution(self, local: Local, checks: list[Check]) -> Solution:
+        posterior, size, sites = self.posterior, self.faces.size, len(self.posterior.weights)
+        by_free = self.responses[:, :size]
+        changes = np.column_stack([check.change[:sites] for check in checks])
+        absorbed = by_free @ posterior.absorbed(changes)
+        field = SplineField(
+            self.system.space,
+            self.field.ravel(),
+            by_free @ posterior.spread,
+            self.responses[:, size:-1] - by_free @ posterior.means[:, :-1],
+            tuple(
+                (c.space, c.correction.ravel(), taken) for c, taken in zip(checks, absorbed.T, strict=True)
+            ),
+        )
+        fitted = float(posterior.weights @ ((posterior.by_free @ posterior.spread) ** 2).sum(axis=1))
+        shift = np.abs(changes.T @ self.influence(local)).sum(axis=0)
+        residuals = np.concatenate(self.residuals(self.field, self.params))
+        return Solution(
+            "spline",
+            self.params,
+            local,
+            self.gain(),
+            residuals,
+            self.noise,
+            fitted,
+            shift,
+            field,
+            copy(self).evidence,
+        )
+
+    def _use(self, system: System) -> None:
+        if np.prod(system.space.shape) * self.faces.size > MAX_RESPONSES:
+            raise TooLarge
+        self.system, self.readings, self._pins = system, Readings(system.space), self.faces.matrix(system)
+
+    def _pinned(self, free: Array, system: System | None = None) -> Array:
+        numbers, offsets, matrix = self.faces.matrix(system) if system else self._pins
+        pinned = np.zeros((system or self.system).space.shape)
+        pinned.ravel()[numbers] = offsets + matrix @ free
+        return pinned
+
+    def _surprise(self, residuals: list[Array], params: Array, free: Array) -> float:
+        data = self.posterior.weights @ np.concatenate(residuals) ** 2
+        return 0.5 * (data + np.sum(self.problem.prior_rows(params)[0] ** 2)) + self.posterior.penalty(free)
+
+    def _hyper_limits(self) -> tuple[Array, Array]:
+        """The bounds and the centre of the search. What the data cannot tune is held broad."""
+        faces, widths = self.faces, np.ptp(self.faces.box, axis=0)
+        observed = {one.name: one.spread for one in self.problem.observed}
+        rows = []
+        for name in self.problem.module.FIELDS:
+            size = observed[name] ** 2
+            rows.append((1e-2 * size, 1e4 * size, size) if faces.axes else (1e4 * size,) * 3)
+            for axis, width in enumerate(widths):
+                longest = width * (0.3 if self.structure.periodic[axis] else 10)
+                shortest = width / faces.counts[axis] if axis in faces.axes else 1e-3 * width
+                rows.append((shortest, longest, 0.3 * width) if faces.axes else (0.1 * width,) * 3)
+        limits = np.log([*rows, (1e-8, 1.0, 1e-3)])
+        return limits[:, :2], limits[:, 2]
+
+
+def first_elements(problem: Problem, lengths: Array | None = None) -> Array:
+    """How many elements to begin with along each coordinate: about one for each length of the field."""
+    widths = np.ptp(problem.bounded().box, axis=0)
+    least, most = {1: (12, 200), 2: (6, 40), 3: (4, 5)}[len(widths)]
+    return np.clip(np.ceil(widths / (widths if lengths is None else lengths)), least, most)
+
+
+def solved_at(
+    structure: Structure,
+    params: Array,
+    elements: Array | None = None,
+    mesh: Mesh | None = None,
+    guess: Field | None = None,
+) -> SplineSolver:
+    """A solver for complete conditions, with its field solved. A given mesh is only lightly repaired."""
+    problem = structure.problem
+    elements = first_elements(problem) if elements is None else elements
+    faces = Faces(
+        structure, np.zeros(len(elements), int), problem.typical_values(1)[: len(structure.orders), 0]
+    )
+    solver = SplineSolver(structure, mesh or first_mesh(structure, params, elements), faces, params)
+    if guess and structure.time is None:
+        solver.adopt(guess, np.zeros(0))
+    solver.march(trusted=False, attempts=3 if mesh else 12)
+    return solver

@@ -1,0 +1,129 @@
+"""The functions that a mesh can hold, as coefficients of shape (time nodes, spatial coefficients)."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from pdekern.runtime.measurements import Array
+from pdekern.runtime.spline.bases import Indices, Splines, lagrange, radau_points
+from pdekern.runtime.spline.mesh import Mesh
+from pdekern.runtime.spline.structure import Structure, Term
+
+Stencil = tuple[Indices, Array]  # for each point, coefficients and their weights
+
+
+class Space:
+    """Node 0 is the start, or the whole of a steady field. Each time step adds `stages` nodes."""
+
+    def __init__(self, structure: Structure, mesh: Mesh) -> None:
+        self.structure, self.mesh = structure, mesh
+        self.stages = 3 if len(structure.space) > 1 else 4
+        density = max(4, structure.orders[:, structure.space].max(initial=0))
+        self.splines = [
+            {
+                axis: Splines(mesh.breaks[axis], orders[axis], density, structure.periodic[axis])
+                for axis in structure.space
+            }
+            for orders in structure.orders
+        ]
+        self.time_breaks = np.zeros(1) if structure.time is None else mesh.breaks[structure.time]
+        self.steps = np.diff(self.time_breaks)
+        # The last stage stops a hair short of a break, so that an `if` there still takes the earlier branch.
+        stages = self.time_breaks[:-1, None] + self.steps[:, None] * radau_points(self.stages)[1:]
+        stages[:, -1] = np.nextafter(self.time_breaks[1:] - 1e-12 * self.steps, -np.inf)
+        self.times = np.r_[self.time_breaks[0], stages.ravel()]
+        self.peaks = [self.sites(field, {}) for field, _ in structure.unknowns]
+        self.owner = np.repeat(np.arange(len(self.peaks)), [len(sites) for sites in self.peaks])
+        order = self.banded_order(np.vstack(self.peaks))
+        self._columns = [np.argsort(order)[self.owner == unknown] for unknown in range(len(self.peaks))]
+        self.owner = self.owner[order]  # the unknown that each coefficient belongs to
+        self.shape = len(self.times), len(order)
+
+    def sites(self, field: int, chosen: dict[int, Array]) -> Array:
+        """A grid at the start time: the chosen places along some coordinates, and Greville sites along the rest."""
+        splines = self.splines[field]
+        axes = [
+            chosen.get(axis, splines[axis].greville) if axis in splines else self.times[:1]
+            for axis in range(len(self.mesh.breaks))
+        ]
+        return np.column_stack([grid.ravel() for grid in np.meshgrid(*axes, indexing="ij")])
+
+    def banded_order(self, sites: Array) -> Indices:
+        """Sorts sites so that neighbours are close, with the longest coordinate slowest."""
+        axes = sorted(self.structure.space, key=lambda axis: len(self.mesh.breaks[axis]))
+        keys = [self.splines[0][axis].rank(sites[:, axis]) for axis in axes]
+        return np.lexsort(keys) if keys else np.arange(len(sites))
+
+    def stencil(self, term: Term, points: Array) -> Stencil:
+        """The spatial part of a term."""
+        indices, weights = np.zeros((len(points), 1), np.intp), np.ones((len(points), 1))
+        for axis, splines in self.splines[term[0]].items():
+            along, values = splines.at(points[:, axis], term[1 + axis])
+            indices = (indices[:, :, None] * splines.size + along[:, None]).reshape(len(points), -1)
+            weights = (weights[:, :, None] * values[:, None]).reshape(len(points), -1)
+        return self._columns[self.structure.unknown_of(term)[0]][indices], weights
+
+    def history(self, term: Term, times: Array) -> Stencil:
+        """The part of a term along time."""
+        if not len(self.steps):
+            return np.zeros((len(times), 1), np.intp), np.ones((len(times), 1))
+        step = np.searchsorted(self.time_breaks[1:-1], times)
+        first = int(not self.structure.depth[term[0]])  # a field that does not evolve has no value at node 0
+        order, widths = self.structure.unknown_of(term)[1], self.steps[step]
+        weights = lagrange(
+            radau_points(self.stages)[first:], (times - self.time_breaks[step]) / widths, order
+        )
+        return self.stages * step[:, None] + np.arange(first, self.stages + 1), weights / widths[
+            :, None
+        ] ** order
+
+    def reader(self, term: Term, points: Array) -> sparse.csr_array:
+        """The matrix that takes flattened coefficients to a term at the points."""
+        nodes, in_time = self.history(term, points[:, self.structure.time or 0])
+        columns, in_space = self.stencil(term, points)
+        indices = (nodes[:, :, None] * self.shape[1] + columns[:, None]).reshape(len(points), -1)
+        weights = (in_time[:, :, None] * in_space[:, None]).reshape(len(points), -1)
+        return matrix_of((indices, weights), self.shape[0] * self.shape[1])
+
+    def interpolate(self, function: Callable[[Term, Array, Array], Array]) -> Array:
+        """Coefficients that match `function(term, times, sites)`, of shape (times, sites), for each unknown."""
+        values = [
+            function(term, self.times, sites) for term, sites in zip(self._bases, self.peaks, strict=True)
+        ]
+        matrix = sparse.vstack(
+            [
+                matrix_of(self.stencil(*pair), self.shape[1])
+                for pair in zip(self._bases, self.peaks, strict=True)
+            ]
+        )
+        return np.ascontiguousarray(splu(sparse.csc_array(matrix)).solve(np.hstack(values).T).T)
+
+    def carry(self, coefficients: Array, target: "Space") -> Array:
+        """The same field on another mesh."""
+
+        def on_grid(term: Term, times: Array, sites: Array) -> Array:
+            in_time = matrix_of(self.history(term, times), self.shape[0]) @ coefficients
+            return (matrix_of(self.stencil(term, sites), self.shape[1]) @ in_time.T).T
+
+        return target.interpolate(on_grid)
+
+    def at_times(self, times: Array, sites: Array) -> Array:
+        """Every site at every time, as (times * sites, coordinates)."""
+        points = np.tile(sites, (len(times), 1))
+        if self.structure.time is not None:
+            points[:, self.structure.time] = np.repeat(times, len(sites))
+        return points
+
+    @cached_property
+    def _bases(self) -> list[Term]:
+        structure = self.structure
+        return [structure.term(field, structure.time, level) for field, level in structure.unknowns]
+
+
+def matrix_of(stencil: Stencil, columns: int) -> sparse.csr_array:
+    indices, weights = stencil
+    starts = np.arange(len(indices) + 1) * indices.shape[1]
+    return sparse.csr_array((weights.ravel(), indices.ravel(), starts), shape=(len(indices), columns))

@@ -1,0 +1,267 @@
+"""How a model becomes a square system: which coordinate is marched, and what holds on each face.
+
+A face that lacks a condition gets a pin: the field, or one of its derivatives, is set there to an unknown
+function. So the prior acts only on what the equation leaves free.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pdekern.runtime.measurements import Array
+from pdekern.runtime.points import spread_points
+from pdekern.runtime.problem import Problem
+
+Term = tuple[int, ...]  # a field, then an order along each coordinate
+
+
+class Unsuited(Exception):
+    """The spline solver cannot serve this model. The argument says why."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One row at each site of a face: a relation whose region holds the site, or else the pin."""
+
+    axis: int
+    side: int  # 0 is the lower end
+    relations: tuple[int, ...]
+    pin: Term
+    free: bool = False  # the pin is set to an unknown function; otherwise to zero
+
+
+class Structure:
+    def __init__(self, problem: Problem, params: Array) -> None:
+        module = problem.module
+        self.problem, self._params = problem, params
+        self.equations = [index for index in problem.constraints if problem.is_equation(index)]
+        self.periodic = [axis["periodic"] for axis in module.DOMAIN]
+        if len(self.periodic) > 3 or len(self.equations) != len(module.FIELDS):
+            raise Unsuited("it needs at most three coordinates, and one equation for each field")
+        used = problem.terms[[term for index in self.equations for term in module.RELATIONS[index]["terms"]]]
+        self.orders = np.zeros((len(module.FIELDS), len(self.periodic)), int)  # of each field along each axis
+        np.maximum.at(self.orders, used[:, 0], used[:, 1:])
+        self._faces = self._conditions_by_face()
+        self.time = self._marched_axis()
+        self.space = [axis for axis in range(len(self.periodic)) if axis != self.time]
+        if len(self.space) > 1 and np.ptp(self.orders[:, self.space], axis=0).any():
+            raise Unsuited("in several space coordinates its fields must be of the same order")
+        # Time derivatives below a field's highest are unknowns of their own.
+        self.depth = self.orders[:, self.time] if self.time is not None else np.zeros(len(self.orders), int)
+        self.unknowns = [
+            (field, level) for field, depth in enumerate(self.depth) for level in range(max(depth, 1))
+        ]
+        self.cut: set[tuple[int, int]] = set()  # ends where a condition is a limit
+        self.start = self._start_slots() if self.time is not None else []
+        self.walls = [
+            slot for axis in self.space if not self.periodic[axis] for slot in self._wall_slots(axis)
+        ]
+        self.free = [slot for slot in self.start + self.walls if slot.free]
+        if self.free and len(self.periodic) > 2:
+            raise Unsuited("in three coordinates it needs complete conditions")
+
+    def unknown_of(self, term: Term) -> tuple[int, int]:
+        """Which unknown a term is read from, and how often that is differentiated in time."""
+        order = term[1 + self.time] if self.time is not None else 0
+        level = min(order, max(self.depth[term[0]] - 1, 0))
+        return self.unknowns.index((term[0], level)), order - level
+
+    def term(self, field: int, axis: int | None = None, order: int = 0) -> Term:
+        return (field, *(order * (other == axis) for other in range(len(self.periodic))))
+
+    def roomier_box(self) -> Array:
+        """The box, with a free outflow wall moved clear of a lone sensor that stands on it.
+
+        The wall's value shows only in a thin layer. It would fit that sensor whatever it read, and so
+        waste its readings and hide a wrong model.
+        """
+        box, sites = self.problem.box.copy(), np.vstack([o.points for o in self.problem.observed])
+        for slot in self.walls if self.time is not None else ():
+            width, wall = np.ptp(self.problem.bounded().box[:, slot.axis]), box[slot.side, slot.axis]
+            gaps = np.abs(sites[:, slot.axis] - wall)
+            if (
+                slot.free
+                and not slot.relations
+                and gaps.min() == 0
+                and gaps[gaps > 0].min(initial=width) > width / 10
+            ):
+                rates = _roots(self._symbol(slot.axis)).real * (1 if slot.side else -1) / width
+                inward, outward = rates[rates > 0], -rates[rates < 0]
+                if len(inward) and len(outward) and inward.min() > max(3 * outward.max(), 20 / width):
+                    box[slot.side, slot.axis] += (1 if slot.side else -1) * max(
+                        12 / inward.min(), 0.1 * width
+                    )
+        return box
+
+    def _conditions_by_face(self) -> dict[tuple[int, int], list[int]]:
+        problem = self.problem
+        faces: dict[tuple[int, int], list[int]] = {}
+        for index in problem.constraints:
+            relation = problem.module.RELATIONS[index]
+            fixed = [(axis, lower) for axis, lower, upper in relation["region"] if lower == upper]
+            if not fixed:
+                continue
+            axis, place = fixed[0]
+            if len(fixed) > 1 or place not in problem.box[:, axis] or self.periodic[axis]:
+                raise Unsuited(f"'{relation['name']}' does not hold on an end of the domain")
+            terms = problem.terms[list(relation["terms"])]
+            if np.any(terms[:, 1 + axis] >= np.maximum(self.orders[terms[:, 0], axis], 1)):
+                raise Unsuited(f"'{relation['name']}' is of as high an order as the equation")
+            faces.setdefault((axis, int(place == problem.box[1, axis])), []).append(index)
+        return faces
+
+    def _marched_axis(self) -> int | None:
+        names, highest = self.problem.module.COORDINATES, self.orders.max(axis=0)
+        for axis in sorted(range(len(names)), key=lambda axis: names[axis] != "t"):
+            open_ended = (axis, 1) not in self._faces and not self.periodic[axis]
+            started = len(self._faces.get((axis, 0), ())) >= self.orders[:, axis].sum()
+            evolves = names[axis] == "t" or len(names) == 1 or (started and highest[axis] == 1)
+            finite = np.isfinite(self.problem.box[:, axis])
+            if (
+                open_ended
+                and evolves
+                and highest[axis]
+                and finite[0]
+                and (finite[1] or started or names[axis] == "t")
+            ):
+                # A lone singular end, as r = 0 is, needs a wall's treatment.
+                if names[axis] == "t" or not any(self._singular(i, axis, 0) for i in self.equations):
+                    return axis
+        if len(names) > 2 and "t" in names:
+            raise Unsuited("in three coordinates it takes conditions only at the start of time")
+        return None
+
+    def _given(self, axis: int, side: int) -> list[Slot]:
+        """The model's conditions on a face. Those on separate parts of it share a slot."""
+        problem = self.problem
+        slots: list[Slot] = []
+        for index in self._faces.get((axis, side), ()):
+            terms = problem.terms[list(problem.module.RELATIONS[index]["terms"])]
+            lead = tuple(max(terms.tolist(), key=lambda term: term[1 + axis]))
+            for k, slot in enumerate(slots):
+                if slot.pin[0] == lead[0] and not any(
+                    self._share(axis, index, other) for other in slot.relations
+                ):
+                    slots[k] = replace(slot, relations=(*slot.relations, index))
+                    break
+            else:
+                slots.append(Slot(axis, side, (index,), self.term(lead[0], axis, lead[1 + axis])))
+        return [replace(s, free=sum(self._share(axis, i, i) for i in s.relations) < 1 - 1e-9) for s in slots]
+
+    def _share(self, axis: int, first: int, second: int) -> float:
+        """The part of a face that lies in the regions of both relations."""
+        core = self.problem.bounded()
+        a, b = core.region(first), core.region(second)
+        overlap = (np.minimum(a[1], b[1]) - np.maximum(a[0], b[0])).clip(0) / np.ptp(core.box, axis=0)
+        return float(np.prod(np.delete(overlap, axis)))
+
+    def _start_slots(self) -> list[Slot]:
+        assert self.time is not None
+        wanted, slots = [self.term(field, self.time, level) for field, level in self.unknowns], []
+        for slot in self._given(self.time, 0):
+            terms = self.problem.terms[list(self.problem.module.RELATIONS[slot.relations[0]]["terms"])]
+            choices = [
+                term
+                for term in (slot.pin, *map(tuple, terms.tolist()))
+                if term in wanted and self.depth[term[0]]
+            ]
+            if not choices or terms[:, 1:][:, self.space].any():
+                raise Unsuited("its starting conditions are not one value for each field that evolves")
+            wanted.remove(choices[0])
+            slots.append(replace(slot, pin=choices[0]))
+        return slots + [Slot(self.time, 0, (), term, free=bool(self.depth[term[0]])) for term in wanted]
+
+    def _wall_slots(self, axis: int) -> list[Slot]:
+        orders, given = self.orders[:, axis], [self._given(axis, side) for side in range(2)]
+        missing = orders.sum() - len(given[0]) - len(given[1])
+        is_ode = len(self.periodic) == 1
+        shares = self._shares(axis) if missing > 0 or not (orders % 2).any() else None
+        if missing < 0 or (
+            shares is not None and not is_ode and np.any(shares.sum(axis=1) < list(map(len, given)))
+        ):
+            raise Unsuited(
+                f"it has more conditions at an end of {self.problem.module.COORDINATES[axis]} than it needs"
+            )
+        slots = given[0] + given[1]
+        for side in range(2):
+            singular = np.isfinite(self.problem.box[side, axis]) and any(
+                self._singular(i, axis, side) for i in self.equations
+            )
+            if singular and any(
+                self._singular(i, axis, side) for slot in given[side] for i in slot.relations
+            ):
+                self.cut.add((axis, side))
+            if missing <= 0 or shares is None:
+                continue
+            for slot in given[side]:
+                shares[side, slot.pin[0] if shares[side, slot.pin[0]] > 0 else np.argmax(shares[side])] -= 1
+            far = int(np.isinf(self.problem.box[side, axis]))  # there the field levels off
+            for field in np.repeat(np.arange(len(orders)), shares[side].clip(0))[: orders.sum() - len(slots)]:
+                taken = [slot.pin for slot in slots if slot.side == side]
+                pin = next(
+                    t for order in range(far, 9) if (t := self.term(int(field), axis, order)) not in taken
+                )
+                # A bounded field obeys the limit of its equation at a singular end.
+                own = [i for i in self.equations if self._singular(i, axis, side, field)] if singular else []
+                slots.append(Slot(axis, side, tuple(own[:1]), pin, free=not (far or own)))
+        return slots
+
+    def _shares(self, axis: int) -> np.ndarray:
+        """How many conditions each field needs at each end, as (2, fields)."""
+        orders = self.orders[:, axis]
+        shares, odd = np.tile(orders // 2, (2, 1)), np.flatnonzero(orders % 2)
+        if len(odd):
+            symbol = self._symbol(axis)
+            own = [
+                _decaying(symbol[:, [np.abs(symbol[orders[f], :, f]).argmax()]][:, :, [f]]) - orders[f] // 2
+                for f in odd
+            ]
+            extra = np.clip(_decaying(symbol) - shares[0].sum(), 0, len(odd))
+            ranked = odd[np.argsort(own, kind="stable")[::-1]]
+            shares[0, ranked[:extra]] += 1
+            shares[1, ranked[extra:]] += 1
+        return shares
+
+    def _symbol(self, axis: int) -> Array:
+        """The (powers, equations, fields) matrix polynomial of a mode exp(rate * t + root * x / width)."""
+        core = self.problem.bounded()
+        points, widths = spread_points(core.box, 15), np.ptp(core.box, axis=0)
+        symbol = np.zeros((self.orders[:, axis].max() + 1, len(self.equations), len(self.equations)))
+        for row, index in enumerate(self.equations):
+            slopes = np.median(
+                core.relation(index, points, core.typical_values(len(points)), self._params).by_terms, axis=1
+            )
+            for (field, *orders), slope in zip(self.problem.terms, slopes, strict=True):
+                if slope and not any(orders[other] for other in self.space if other != axis):
+                    rate = (30 / widths[self.time]) ** orders[self.time] if self.time is not None else 1.0
+                    symbol[orders[axis], row, field] += slope * rate / widths[axis] ** orders[axis]
+        return np.nan_to_num(symbol)
+
+    def _singular(self, index: int, axis: int, side: int, field: int | None = None) -> bool:
+        """Whether on a face a relation has an infinite coefficient, or loses its highest derivative across it."""
+        core = self.problem.bounded()
+        terms = core.module.RELATIONS[index]["terms"]
+        lead = max(terms, key=lambda term: core.terms[term, 1 + axis])
+        if field is not None and core.terms[lead, 0] != field:
+            return False
+        points = spread_points(core.box, 8)
+        values = core.typical_values(len(points))
+        inside = np.abs(core.relation(index, points, values, self._params).by_terms[lead])
+        points[:, axis] = core.box[side, axis]
+        slopes = np.abs(core.relation(index, points, values, self._params).by_terms)
+        return bool(not np.isfinite(slopes).all() or slopes[lead].max() < 1e-14 * inside.max())
+
+
+def _roots(symbol: Array) -> np.ndarray:
+    """Of the determinant of a matrix polynomial, whose coefficients follow from its values on a circle."""
+    count, radius = (len(symbol) - 1) * symbol.shape[1] + 1, 3.0
+    circle = radius * np.exp(2j * np.pi * np.arange(count) / count)
+    values = np.linalg.det(np.einsum("np,pij->nij", circle[:, None] ** np.arange(len(symbol)), symbol))
+    coefficients = np.fft.fft(values).real
+    coefficients[np.abs(coefficients) < 1e-13 * np.abs(coefficients).max()] = 0
+    return radius * np.roots(coefficients[::-1])
+
+
+def _decaying(symbol: Array) -> int:
+    """How many modes die away from the lower end: each needs a condition there."""
+    return int(np.sum(_roots(symbol).real <= 0))

@@ -29,11 +29,11 @@ def formulas_of(text: str, kernel: str) -> "Formulas":
     return derive(read(text), kernel)
 
 
-def generate(text: str, kernel: str, target: str = "numba") -> str:
+def generate(text: str, kernel: str, target: str = "numba", prefix: str = "model") -> str:
     """The source of a model's module, derived afresh."""
     from pdekern.compiler.emit import emit
 
-    return emit(formulas_of(text, kernel), target)
+    return emit(formulas_of(text, kernel), target, prefix)
 
 
 def module_source(text: str, kernel: str) -> str:

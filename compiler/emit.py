@@ -1,5 +1,7 @@
 """Formulas to the source of a target, through its printer and its template."""
 
+import textwrap
+import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -7,8 +9,17 @@ import jinja2
 import sympy as sp
 
 from pdekern import __version__
+from pdekern.compiler.blocks import Steps
+from pdekern.compiler.c_printing import CPrinter, c_comment, c_string
 from pdekern.compiler.formulas import Formulas, Routine
-from pdekern.compiler.printing import NumpyPrinter, comment_lines, distinct, identifiers
+from pdekern.compiler.printing import (
+    ArrayPrinter,
+    CudaPrinter,
+    NumpyPrinter,
+    comment_lines,
+    distinct,
+    identifiers,
+)
 from pdekern.compiler.system import Jet, coordinate_symbol, parameter_symbol
 from pdekern.errors import ModelError
 
@@ -16,19 +27,23 @@ from pdekern.errors import ModelError
 @dataclass(frozen=True)
 class Target:
     template: str
-    printer: Callable[[dict[sp.Symbol, str]], NumpyPrinter]
+    printer: Callable[[dict[sp.Symbol, str], str], NumpyPrinter]  # from the identifiers and the prefix
 
 
-TARGETS = {"numba": Target("numba_module.jinja", NumpyPrinter)}
-PLANNED = ("c", "array", "cuda")
+TARGETS = {
+    "numba": Target("numba_module.jinja", lambda names, _: NumpyPrinter(names)),
+    "c": Target("c_header.jinja", CPrinter),
+    "array": Target("array_module.jinja", lambda names, _: ArrayPrinter(names)),
+    "cuda": Target("cuda_module.jinja", lambda names, _: CudaPrinter(names)),
+}
 
 
-def emit(formulas: Formulas, target: str = "numba") -> str:
+def emit(formulas: Formulas, target: str = "numba", prefix: str = "model") -> str:
+    """The source for a target. Only C, which has no modules, uses the prefix."""
     if target not in TARGETS:
-        cause = f"the target '{target}' is not built yet" if target in PLANNED else f"no target '{target}'"
-        raise ModelError(cause, "Use " + " or ".join(f"'{name}'" for name in TARGETS) + ".")
+        raise ModelError(f"no target '{target}'", "Use " + " or ".join(f"'{name}'" for name in TARGETS) + ".")
     system = formulas.system
-    names = identifiers(system, formulas.jets + formulas.augmented.fields)
+    printer = TARGETS[target].printer(identifiers(system, formulas.jets + formulas.augmented.fields), prefix)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         undefined=jinja2.StrictUndefined,
@@ -37,10 +52,14 @@ def emit(formulas: Formulas, target: str = "numba") -> str:
         keep_trailing_newline=True,
     )
     environment.filters.update(
-        code=TARGETS[target].printer(names).doprint,
+        code=printer.doprint,
         literal=_literal,
+        lines=_lines,
         comment_lines=comment_lines,
+        c_comment=c_comment,
+        c_string=c_string,
         jet_name=system.jet_name,
+        needed_by=_needed_by,
     )
     environment.globals.update(
         f=formulas,
@@ -48,17 +67,35 @@ def emit(formulas: Formulas, target: str = "numba") -> str:
         version=__version__,
         axes=range(len(system.coordinates)),
         block_names=distinct(f"block_{block.left}_{block.right}" for block in formulas.blocks),
-        inputs=lambda expressions, jets=(): _inputs(formulas, names, expressions, jets),
+        inputs=lambda expressions, jets=(): _inputs(formulas, printer.names, expressions, jets),
         formulas_of=lambda routine: [*(value for _, value in routine.steps), *routine.results],
         calls=lambda name: _calls(formulas, name),
+        printer=printer,
         target=target,
+        prefix=prefix,
+        checksum=zlib.crc32((formulas.kernel.name + system.text).encode(errors="replace")),
         log=sp.log,
         zip=zip,
     )
-    return environment.get_template(TARGETS[target].template).render()
+    return environment.get_template(TARGETS[target].template).render().replace(_NO_LINE + "\n", "")
 
 
 _TEMPLATES = __file__.removesuffix("emit.py") + "templates"
+_NO_LINE = "\0"  # never in a model's text as it is printed
+
+
+def _lines(text: str, spaces: int) -> str:
+    """Indented, for a tag that stands alone on its line. If there is no text, that line is dropped."""
+    return textwrap.indent(text.rstrip("\n"), " " * spaces) or _NO_LINE
+
+
+def _needed_by(steps: Steps, results: Iterable[sp.Expr]) -> Steps:
+    """Without the steps that no result depends on, which a C compiler would warn of."""
+    needed = set().union(*(result.free_symbols for result in results))
+    for symbol, value in reversed(steps):
+        if symbol in needed:
+            needed |= value.free_symbols
+    return tuple(step for step in steps if step[0] in needed)
 
 
 def _inputs(

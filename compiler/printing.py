@@ -48,9 +48,14 @@ class NumpyPrinter(StrPrinter):
         "Max": "np.maximum",
     }
 
+    LIBRARY, INFINITY, AND, OR = "np.", "np.inf", " & ", " | "
+
     def __init__(self, names: dict[sp.Symbol, str]) -> None:
         super().__init__()
         self.names = names
+
+    def assignment(self, name: object, value: str) -> str:
+        return f"{name} = {value}"
 
     def _print(self, expr: sp.Basic, **options: object) -> str:
         if isinstance(expr, sp.Expr) and expr.is_number:
@@ -60,10 +65,10 @@ class NumpyPrinter(StrPrinter):
         return super()._print(expr, **options)
 
     def number(self, value: float) -> str:
-        return repr(value).replace("inf", "np.inf")
+        return repr(value).replace("inf", self.INFINITY)
 
     def call(self, function: str, *arguments: str) -> str:
-        return f"{self.FUNCTIONS.get(function, 'np.' + function)}({', '.join(arguments)})"
+        return f"{self.FUNCTIONS.get(function, self.LIBRARY + function)}({', '.join(arguments)})"
 
     def choice(self, test: str, then: str, otherwise: str) -> str:
         return f"_where({test}, {then}, {otherwise})"
@@ -118,13 +123,40 @@ class NumpyPrinter(StrPrinter):
         return f"({self._print(expr.lhs)} {expr.rel_op} {self._print(expr.rhs)})"
 
     def _print_And(self, expr: sp.And) -> str:
-        return "(" + " & ".join(map(self._print, expr.args)) + ")"
+        return "(" + self.AND.join(map(self._print, expr.args)) + ")"
 
     def _print_Or(self, expr: sp.Or) -> str:
-        return "(" + " | ".join(map(self._print, expr.args)) + ")"
+        return "(" + self.OR.join(map(self._print, expr.args)) + ")"
 
     def _print_Not(self, expr: sp.Not) -> str:
         return self.call("logical_not", self._print(expr.args[0]))
 
     def _print_ITE(self, expr: sp.ITE) -> str:
         return self._print(expr.to_nnf())
+
+
+class ArrayPrinter(NumpyPrinter):
+    """Prints calls to `xp`, the library that the arguments belong to."""
+
+    FUNCTIONS = {"Abs": "xp.abs", "Min": "xp.minimum", "Max": "xp.maximum", "power": "xp.pow"}  # noqa: RUF012
+    LIBRARY = "xp."
+
+    def choice(self, test: str, then: str, otherwise: str) -> str:
+        return self.call("where", test, then, otherwise)
+
+
+class CudaPrinter(NumpyPrinter):
+    """Prints the scalar Python that a CUDA device function may hold."""
+
+    FUNCTIONS = {  # noqa: RUF012
+        "Abs": "abs",
+        "Min": "min",
+        "Max": "max",
+        "power": "math.pow",
+        "sign": "_sign",
+        "logical_not": "not ",
+    }
+    LIBRARY, INFINITY, AND, OR = "math.", "math.inf", " and ", " or "
+
+    def choice(self, test: str, then: str, otherwise: str) -> str:
+        return f"({then} if {test} else {otherwise})"

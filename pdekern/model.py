@@ -30,13 +30,20 @@ class Model:
         """The generated Numba module, loaded."""
         return cache.load_module(self.source)
 
-    def emit(self, target: str = "numba") -> str:
-        """The generated source."""
-        return self.source if target == "numba" else cache.generate(self.text, self.kernel, target)
+    def emit(self, target: str = "numba", prefix: str = "model") -> str:
+        """The generated source for "numba", "c", "array" or "cuda". Names in C start with the prefix."""
+        return self.source if target == "numba" else cache.generate(self.text, self.kernel, target, prefix)
 
-    def write(self, path: str | os.PathLike[str], target: str = "numba") -> None:
-        """Write the generated source, which does not need pdekern to run."""
-        source = self.emit(target)
+    def write(self, path: str | os.PathLike[str], target: str = "numba", prefix: str | None = None) -> None:
+        """Write the generated source, which does not need pdekern to run.
+
+        Unless a prefix is given, names in C start with the file's: `heat.h` holds `heat_covariance`.
+        """
+        if target == "c" and prefix is None:
+            from pdekern.compiler.c_printing import prefix_from
+
+            prefix = prefix_from(Path(path).stem)
+        source = self.emit(target) if prefix is None else self.emit(target, prefix)
         try:
             write_atomically(Path(path), source.encode())
         except OSError as error:

@@ -127,14 +127,13 @@ _TRAINING = types.NamedTuple((_terms, _matrix, _matrix, *[_vector] * 4, float64)
 _LOOPS = types.FunctionType(_SUMS), types.FunctionType(_VIOLATION)
 
 
-@njit(types.void(*_LOOPS, _SEARCH, _TRAINING, _matrix, _vector, float64, _matrix), cache=True, nogil=True)
+@njit(types.void(*_LOOPS, _SEARCH, _TRAINING, _matrix, float64, _matrix), cache=True, nogil=True)
 def _descend(
     sums: Callable[..., None],
     violation_gradient: Callable[..., tuple[float, Array, Array, Array]],
     search: Search,
     data: Training,
     collocation: Array,
-    params: Array,
     weight: float,
     table: Array,
 ) -> None:
@@ -158,7 +157,7 @@ def _descend(
                 for i in range(rows):
                     for field in range(fields):
                         columns[i, field] = alpha[i] * data.owners[field, i]
-                violation = violation_gradient(collocation, data.points, columns, hyper, params)
+                violation = violation_gradient(collocation, data.points, columns, hyper, hyper[:0])
                 value += weight * violation[0]
                 for k in range(len(hyper)):
                     by_hyper[k] = weight * violation[1][k]
@@ -177,7 +176,6 @@ def descend(
     starts: Array,
     bounds: Array,
     collocation: Array,
-    params: Array,
     weight: float,
 ) -> list[Minimum]:
     """Minimise `likelihood` + `weight` * the module's PV from each start, without leaving compiled code."""
@@ -185,7 +183,7 @@ def descend(
         types.CompileResultWAP(loop.get_compile_result(signature))
         for loop, signature in ((module._sums, _SUMS), (module._violation_gradient, _VIOLATION))
     ]
-    arguments = new_search(bounds), data, np.array(collocation, order="C"), np.array(params), weight
+    arguments = new_search(bounds), data, np.array(collocation, order="C"), weight
     table = np.column_stack([starts, np.empty((len(starts), 2))]).copy()
     batch = 1 + 10_000 // len(data.values) ** 2  # compiled code cannot be interrupted, so keep calls short
     for first in range(0, len(table), batch):

@@ -1,11 +1,10 @@
 """A plain Gaussian process, averaged over Metropolis-Hastings draws of its hyperparameters."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from pdekern.runtime import residual_fit
 from pdekern.runtime.lbfgsb import minimise
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.multistart import best_of, draw_starts, mean_violation
@@ -14,8 +13,8 @@ from pdekern.runtime.outcome import Notice, Outcome
 from pdekern.runtime.penalty import collocation_points
 from pdekern.runtime.problem import Problem
 from pdekern.runtime.regression import Regression
+from pdekern.runtime.regression_outcome import outcome
 from pdekern.runtime.settings import whole
-from pdekern.runtime.starts import find_start
 
 _KERNEL_SHAPE, _NOISE_SHAPE = 7.5, 0.05  # of the Gamma priors, whose scale is 1
 _WIDEST = 4.0  # the proposal's greatest standard deviation, where the density is flat
@@ -29,14 +28,13 @@ class Chain:
     regression: Regression = field(repr=False)
     draws: Array = field(repr=False)
     collocation: Array = field(repr=False)
-    params: Array = field(repr=False)
     acceptance: float
 
     def table(self) -> dict[str, Any]:
         """Columns with a row for each draw kept, ready for `pandas.DataFrame`."""
         regression = self.regression
         distinct, which = np.unique(self.draws, axis=0, return_inverse=True)
-        violations = [mean_violation(regression, x, self.collocation, self.params) for x in distinct]
+        violations = [mean_violation(regression, x, self.collocation) for x in distinct]
         return {
             "likelihood": np.array([regression.likelihood(x) for x in distinct])[which] + regression.constant,
             "violation": np.array(violations)[which],
@@ -65,18 +63,13 @@ def fit(
     count = int(np.clip(_MOST_ENTRIES / len(regression.data.values) ** 2, 5, _MOST_MEMBERS))
     members = chain[np.unique(np.linspace(0, len(chain) - 1, count).astype(int))]
     points = collocation_points(regression, options.collocation)
-    params = find_start(problem, regression.field(members[0]), rng)
-    result = residual_fit.outcome(regression, members, points, params)
     acceptance = float(np.diff(chain, axis=0).any(axis=1).sum() / max(len(chain) - 1, 1))
     stuck = Notice(
         "poor-mixing",
         f"the chain accepted {acceptance:.0%} of its proposals, so it has hardly explored. Raise 'draws'.",
     )
-    return replace(
-        result,
-        warnings=result.warnings + (stuck,) * (acceptance * len(chain) < 30),
-        details=Chain(regression, chain, points, result.params, acceptance),
-    )
+    details = Chain(regression, chain, points, acceptance)
+    return outcome(regression, members, points, details, [stuck] if acceptance * len(chain) < 30 else [])
 
 
 class _Posterior:

@@ -54,8 +54,7 @@ def draw_starts(
 
 def unpenalised(regression: Regression, starts: Array) -> list[Minimum]:
     nothing = np.zeros(len(regression.equations))
-    params = np.zeros(len(regression.problem.lower))
-    return Violation(regression, regression.box, params, nothing, nothing).descend(starts)
+    return Violation(regression, regression.box, nothing, nothing).descend(starts)
 
 
 def best_of(ends: Sequence[Minimum]) -> int:
@@ -77,7 +76,6 @@ class Multistart:
     starts: Array = field(repr=False)
     ends: list[Minimum] = field(repr=False)
     collocation: Array = field(repr=False)
-    params: Array = field(repr=False)
     weights: Array  # of each equation's mean squared residual, in its own units
     validation: dict[float, float] = field(default_factory=dict)  # held-out error of each first weight tried
 
@@ -94,9 +92,7 @@ class Multistart:
             "distribution": np.array(self.distributions),
             "objective": np.array([end.value for end in self.ends]) + regression.constant,
             "likelihood": np.array([regression.likelihood(x) for x in ends]) + regression.constant,
-            "violation": np.array(
-                [mean_violation(regression, x, self.collocation, self.params) for x in ends]
-            ),
+            "violation": np.array([mean_violation(regression, x, self.collocation) for x in ends]),
             "evaluations": np.array([end.evaluations for end in self.ends]),
         }
         initial = {f"start.{name}": column for name, column in regression.columns(self.starts).items()}
@@ -115,8 +111,6 @@ class Multistart:
         return Prediction(fitted.values(term, points)[0], np.sqrt(variance))
 
 
-def mean_violation(regression: Regression, x: Array, points: Array, params: Array) -> float:
+def mean_violation(regression: Regression, x: Array, points: Array) -> float:
     """PV / N_col."""
-    return float(
-        sum(np.mean(one.value**2) for one in residuals(regression, regression.field(x), points, params))
-    )
+    return float(sum(np.mean(one.value**2) for one in residuals(regression, regression.field(x), points)))

@@ -12,7 +12,7 @@ from pdekern.runtime.measurements import Array
 from pdekern.runtime.outcome import Field
 from pdekern.runtime.points import spread_points
 from pdekern.runtime.problem import Linearised
-from pdekern.runtime.regression import Regression
+from pdekern.runtime.regression import NO_PARAMS, Regression
 
 _KNEE = 0.05  # of the equation's size: where a robust loss leaves the square
 
@@ -30,7 +30,6 @@ class Violation:
 
     regression: Regression
     points: Array
-    params: Array
     weights: Array  # for each equation
     sizes: Array  # of each equation's terms; only a robust loss reads them
     loss: str = "square"
@@ -46,7 +45,6 @@ class Violation:
                 starts,
                 regression.bounds,
                 self.points,
-                self.params,
                 weight,
             )
         return [
@@ -73,7 +71,7 @@ class Violation:
         total, by_values = 0.0, np.zeros_like(values)
         with np.errstate(all="ignore"):  # the optimiser steps back from what is not finite
             for index, weight, size in zip(regression.equations, self.weights, self.sizes, strict=True):
-                relation, knee = problem.relation(index, self.points, values, self.params), _KNEE * size
+                relation, knee = problem.relation(index, self.points, values, NO_PARAMS), _KNEE * size
                 loss, slope = LOSSES[self.loss]((relation.value / knee) ** 2)
                 total += weight * knee**2 * loss.mean()
                 by_values += 2 * weight / len(self.points) * slope * relation.value * relation.by_terms
@@ -93,22 +91,20 @@ def collocation_points(regression: Regression, collocation: int | Array | None) 
     return spread_points(regression.box, collocation or usual)
 
 
-def residuals(regression: Regression, field: Field, points: Array, params: Array) -> list[Linearised]:
+def residuals(regression: Regression, field: Field, points: Array) -> list[Linearised]:
     """Each equation at the points, with the field's mean put in."""
     problem = regression.problem
     values = field.values(problem.terms, points)
-    return [problem.relation(index, points, values, params) for index in regression.equations]
+    return [problem.relation(index, points, values, NO_PARAMS) for index in regression.equations]
 
 
-def term_sizes(regression: Regression, field: Field, points: Array, params: Array) -> Array:
+def term_sizes(regression: Regression, field: Field, points: Array) -> Array:
     """For each equation, the typical sum of its terms' magnitudes: the unit that its residual is read in."""
     problem, sizes = regression.problem, []
     # About the prior mean, so that an offset of the data changes nothing.
     swings = field.values(problem.terms, points)
     swings[: len(regression.means)] -= regression.means[:, None]
-    for index, relation in zip(
-        regression.equations, residuals(regression, field, points, params), strict=True
-    ):
+    for index, relation in zip(regression.equations, residuals(regression, field, points), strict=True):
         terms = relation.by_terms * swings
         size = np.abs(terms).sum(axis=0) + np.abs(relation.value - terms.sum(axis=0))
         refuse_not_finite(regression, index, points, size)

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from pdekern.errors import DataError
-from pdekern.runtime import residual_fit
 from pdekern.runtime.lbfgsb import Minimum
 from pdekern.runtime.maximin import greedy_maximin
 from pdekern.runtime.measurements import Array
@@ -22,8 +21,8 @@ from pdekern.runtime.penalty import LOSSES, Violation, collocation_points, resid
 from pdekern.runtime.points import spread_points
 from pdekern.runtime.problem import Problem
 from pdekern.runtime.regression import Regression
+from pdekern.runtime.regression_outcome import outcome
 from pdekern.runtime.settings import is_size, one_of, whole
-from pdekern.runtime.starts import find_start
 
 # By default, a residual as large as the equation's terms costs this much log density, whatever N is.
 _STRENGTH = 300.0
@@ -50,22 +49,22 @@ def fit(
     loss, rounds = one_of("penalty", penalty, LOSSES), whole("adapt", adapt, 0, 20)
     regression, rng = Regression(problem, "pmle", noise, standardise), np.random.default_rng(options.seed)
     names, initial = draw_starts(regression, rng, starts, distributions, noise_start)
-    points, params = collocation_points(regression, options.collocation), np.zeros(len(problem.lower))
+    points = collocation_points(regression, options.collocation)
     sizes = np.ones(len(regression.equations))
-    if len(params) or rounds or not (is_number and loss == "square" and regression.noise_given.all()):
+    if rounds or not (is_number and loss == "square" and regression.noise_given.all()):
         options.progress("fitting the data alone")
         ends = unpenalised(regression, initial[:16])
         plain = ends[best_of(ends)].point
-        field = regression.field(plain)
-        if len(params):
-            params = residual_fit.estimate(regression, field, points, find_start(problem, field, rng)).params
-        sizes = term_sizes(regression, field, points, params)
-        _cap_noise(regression, plain)
-        initial = initial.clip(*regression.bounds)
+        sizes = term_sizes(regression, regression.field(plain), points)
+        if weight != 0:
+            _cap_noise(regression, plain)
+    if weight != 0:
+        _floor_lengths(regression, len(points))
+    initial = initial.clip(*regression.bounds)
     weights = (
         np.full(len(sizes), weight, float) if is_number else _STRENGTH / (regression.readings * sizes**2)
     )
-    violation, validation = Violation(regression, points, params, weights, sizes, loss), {}
+    violation, validation = Violation(regression, points, weights, sizes, loss), {}
     if weight == "cv":
         options.progress("cross-validating the weight")
         candidates = [replace(violation, weights=multiple * weights) for multiple in _MULTIPLES]
@@ -77,18 +76,9 @@ def fit(
     ends = violation.descend(initial)
     for _ in range(rounds):
         violation = replace(violation, points=_adapted(violation, ends, -(-len(points) // 4)))
-        ends = _resumed(violation, ends)
-    for _ in range(10 if len(params) else 0):  # parameters and hyperparameters take turns
-        field = regression.field(ends[best_of(ends)].point)
-        found = residual_fit.estimate(regression, field, violation.points, violation.params)
-        if np.all(np.abs(found.params - violation.params) <= 0.1 * np.sqrt(found.cov.diagonal())):
-            break
-        violation = replace(violation, params=found.params)
-        ends = _resumed(violation, ends)
-    points, params = violation.points, violation.params
-    result = residual_fit.outcome(regression, ends[best_of(ends)].point[None], points, params)
-    details = Multistart(regression, names, initial, ends, points, params, violation.weights, validation)
-    return replace(result, details=details)
+        ends = violation.descend(np.array([end.point for end in ends]))
+    details = Multistart(regression, names, initial, ends, violation.points, violation.weights, validation)
+    return outcome(regression, ends[details.best].point[None], violation.points, details)
 
 
 def _cap_noise(regression: Regression, plain: Array) -> None:
@@ -98,16 +88,18 @@ def _cap_noise(regression: Regression, plain: Array) -> None:
     upper[:] = np.where(regression.noise_given, upper, cap)
 
 
-def _resumed(violation: Violation, ends: list[Minimum]) -> list[Minimum]:
-    again = violation.descend(np.array([end.point for end in ends]))
-    return [
-        new._replace(evaluations=new.evaluations + old.evaluations)
-        for new, old in zip(again, ends, strict=True)
-    ]
+def _floor_lengths(regression: Regression, count: int) -> None:
+    """Spikes at the sites that fit between the collocation points would escape the penalty."""
+    spacing = count ** (-1 / regression.box.shape[1])
+    # The readings may be finer than that along one coordinate, as a few sensors are in time.
+    levels = np.array([len(np.unique(column)) for column in regression.data.points.T])
+    floors = np.log(np.ptp(regression.box, axis=0) * np.minimum(0.5 * spacing, 1 / levels))
+    lower, lengths = regression.bounds[0], regression.is_length
+    lower[lengths] = np.maximum(lower[lengths], np.tile(floors, len(regression.series)))
 
 
 def _held_out_error(violation: Violation, initial: Array, seed: int) -> float:
-    """The RMS error at left-out sites, over the data's spread, with the hyperparameters refitted without them."""
+    """The RMS error at left-out sites, over the data's spread, after a new search without them."""
     regression, rng = violation.regression, np.random.default_rng(seed)
     fewest = min(len(one.values) for one in regression.series)
     if fewest < 3:
@@ -130,7 +122,7 @@ def _adapted(violation: Violation, ends: list[Minimum], count: int) -> Array:
     """The points, and `count` more, spread over the tenth of the domain where the violation is largest."""
     regression, points = violation.regression, violation.points
     fresh = spread_points(regression.box, 40 * count, skip=100 * len(points))
-    relations = residuals(regression, regression.field(ends[best_of(ends)].point), fresh, violation.params)
+    relations = residuals(regression, regression.field(ends[best_of(ends)].point), fresh)
     squares = np.sum(
         [(one.value / size) ** 2 for one, size in zip(relations, violation.sizes, strict=True)], axis=0
     )

@@ -17,6 +17,7 @@ from pdekern.runtime.problem import Observed, Problem
 from pdekern.runtime.settings import is_size
 
 MAX_ROWS = 2000
+NO_PARAMS = np.zeros(0)
 _CONDITION_POINTS = (1, 9, 40, 100)  # by the number of coordinates that a condition leaves free
 _EXACT = 1e-30  # a noise variance, over the field's, that stands for none
 
@@ -99,15 +100,15 @@ class Regression:
         return float(self.data.level + 0.5 * (np.log(2 * np.pi) + pooling))
 
     def field(self, x: Array) -> KernelField:
-        data, count = self.data, len(self.problem.lower)
+        data = self.data
         coefficients = np.zeros((len(self.problem.terms), len(data.values)))
         coefficients[: len(data.owners)] = data.owners
-        rows = Rows(data.points, coefficients, data.values, np.zeros((len(data.values), count)), 0)
+        rows = Rows(data.points, coefficients, data.values, np.zeros((len(data.values), 0)), 0)
         noise = data.shares * (np.exp(x[self.noise]) @ data.owners)
         factor = Factor(
             self.module, rows, np.exp(x[self.kernel]), np.full(len(noise), marginal.NUGGET), noise
         )
-        return KernelField(factor, self.means, np.zeros(count))
+        return KernelField(factor, self.means, NO_PARAMS)
 
     def keeping(self, sites: Sequence[Array]) -> "Regression":
         """The same means, scales and bounds, with only these sites of each series."""
@@ -147,24 +148,6 @@ class Regression:
         )
 
 
-class Mixture:
-    """An equal mixture of fields: one for each draw of the hyperparameters, or a single one."""
-
-    def __init__(self, members: Sequence[KernelField]) -> None:
-        self.members = members
-
-    def values(self, terms: Array, points: Array) -> Array:
-        return np.mean([member.values(terms, points) for member in self.members], axis=0)
-
-    def doubt(self, terms: Array, coefficients: Array, points: Array) -> tuple[Array, Array]:
-        doubts = [member.doubt(terms, coefficients, points) for member in self.members]
-        variance = np.mean([within for within, _ in doubts], axis=0)
-        if len(self.members) > 1:
-            means = [np.sum(coefficients * member.values(terms, points), axis=0) for member in self.members]
-            variance += np.var(means, axis=0)
-        return variance, doubts[0][1]
-
-
 def _share(one: Observed, sites: Array) -> float:
     """The part of the repeats' scatter that these sites carry, on average."""
     return float(one.scatter * np.sum(one.counts[sites] - 1) / max(np.sum(one.counts - 1), 1))
@@ -172,6 +155,13 @@ def _share(one: Observed, sites: Array) -> float:
 
 def _refuse_unsuited(problem: Problem, method: str) -> None:
     module, observed = problem.module, [one.name for one in problem.observed]
+    if module.PARAMETERS:
+        # Least squares on the mean's residual is biased by the smoothing, by several times its spread.
+        raise DataError(
+            f"'{method}' fits a field to an equation that is fully known, and cannot estimate "
+            f"{', '.join(module.PARAMETERS)}. Give each a value, as in 'const {module.PARAMETERS[0]} = 1', "
+            "or use method='auto', 'pigpi' or 'two-stage'."
+        )
     for name in observed:
         if name not in module.FIELDS:
             raise DataError(
@@ -191,29 +181,22 @@ def _refuse_unsuited(problem: Problem, method: str) -> None:
 
 def _condition_rows(problem: Problem, method: str, box: Array) -> list[tuple[Array, Array]]:
     """For each field, points and values of its conditions, which join the data as exact readings."""
-    module, count = problem.module, len(problem.lower)
+    module = problem.module
     rows = [(np.empty((0, box.shape[1])), np.empty(0)) for _ in module.FIELDS]
     for index in problem.constraints:
         if problem.is_equation(index):
             continue
         relation = module.RELATIONS[index]
-        refusal = DataError(
-            f"'{method}' cannot use the condition '{relation['name']}': it takes only those that give a "
-            "field's value at a finite place, with no parameter. Remove it, or use method='auto'."
-        )
         field, region = relation["terms"][0], problem.region(index)
         at_infinity = np.any(np.isinf(region[0]) & (region[0] == region[1]))
         if at_infinity or not relation["linear"] or len(relation["terms"]) > 1 or field >= len(rows):
-            raise refusal
+            raise DataError(
+                f"'{method}' cannot use the condition '{relation['name']}': it takes only those that give a "
+                "field's value at a finite place. Remove it, or use method='auto'."
+            )
         region = np.where(np.isfinite(region), region, box.clip(region[0], region[1]))
         points = spread_points(region, _CONDITION_POINTS[np.count_nonzero(np.ptp(region, axis=0))])
-        # At an arbitrary value of the field, since a parameter may multiply it.
-        probe = problem.relation(
-            index, points, np.full((len(problem.terms), len(points)), 0.7), np.ones(count)
-        )
-        at_zero = problem.relation(index, points, np.zeros_like(probe.by_terms), np.ones(count))
-        if probe.by_params.any() or at_zero.by_params.any():
-            raise refusal
+        at_zero = problem.relation(index, points, np.zeros((len(problem.terms), len(points))), NO_PARAMS)
         with np.errstate(all="ignore"):
             values = -at_zero.value / at_zero.by_terms[field]
         if not np.isfinite(values).all():

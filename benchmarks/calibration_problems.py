@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.integrate import solve_bvp, solve_ivp
 from scipy.interpolate import RectBivariateSpline
-from scipy.special import erfc, j0, jn_zeros
+from scipy.special import erfc, j0, j1, jn_zeros
 
 
 @dataclass(frozen=True)
@@ -207,4 +207,132 @@ TUNED = {
     ),
 }
 
-UNSEEN = {}
+
+def fin(x):
+    def rate(x, y):
+        return [y[1], 4 * y[0] + 3 * y[0] ** 4]
+
+    grid_x = np.linspace(0, 1, 50)
+    return solve_bvp(rate, lambda a, b: [a[0] - 1, b[1]], grid_x, np.ones((2, 50)), tol=1e-9).sol(x)[0]
+
+
+def cylinder(t, r):
+    z = jn_zeros(0, 40)[:, None]
+    return np.sum(8 / z**3 / j1(z) * j0(z * r) * np.exp(-(0.1 * z**2 + 0.5) * t), axis=0)
+
+
+def ogata_banks(t, x):
+    spread = np.sqrt(4 * 0.05 * t)
+    return (erfc((x - 0.8 * t) / spread) + np.exp(0.8 * x / 0.05) * erfc((x + 0.8 * t) / spread)) / 2
+
+
+# Written after the solver's settings were fixed.
+UNSEEN = {
+    "dispersion from a step, three sensors": Case(
+        "domain t in [0, 5], x in [0, inf)\nu_t + v*u_x = D*u_xx\nu = 0 at t = 0\nu = 1 at x = 0",
+        {"v": 0.8, "D": 0.05},
+        closed(u=ogata_banks),
+        grid(t=(0.1, 5, 40), x=[0.5, 1.5, 2.5]),
+        0.01,
+    ),
+    "drifting plume, three sensors, no conditions": Case(
+        "u_t + v*u_x = D*u_xx",
+        {"v": 1.1, "D": 0.12},
+        closed(u=lambda t, x: np.exp(-((x - 1.1 * t) ** 2) / (0.48 * t)) / np.sqrt(t)),
+        grid(t=(0.2, 5, 60), x=[1.0, 2.0, 3.0]),
+        0.02,
+    ),
+    "decaying advection with an inflow": Case(
+        "domain t in [0, 2], x in [0, 1]\nu_t + v*u_x = -k*u\nu = 0 at t = 0\nu = sin(4*t)^2 at x = 0",
+        {"v": 0.9, "k": 0.7},
+        closed(u=lambda t, x: np.exp(-0.7 * x / 0.9) * np.sin(4 * np.maximum(t - x / 0.9, 0)) ** 2),
+        scattered(200, t=(0, 2), x=(0, 1)),
+        0.05,
+    ),
+    "beam, no conditions": Case(
+        "u_tt + b*u_xxxx = 0",
+        {"b": 0.04},
+        closed(
+            u=lambda t, x: sum(
+                a * np.cos(0.2 * k * k * t + a) * np.sin(k * x + 2 * a) for a, k in ((1, 4), (0.4, 8))
+            )
+        ),
+        grid(t=(0, 2, 30), x=(0, 1, 14)),
+        0.01,
+    ),
+    "sine-Gordon breather, no conditions": Case(
+        "u_tt = c2*u_xx - m*sin(u)",
+        {"c2": 1.0, "m": 1.0},
+        closed(u=lambda t, x: 4 * np.arctan(0.8 / 0.6 * np.sin(0.6 * t) / np.cosh(0.8 * x))),
+        scattered(400, t=(0, 10), x=(-5, 5)),
+        0.03,
+    ),
+    "acoustics, a first-order system": Case(
+        "domain t in [0, 2], x in [0, 1]\np_t + K*w_x = 0\nrho*w_t + p_x = 0\np = cos(pi*x) + cos(4*pi*x)/3 at t = 0\nw = 0 at t = 0\nw = 0 at x = 0\nw = 0 at x = 1",
+        {"K": 2.0, "rho": 1.28},
+        closed(
+            p=lambda t, x: sum(
+                a * np.cos(k * np.pi * x) * np.cos(1.25 * k * np.pi * t) for a, k in ((1, 1), (1 / 3, 4))
+            ),
+            w=lambda t, x: sum(
+                a / 1.6 * np.sin(k * np.pi * x) * np.sin(1.25 * k * np.pi * t)
+                for a, k in ((1, 1), (1 / 3, 4))
+            ),
+        ),
+        grid(t=(0, 2, 40), x=(0.05, 0.95, 10)),
+        0.1,
+    ),
+    "nonlinear diffusion, no conditions": Case(
+        "u_t = d((D0 + D1*u)*u_x, x)",
+        {"D0": 0.02, "D1": 0.06},
+        lines(
+            lambda t, x, u, d, dd: (0.02 + 0.06 * u) * dd + 0.06 * d * d,
+            lambda x: bump(x, 0.4, 0.15) + 0.1,
+            (held(lambda t: 0.1 + 0.4 * t * t), sealed),
+            (0, 1),
+            1,
+        ),
+        grid(t=(0, 1, 15), x=(0, 1, 25)),
+        0.02,
+    ),
+    "cylinder with decay": Case(
+        "domain t in [0, 3], r in [0, 1]\nu_t = D*(u_rr + u_r/r) - k*u\nu = 1 - r^2 at t = 0\nu = 0 at r = 1",
+        {"D": 0.1, "k": 0.5},
+        closed(u=cylinder),
+        grid(t=(0.1, 3, 12), r=(0, 0.9, 10)),
+        0.001,
+    ),
+    "radiating fin, a boundary-value ODE": Case(
+        "domain x in [0, 1]\nu'' = m*u + s*u^4\nu = 1 at x = 0\nu' = 0 at x = 1",
+        {"m": 4.0, "s": 3.0},
+        closed(u=fin),
+        grid(x=(0.02, 1, 30)),
+        0.01,
+    ),
+    "Van der Pol, no conditions": Case(
+        "domain t\ny'' - mu*(1 - y^2)*y' + k*y = 0",
+        {"mu": 2.0, "k": 1.5},
+        ode(lambda t, y: [y[1], 2 * (1 - y[0] ** 2) * y[1] - 1.5 * y[0]], [0.5, 0], 20, "y"),
+        grid(t=(0, 20, 120)),
+        0.05,
+    ),
+    "Poisson with an unknown source": Case(
+        "domain x in [0, 1], y in [0, 2]\nu_xx + k*u_yy = -q*sin(pi*x)*sin(pi*y/2) - sin(2*pi*x)*sin(2*pi*y)\nu = 0 at x = 0\nu = 0 at x = 1\nu = 0 at y = 0\nu = 0 at y = 2",
+        {"k": 0.4, "q": 0.3},
+        closed(
+            u=lambda x, y: (
+                0.3 * np.sin(np.pi * x) * np.sin(np.pi * y / 2) / (1.1 * np.pi**2)
+                + np.sin(2 * np.pi * x) * np.sin(2 * np.pi * y) / (5.6 * np.pi**2)
+            )
+        ),
+        scattered(100, x=(0, 1), y=(0, 2)),
+        0.05,
+    ),
+    "reaction from thirty points, no conditions": Case(
+        "u_t = D*u_xx - k*u",
+        {"D": 0.08, "k": 0.6},
+        closed(u=lambda t, x: np.exp(-0.6 * t) * (1 + np.exp(-0.08 * 16 * t) * np.cos(4 * x + 0.3))),
+        scattered(30, t=(0, 1), x=(0, 1.5)),
+        0.02,
+    ),
+}

@@ -9,8 +9,7 @@ from pdekern.runtime.measurements import Array
 from pdekern.runtime.misfit import find_misfit
 from pdekern.runtime.outcome import Notice, Outcome
 from pdekern.runtime.problem import Problem
-
-_OPEN = 0.3  # a direction is open if its standard deviation is this fraction of the parameters' reach
+from pdekern.runtime.profile import OPEN, profile
 
 
 def conclude(problem: Problem, solution: Solution, method: str = "auto") -> Outcome:
@@ -18,22 +17,20 @@ def conclude(problem: Problem, solution: Solution, method: str = "auto") -> Outc
     units = np.where(np.isfinite(reach), reach, np.abs(params) + (params == 0))
     _, slopes = with_priors(problem, params, solution.local)
     _, singular, directions = np.linalg.svd(slopes * units, full_matrices=False)
-    is_open = singular < 1 / _OPEN
-    root = (directions[~is_open] / singular[~is_open, None] * units).T
+    root = directions[singular > 1 / OPEN] / singular[singular > 1 / OPEN, None] * units
+    misfit = find_misfit(problem, solution.residuals, solution.gain @ root.T @ root)
+    solution, widening = profile(problem, solution, directions * units, 1 / np.maximum(singular, 1e-300))
+    params, singular = solution.params, singular / widening
+    is_open = singular < 1 / OPEN
+    root = directions[~is_open] / singular[~is_open, None] * units
     unfixed = np.linalg.norm(directions[is_open], axis=0) > 0.1
     # A parameter that is only brushed by an open direction still takes its share of that doubt.
-    brushed = (directions[is_open] / np.maximum(singular[is_open, None], 1.0) * units * ~unfixed).T
-    inverse = root @ root.T
-    cov = (
-        inverse
-        + brushed @ brushed.T
-        + np.outer(solution.shift, solution.shift) * np.outer(~unfixed, ~unfixed)
-    )
+    brushed = directions[is_open] / np.maximum(singular[is_open, None], 1.0) * units * ~unfixed
+    cov = root.T @ root + brushed.T @ brushed + np.diag((solution.shift * ~unfixed) ** 2)
 
     warnings = (
         [_unidentifiable(problem, params, units, directions[is_open], unfixed)] if unfixed.any() else []
     )
-    misfit = find_misfit(problem, solution.residuals, solution.gain @ inverse)
     if misfit:
         warnings.append(misfit[0])
         cov = cov + misfit[1]

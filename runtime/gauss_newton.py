@@ -37,6 +37,15 @@ class Solver(Protocol):
 
 
 @dataclass(frozen=True)
+class Probe:
+    """The fit at other parameters, with the hyperparameters held."""
+
+    cost: float  # minus the log evidence
+    local: Local
+    field: Field
+
+
+@dataclass(frozen=True)
 class Solution:
     """A converged, checked fit, before diagnosis."""
 
@@ -49,6 +58,9 @@ class Solution:
     fitted: float  # degrees of freedom that the field took from the data
     shift: Array  # how far the last refinement moved each parameter
     field: Field
+    probe: Callable[[Array], Probe | None]  # None where the model cannot be solved
+    phantom: Callable[[Array], Array]  # from (sites, draws) of noise: the information that it alone fakes
+    trusted: float  # up to this standard deviation, in reaches, the quadratic needs no probing
     evidence: Evidence | None = None
 
 

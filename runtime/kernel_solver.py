@@ -1,11 +1,13 @@
 """The conditioned method on dense covariance matrices, with the equation imposed at collocation points."""
 
+from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from pdekern.errors import FitError
-from pdekern.runtime.gauss_newton import Local, Progress, Solution, settle, spread
+from pdekern.runtime.gauss_newton import Local, Probe, Progress, Solution, settle, spread
 from pdekern.runtime.kernel_algebra import KernelField, Rows
 from pdekern.runtime.kernel_evidence import LEAST_SLACK, Design, Evidence, Trial
 from pdekern.runtime.measurements import Array
@@ -118,7 +120,49 @@ class KernelSolver:
         inverse = np.linalg.inv(factor.lower[first:, first:])
         fitted = len(noise) - noise @ (inverse**2).sum(axis=0)
         gain = -factor.unwhiten(white)[first:]
-        return Solution("kernel", self.params, local, gain, residuals, self.noise, fitted, shift, self.field)
+        return Solution(
+            "kernel",
+            self.params,
+            local,
+            gain,
+            residuals,
+            self.noise,
+            fitted,
+            shift,
+            self.field,
+            self.probe,
+            self.phantom,
+            0.01,
+        )
+
+    def phantom(self, noise: Array) -> Array:
+        factor, other = self.trial.factor, copy(self)
+        first, slopes, total = (
+            factor.rows.constraints,
+            self._design()[0].rows.slopes,
+            np.zeros(2 * self.params.shape),
+        )
+        for draw in noise.T:
+            other.field = copy(self.field)
+            other.field.weights = self.field.weights + factor.unwhiten(
+                factor.whiten(np.r_[np.zeros(first), draw])
+            )
+            white = factor.whiten(other._design()[0].rows.slopes - slopes)[first:]
+            total += white.T @ white
+        return total / noise.shape[1]
+
+    def probe(self, params: Array) -> Probe | None:
+        other = copy(self)
+        other.advance(params - self.params, 1.0)
+        with suppress(FitError):
+            for _ in range(1 if self.problem.linear else 2):
+                design, reach = other._design()
+                other.trial = self.evidence.trial(design, self.hyper)
+                other.advance(0 * params, 1.0)
+            factor, first = other.trial.factor, design.rows.constraints
+            local = Local(factor.whitened[first:, 0], -factor.whitened[first:, 1:], reach, design.room, 0.0)
+            return Probe(factor.surprise(first, 0 * params), local, other.field)
+        return None
 
     def _prior_values(self) -> Array:
         terms = self.problem.terms
@@ -131,7 +175,7 @@ class KernelSolver:
         for index, points in self.places:
             values = self.field.values(problem.terms, points)
             relation = problem.monic(index, points, values, self.params)
-            reach = np.minimum(reach, relation.reach(values))
+            reach = np.minimum(reach, relation.reach(values, problem.slight_terms))
             parts.append(
                 (points, values, relation, series + (not problem.is_equation(index)), np.ones(len(points)))
             )

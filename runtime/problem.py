@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from types import ModuleType
 
 import numpy as np
@@ -19,11 +20,17 @@ class Linearised:
     by_terms: Array  # (terms, n)
     by_params: Array  # (parameters, n)
 
-    def reach(self, values: Array) -> Array:
-        """How far each parameter must move to change the relation by the size of its terms."""
-        terms = self.by_terms * values
-        size = np.linalg.norm(np.abs(terms).sum(axis=0) + np.abs(self.value - terms.sum(axis=0)))
-        rates = np.linalg.norm(self.by_params, axis=1)
+    def reach(self, values: Array, typical: Array) -> Array:
+        """How far each parameter must move to change the relation by the size of its terms.
+
+        No term counts as less than its `typical` size, so that a flat field does not make the reach vanish.
+        """
+        source = self.value - (self.by_terms * values).sum(axis=0)
+        terms = np.abs(self.by_terms) * np.maximum(np.abs(values), typical[:, None])
+        size, rates = (
+            np.linalg.norm(terms.sum(axis=0) + np.abs(source)),
+            np.linalg.norm(self.by_params, axis=1),
+        )
         return np.divide(size, rates, out=np.full(len(rates), np.inf), where=(rates > 0) & (size > 0))
 
 
@@ -37,7 +44,7 @@ class Observed:
     counts: Array
     scatter: float  # the sum of squares about those means
 
-    @property
+    @cached_property
     def spread(self) -> float:
         return float(self.values.std() or abs(self.values.mean()) or 1.0)
 
@@ -94,6 +101,11 @@ class Problem:
         orders, widths = self.terms[:, 1:], np.ptp(self.bounded().box, axis=0)
         sizes = levels[self.terms[:, 0], orders.any(axis=1).astype(int)] / np.prod(widths**orders, axis=1)
         return np.tile(sizes[:, None], count)
+
+    @cached_property
+    def slight_terms(self) -> Array:
+        """The size of each derivative of a field that changes by a little of its spread across the box."""
+        return 0.3 * self.typical_values(1)[:, 0] * self.terms[:, 1:].any(axis=1)
 
     def is_equation(self, index: int) -> bool:
         return bool(self.module.RELATIONS[index]["kind"] == "equation")

@@ -7,7 +7,7 @@ from copy import copy
 import numpy as np
 
 from pdekern.errors import FitError
-from pdekern.runtime.gauss_newton import Local, Progress, Solution, settle, spread
+from pdekern.runtime.gauss_newton import Progress, Solution, settle, spread
 from pdekern.runtime.kernel_solver import KernelSolver, rough_fit
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.misfit import find_misfit
@@ -16,38 +16,44 @@ from pdekern.runtime.spline.faces import Faces
 from pdekern.runtime.spline.mesh import Mesh, first_mesh
 from pdekern.runtime.spline.refinement import refined, worst_error
 from pdekern.runtime.spline.solver import MAX_NODES, SplineSolver, first_elements, solved_at
-from pdekern.runtime.spline.structure import Structure
+from pdekern.runtime.spline.structure import Structure, Unsuited
 from pdekern.runtime.spline.system import Diverged, TooLarge
+from pdekern.runtime.spline.verdict import Verdict
 from pdekern.runtime.starts import guess_parameters
 
 _ROUNDS = 20
+_UNSETTLED = (
+    "the spline solver could not settle the estimates within its limit on size. The field may have a shock "
+    "or a front too thin for it, the data may be too sparse, or the model may be ill-posed: check the "
+    "signs, and add any conditions that you know."
+)
+# Collocation points and slack of the kernel fits that lead up to the spline solver when conditions are missing.
+_APPROACH = ((500, 1e-3), (900, 1e-4), (1400, 1e-5), (2000, 1e-6))
 
 
 def solve(structure: Structure, rng: np.random.Generator, progress: Progress) -> Solution:
     problem = structure.problem
-    observed = {one.name for one in problem.observed}
     progress("fitting the data alone")
-    rough = None
-    if observed >= set(problem.module.FIELDS):
-        rough = rough_fit(problem.bounded(), rng, sites=500 if structure.free else 200)
     with np.errstate(all="ignore"):  # a wild trial step may overflow, and is then rejected
         if structure.free:
-            assert rough
-            return refine(_start_free(problem, rough), progress)
+            return _solve_free(problem, rough_fit(problem.bounded(), rng, sites=500), progress)
+        all_seen = {one.name for one in problem.observed} >= set(problem.module.FIELDS)
+        rough = rough_fit(problem.bounded(), rng, sites=200) if all_seen else None
         return _solve_complete(structure, rough, rng, progress)
 
 
 def refine(solver: SplineSolver, progress: Progress) -> Solution:
     """Alternate Gauss-Newton with checks of the mesh."""
-    problem, best, error = solver.problem, None, np.inf
-    with suppress(TooLarge, Diverged):
+    problem, best, error, stalls = solver.problem, None, np.inf, 0
+    with suppress(TooLarge, Diverged, np.linalg.LinAlgError):
         for _ in range(_ROUNDS):
+            solver.march(trusted=True)
             shape = " x ".join(str(len(breaks) - 1) for breaks in solver.system.space.mesh.breaks)
             progress(f"fitting on {shape} elements")
             solver.tolerance = (0.05 if solver.faces.size else 0.002) * (1 if error < 30 else 10)
-            local, converged = _converge(solver, 12 if error < 30 else 5)
-            checks = solver.check(local)
-            error = worst_error(checks)
+            local, converged = settle(solver, 12 if error < 30 else 5, solver.tolerance)
+            verdict = Verdict(solver, local)
+            error = worst_error(verdict.checks)
             if os.environ.get("V"):
                 print(
                     shape,
@@ -57,42 +63,65 @@ def refine(solver: SplineSolver, progress: Progress) -> Solution:
                     solver.noise,
                     np.exp(solver.hyper),
                     converged,
-                    solver.solved,
-                    [np.round(c.errors, 1) for c in checks],
+                    [np.round(c.errors, 1) for c in verdict.checks],
                 )
-            if converged and solver.solved:
-                best = solver.solution(local, checks)
-            more_nodes = solver.refine_faces()
-            if error <= 1 and converged and solver.solved and not more_nodes and best:
+            if converged:
+                best = verdict.solution()
+            stalls += not converged and error <= 1
+            if not (error < 1e6 and stalls < 4):
+                break
+            if not solver.refine_faces() and error <= 1 and converged and best:
                 return best
             if error > 1:
-                solver.remesh(refined(solver.system.space.mesh, checks))
+                solver.remesh(refined(solver.system.space.mesh, verdict.checks))
     # Doubt that is left goes into the interval, unless the mesh still decides the answer.
     if best and np.all(
         best.shift <= np.maximum(2 * spread(problem, best.params, best.local), 1e-3 * best.local.reach)
     ):
         return best
-    raise FitError(
-        "the spline solver reached its limit on size before the estimates settled. The field may have a shock or "
-        "a front too thin for it, or the model may be ill-posed: check the signs and the conditions."
-    )
+    raise FitError(_UNSETTLED)
 
 
-def _converge(solver: SplineSolver, iterations: int) -> tuple[Local, bool]:
-    if solver.faces.size:
-        try:
-            solver.solve_field()
-        except Diverged:
-            solver.solved = False
-    else:
-        solver.march(trusted=True)
-    return settle(solver, iterations, solver.tolerance)
+def _solve_free(problem: Problem, rough: KernelSolver, progress: Progress) -> Solution:
+    """Tighten the equation on the kernel solver until the parameters slow down, and go on from its field.
+
+    A soft equation has no false minima to speak of. If the result is poor, tighten further and try again.
+    """
+    evidence, found = rough.evidence, []
+    evidence.lower[evidence.noise] = 2 * np.log(
+        3e-3 * evidence.sizes
+    )  # too small a noise makes a rigid start
+    for stage, (points, slack) in enumerate(_APPROACH):
+        progress("bringing in the equation")
+        before = rough.params
+        rough.impose(rough.collocation(0.4 + 0.3 * stage, most=points), slack)
+        reach = rough.converge(4, 1.0)[0].reach
+        if np.any(np.abs(rough.params - before) > 0.07 * reach) and not stage:
+            continue
+        with suppress(Diverged, TooLarge, Unsuited, np.linalg.LinAlgError):
+            found.append(_handed_over(problem, rough))
+            noise = found[-1].noise
+            if os.environ.get("V"):
+                print("attempt", stage, rough.params, found[-1].params, noise, rough.noise)
+            if np.all(noise < 1.5 * np.maximum(rough.noise, 0.02 * evidence.sizes)):
+                break
+            if len(found) > 1 and np.allclose(noise, found[-2].noise, rtol=0.2):
+                break  # the same again, so the model itself is off
+        if stage < 2:
+            # Leave the usual traps: a short first length lets the field ignore the equation between one time
+            # and the next, and people write their equations so that the parameters are positive.
+            rough.params = np.minimum(
+                np.abs(rough.params), np.where(problem.upper > 0, problem.upper, rough.params)
+            )
+            rough.hyper[evidence.lengths[:, 0]] += np.log(2.5)
+            rough.hyper[evidence.noise] = 2 * np.log(0.1 * evidence.sizes)
+    if not found:
+        raise FitError(_UNSETTLED)
+    return refine(min(found, key=lambda solver: np.log(solver.noise).sum()), progress)
 
 
-def _start_free(problem: Problem, rough: KernelSolver) -> SplineSolver:
-    """Tighten the equation on the kernel solver, then take a few steps from its field without solving."""
-    rough.impose(rough.collocation(0.4, most=500), slack=1e-3)
-    rough.converge(4, 1.0)
+def _handed_over(problem: Problem, rough: KernelSolver) -> SplineSolver:
+    """The first steps are taken from the kernel's field without solving, which keeps them near the data."""
     roomier = copy(problem)
     roomier.box = Structure(problem, rough.params).roomier_box()
     structure = Structure(roomier, rough.params)
@@ -101,8 +130,11 @@ def _start_free(problem: Problem, rough: KernelSolver) -> SplineSolver:
     solver = SplineSolver(structure, mesh, Faces(structure, counts, rough.means), rough.params)
     solver.adopt(rough.field, rough.hyper[rough.evidence.kernel])
     solver.noise, solver.tolerance = rough.noise, 0.5
-    with suppress(Diverged):
-        settle(solver, 1 if problem.linear else 4, solver.tolerance)
+    settle(solver, 1 if problem.linear else 4, solver.tolerance)
+    if os.environ.get("V"):
+        print("loose", rough.params, solver.params, solver.noise)
+    solver.march(trusted=True)
+    settle(solver, 8, solver.tolerance)
     return solver
 
 

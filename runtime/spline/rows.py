@@ -133,7 +133,7 @@ class Rows:
             relation = self.problem.relation(index, points[part], here, params)
             residual[rows], by_params[:, rows] = relation.value, relation.by_params
             slopes[:model, rows], slopes[model:, rows] = relation.by_terms, 0.0
-            reach = np.minimum(reach, relation.reach(here))
+            reach = np.minimum(reach, relation.reach(here, self.problem.slight_terms))
         return Linear(
             residual.reshape(shape), slopes.reshape(-1, *shape), by_params.reshape(-1, *shape), reach
         )

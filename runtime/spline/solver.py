@@ -1,28 +1,22 @@
 """Gauss-Newton on one mesh at a time, over the parameters and the free face values."""
 
-from contextlib import suppress
 from copy import copy
 
 import numpy as np
-from scipy import sparse
 
-from pdekern.runtime.gauss_newton import Local, Solution, spread, with_priors
+from pdekern.runtime.gauss_newton import Local
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.outcome import Field
-from pdekern.runtime.points import spread_points
 from pdekern.runtime.problem import Problem
 from pdekern.runtime.spline.faces import Faces
-from pdekern.runtime.spline.field import SplineField
 from pdekern.runtime.spline.inference import Inference, Posterior, Response
 from pdekern.runtime.spline.mesh import Mesh, first_mesh
 from pdekern.runtime.spline.readings import Readings
-from pdekern.runtime.spline.refinement import Check, check_mesh
 from pdekern.runtime.spline.structure import Structure
 from pdekern.runtime.spline.system import Diverged, System, TooLarge
 
 MAX_RESPONSES = 50_000_000  # coefficients times free face values
 MAX_NODES = 200  # of one face
-TOLERANCE = 0.15  # of a standard deviation: what a finer mesh may move an estimate by
 
 
 class SplineSolver:
@@ -52,7 +46,7 @@ class SplineSolver:
         self.hyper = np.r_[hyper, np.log(1e-3)]
 
     def solve_field(self, trusted: bool = True) -> None:
-        self.field = self.system.solve(self.field, self.params, self._pinned(self.free), trusted)
+        self.field = self.system.solve(self.field, self.params, self.pinned(self.free), trusted)
         self.solved = True
 
     def march(self, trusted: bool, attempts: int = 12) -> None:
@@ -89,7 +83,8 @@ class SplineSolver:
 
     def linearise(self) -> Local:
         problem, size = self.problem, self.faces.size
-        jacobian = self.system.jacobian(self.field, self.params, self._pinned(self.free))
+        jacobian = self.system.jacobian(self.field, self.params, self.pinned(self.free))
+        self.jacobian = jacobian
         right = np.zeros((*self.field.shape, size + len(self.params) + 1))
         right.reshape(self.field.size, -1)[self._pins[0], :size] = self._pins[2]
         right[..., size:-1], right[..., -1] = -jacobian.by_params, -jacobian.residual
@@ -135,7 +130,7 @@ class SplineSolver:
         params, free = self.params + step, self.free + change
         if self.solved:
             try:
-                field = self.system.solve(field, params, self._pinned(free))
+                field = self.system.solve(field, params, self.pinned(free))
             except Diverged:
                 return False
             if (
@@ -146,28 +141,26 @@ class SplineSolver:
         self.field, self.params, self.free = field, params, free
         return True
 
-    def evidence(self, params: Array, noise: Array) -> float:
-        """The log evidence, on this mesh and with this prior. The solver itself is left as it is."""
+    def moved(self, params: Array, noise: Array) -> "SplineSolver":
+        """A copy, solved at other parameters on this mesh, with the prior held."""
         other, step = copy(self), params - self.params
         other.params, other.noise, other.tuning, other.tolerance = params, noise, False, 1e-3
         change = -self.posterior.means[:, :-1] @ step
         other.free = self.free + change
         other.field = self.field + (self.responses @ np.r_[change, step, 0]).reshape(self.field.shape)
-        with np.errstate(all="ignore"), suppress(Diverged, np.linalg.LinAlgError):
+        if not self.problem.linear or not self.faces.size:
             other.solve_field()
-            if not self.faces.size:
-                pairs = zip(self.problem.observed, other.residuals(other.field, params), noise, strict=True)
-                return -sum(
-                    0.5 * (o.counts @ r**2 + o.scatter) / sd**2 + o.counts.sum() * np.log(sd)
-                    for o, r, sd in pairs
-                )
-            for _ in range(12):
-                if other.linearise().unrest < other.tolerance or self.problem.linear:
-                    break
-                if not any(other.advance(0 * step, caution) for caution in (1, 0.25, 0.05)):
-                    break
-            return -other.posterior.surprise(other.posterior.white[:, -1])
-        return -np.inf
+        return other
+
+    def settle_field(self) -> Local:
+        """Find the best face values at these parameters."""
+        for _ in range(12):
+            local = self.linearise()
+            if self.problem.linear or local.unrest < self.tolerance:
+                break
+            if not any(self.advance(0 * self.params, caution) for caution in (1, 0.25, 0.05)):
+                break
+        return local
 
     def residuals(self, field: Array, params: Array) -> list[Array]:
         pairs = zip(self.problem.observed, self.readings.linearise(field, params), strict=True)
@@ -181,94 +174,12 @@ class SplineSolver:
             np.nan_to_num(cost + 0.5 * np.sum(self.problem.prior_rows(self.params)[0] ** 2), nan=np.inf)
         )
 
-    def check(self, local: Local) -> list[Check]:
-        """Goals: each estimate; the data as a whole; and, where conditions fix it, the field everywhere."""
-        problem, posterior, sites = self.problem, self.posterior, len(self.posterior.weights)
-        allowed = np.maximum(
-            TOLERANCE * spread(problem, self.params, local), 1e-6 * np.nan_to_num(local.reach, posinf=0)
-        )
-        estimates = self.influence(local) / allowed
-        spreads = np.concatenate([np.full(len(o.points), o.spread) for o in problem.observed])
-        # An error of this size could not pass for misfit. With exact data, a fixed fraction is enough.
-        limit = np.sqrt(2.0 + 1e-10 * posterior.weights @ spreads**2)
-        watched = (
-            []
-            if self.faces.size
-            else [(k, o) for k, o in enumerate(problem.observed) if o.name not in problem.lets]
-        )
-        everywhere = spread_points(self.faces.box, 100)
-
-        def probe(system: System, field: Array) -> sparse.csr_array:
-            readers = [reader for _, reader, _ in Readings(system.space).linearise(field, self.params)]
-            for k, observed in watched:
-                term = self.structure.term(problem.module.FIELDS.index(observed.name))
-                readers.append(
-                    system.space.reader(term, everywhere) / max(self.noise[k], 1e-3 * observed.spread)
-                )
-            return sparse.vstack(readers, format="csr")
-
-        def goals(change: Array) -> Array:
-            pulled, elsewhere = posterior.precision(change[:sites, None])[:, 0], change[sites:]
-            weights = np.zeros((len(change), len(self.params) + 2))
-            weights[:sites, :-2] = estimates
-            weights[:sites, -2] = pulled / (limit * np.sqrt(abs(pulled @ change[:sites])) + 1e-300)
-            weights[sites:, -1] = elsewhere / (
-                0.2 * np.sqrt(len(elsewhere)) * np.linalg.norm(elsewhere) + 1e-300
-            )
-            return weights
-
-        return check_mesh(
-            self.system, self.field, self.params, lambda system: self._pinned(self.free, system), probe, goals
-        )
-
-    def gain(self) -> Array:
-        return self.posterior.precision(
-            np.vstack([one.by_params for one in self.posterior.inference.responses])
-        )
-
-    def influence(self, local: Local) -> Array:
-        """Each site's effect on each estimate."""
-        units = spread(self.problem, self.params, local)
-        slopes = with_priors(self.problem, self.params, local)[1] * units
-        floor = np.diag((units / np.where(np.isfinite(local.reach), local.reach, 1.0)) ** 2)
-        return self.gain() * units @ np.linalg.inv(slopes.T @ slopes + floor) * units
-
-    def solution(self, local: Local, checks: list[Check]) -> Solution:
-        posterior, size, sites = self.posterior, self.faces.size, len(self.posterior.weights)
-        by_free = self.responses[:, :size]
-        changes = np.column_stack([check.change[:sites] for check in checks])
-        absorbed = by_free @ posterior.absorbed(changes)
-        field = SplineField(
-            self.system.space,
-            self.field.ravel(),
-            by_free @ posterior.spread,
-            self.responses[:, size:-1] - by_free @ posterior.means[:, :-1],
-            tuple(
-                (c.space, c.correction.ravel(), taken) for c, taken in zip(checks, absorbed.T, strict=True)
-            ),
-        )
-        fitted = float(posterior.weights @ ((posterior.by_free @ posterior.spread) ** 2).sum(axis=1))
-        shift = np.abs(changes.T @ self.influence(local)).sum(axis=0)
-        residuals = np.concatenate(self.residuals(self.field, self.params))
-        return Solution(
-            "spline",
-            self.params,
-            local,
-            self.gain(),
-            residuals,
-            self.noise,
-            fitted,
-            shift,
-            field,
-            copy(self).evidence,
-        )
-
     def _use(self, system: System) -> None:
         if np.prod(system.space.shape) * self.faces.size > MAX_RESPONSES:
             raise TooLarge
         self.system, self.readings, self._pins = system, Readings(system.space), self.faces.matrix(system)
 
-    def _pinned(self, free: Array, system: System | None = None) -> Array:
+    def pinned(self, free: Array, system: System | None = None) -> Array:
         numbers, offsets, matrix = self.faces.matrix(system) if system else self._pins
         pinned = np.zeros((system or self.system).space.shape)
         pinned.ravel()[numbers] = offsets + matrix @ free

@@ -104,7 +104,7 @@ def with_ours(objective: Objective, starts: Array, bounds: Array) -> tuple[float
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    """The best of a few runs, by the wall's clock or the processor's: neither threads nor other jobs count."""
+    """The best of a few runs, in wall or processor time, so that neither threads nor other jobs count."""
     times = []
     for _ in range(REPEATS):
         wall, processor = time.perf_counter(), time.process_time()

@@ -50,6 +50,8 @@ def fit(
     regression, rng = Regression(problem, "pmle", noise, standardise), np.random.default_rng(options.seed)
     names, initial = draw_starts(regression, rng, starts, distributions, noise_start)
     points = collocation_points(regression, options.collocation)
+    if weight != 0:
+        _floor_lengths(regression, len(points))
     sizes = np.ones(len(regression.equations))
     if rounds or not (is_number and loss == "square" and regression.noise_given.all()):
         options.progress("fitting the data alone")
@@ -58,8 +60,6 @@ def fit(
         sizes = term_sizes(regression, regression.field(plain), points)
         if weight != 0:
             _cap_noise(regression, plain)
-    if weight != 0:
-        _floor_lengths(regression, len(points))
     initial = initial.clip(*regression.bounds)
     weights = (
         np.full(len(sizes), weight, float) if is_number else _STRENGTH / (regression.readings * sizes**2)

@@ -41,7 +41,7 @@ def cuda_module(model):
     module = python_module(model, "cuda")
     if numba.config.ENABLE_CUDASIM:
         # It starts a Python thread for each of a block's. Small tiles also give small inputs several.
-        module._THREADS, module._BLOCKS_WANTED = 2, 4
+        module._THREADS, module._SHARED, module._BLOCKS_WANTED = 2, 16, 4
     return module
 
 

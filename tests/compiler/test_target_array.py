@@ -59,6 +59,15 @@ def test_second_derivative_at_zero_distance(module):
     assert_agree(hessian[0, 1, 0, 1].numpy(), module.covariance("u_xx", "u", X, X, HYPER, PARAMS)[0, 0])
 
 
+def test_exponential_in_jax_over_its_whole_range():
+    module, jax = python_module(pdekern.compile("u_t = D*u_xx"), "array"), jax_in_doubles()
+    Z = np.column_stack([np.r_[np.linspace(0, 37, 5000), 39, 1e3, 1e100], np.zeros(5003)])
+    ours = np.asarray(jax.jit(lambda Z: module.covariance("u", "u", Z[:1], Z, [1, 1, 1], PARAMS)[0])(Z))
+    exponent = Z[:5000, 0] ** 2 / 2
+    assert np.all(np.abs(ours[:5000] / np.exp(-exponent) - 1) < 4e-16 * (3 + exponent))
+    assert not ours[5000:].any()
+
+
 def test_single_precision_is_kept(module):
     torch = pytest.importorskip("torch")
     assert module.covariance("pde", "u_x", torch.tensor(X).float(), None, HYPER, [1]).dtype == torch.float32

@@ -24,7 +24,9 @@ np = sinh(ν*λ)*cosh(gamma) + erf(λ) at y0 = 0
 '''
 # The random models of test_module_accuracy.py, whose Numba modules are then compiled once.
 RANDOM = [(0, 1, "se", 4), (1, 2, "matern52", 2), (2, 3, "se", 2), (3, 4, "matern92", 3)]
-TARGETS = ["c", "numpy", "jax", "torch", "cuda", "cuda, device arrays"]
+CASES = [(case, target) for case in [*RANDOM, "hostile"] for target in ("c", "numpy", "torch", "cuda")]
+# These run the same files as "numpy" and "cuda", and are slow.
+CASES += [(case, target) for case in (RANDOM[0], "hostile") for target in ("jax", "cuda, device arrays")]
 
 
 @cache
@@ -73,8 +75,7 @@ def reference(module, name, arguments):
     return getattr(module, name)(*arguments)
 
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("case", [*RANDOM, "hostile"], ids=str)
+@pytest.mark.parametrize("case, target", CASES, ids=str)
 def test_target_agrees_with_numba(case, target, tmp_path):
     model = compiled(case)
     ours = load(target, model, tmp_path)

@@ -1,0 +1,2 @@
+domain t, x
+u_t = D*u_xx

@@ -4,15 +4,26 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pdekern.errors import DataError
 from pdekern.runtime.measurements import Array
 from pdekern.tables import Clock, Layout, read_points
+from pdekern.tables.points import RUN
 
 
 def layout_of(module: ModuleType) -> Layout:
     names, relations = module.COORDINATES, module.RELATIONS
-    valued = {axis for r in relations for axis in (*r["axes"], *(axis for axis, _, _ in r["region"]))}
+    valued = {axis for r in relations for axis in (*r["axes"], *_fixed_axes(r))}
+    noise = getattr(module, "NOISE", {})
+
+    def functions(kind: str) -> dict[str, tuple[str, ...]]:
+        return {
+            each["name"]: tuple(names[axis] for axis in each["axes"])
+            for each in getattr(module, "FUNCTIONS", ())
+            if each["kind"] == kind
+        }
+
     return Layout(
         coordinates=names,
         ranges=tuple((axis["lower"], axis["upper"]) for axis in module.DOMAIN),
@@ -22,10 +33,20 @@ def layout_of(module: ModuleType) -> Layout:
         fields=module.FIELDS,
         parameters=module.PARAMETERS,
         lets={
-            r["name"]: {names[axis]: value for axis, value, _ in r["region"]}
+            r["name"]: {names[axis]: value for axis, value in _fixed_axes(r).items()}
             for r in relations
             if r["kind"] == "let" and r["terms"]
         },
+        runs=tuple(getattr(module, "RUNS", ())),
+        inputs=functions("input"),
+        unknowns=functions("unknown"),
+        constants=tuple(functions("const")),
+        noise_columns={
+            name: each["size"][1]
+            for name, each in noise.items()
+            if isinstance(each["size"], tuple) and each["size"][0] == "column"
+        },
+        lognormal=tuple(name for name, each in noise.items() if each["family"] == "lognormal"),
     )
 
 
@@ -36,11 +57,33 @@ def points_of(
 
     The coordinates that the named `let` fixes are filled in.
     """
-    fixed = layout.lets.get(let, {})
-    columns = read_points(table, layout.without(fixed), clock) | dict(fixed)
+    return labelled_points_of(table, layout, clock, let)[:2]
+
+
+def labelled_points_of(
+    table: Any, layout: Layout, clock: Clock | None, name: str = ""
+) -> tuple[Array, tuple[int, ...], NDArray[np.str_] | None]:
+    """As `points_of`, and the label of each point's run if the table gives one.
+
+    For an input or an unknown function, the coordinates that it does not depend on are NaN.
+    """
+    needed = layout.axes_of(name)
+    fixed = {axis: np.nan for axis in layout.coordinates if axis not in needed} | {
+        **layout.lets.get(name, {})
+    }
+    columns = read_points(table, layout.without(fixed), clock) | fixed
+    keys = [*layout.coordinates, *([RUN] if layout.runs and RUN in columns else [])]
     try:
-        grids = np.broadcast_arrays(*(np.asarray(columns[name], float) for name in layout.coordinates))
+        grids = np.broadcast_arrays(*(columns[key] for key in keys))
     except ValueError:
-        shapes = ", ".join(f"{name} {np.shape(columns[name])}" for name in layout.coordinates)
+        shapes = ", ".join(f"{key} {np.shape(columns[key])}" for key in keys)
         raise DataError(f"the points' shapes do not broadcast together: {shapes}.") from None
-    return np.column_stack([grid.ravel() for grid in grids]), grids[0].shape
+    count = len(layout.coordinates)
+    points = np.column_stack([grid.ravel() for grid in grids[:count]]).astype(float, copy=False)
+    return points, grids[0].shape, grids[count].ravel() if len(grids) > count else None
+
+
+def _fixed_axes(relation: dict[str, Any]) -> dict[int, float]:
+    """The lower end along each axis that a relation is fixed on, or integrates over."""
+    integral = relation.get("integral")
+    return {axis: lower for axis, lower, _ in (*relation["region"], *([integral] if integral else []))}

@@ -2,12 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pdekern.errors import DataError
 from pdekern.tables.cells import is_blank, is_numeric
 from pdekern.tables.records import Column, Layout, Table
+
+Choices = Mapping[str, str | None]
 
 _UNIT = re.compile(r"(?<=\S)\s*[(\[{（](.*)[)\]}）]\s*$", re.DOTALL)
 _TEMPERATURE = re.compile(r"(°|º|deg)\s*[CF]|℃|K")
@@ -48,14 +50,38 @@ def headers_of(table: Table) -> str:
     return ", ".join(headers[:30]) + ", ..." * (len(headers) > 30) or "none"
 
 
-def match_columns(table: Table, layout: Layout, choices: Mapping[str, str | None]) -> Matching:
+def checked_choices(columns: Choices | None) -> Choices:
+    columns = {} if columns is None else columns
+    if not isinstance(columns, Mapping) or not all(
+        isinstance(name, str) and isinstance(header, str | None) for name, header in columns.items()
+    ):
+        raise DataError('columns maps names to headers or to None, as in {"u": "Temp", "replicate": None}.')
+    return columns
+
+
+def has_column(table: Table, header: str) -> bool:
+    return bool(_candidates(header, table.columns, table, ()))
+
+
+def require_columns(names: Iterable[str], table: Table, matching: Matching) -> None:
+    for name in names:
+        if name not in matching.found:
+            raise DataError(
+                f"No column for {name} in {table.source}. Its columns: {headers_of(table)}. "
+                f"Rename one, or say which with {how_to_map(name)}."
+            )
+
+
+def match_columns(table: Table, layout: Layout, choices: Choices, others: Sequence[str] = ()) -> Matching:
+    """`others` are names that this table does not supply, but that may put a header's case in doubt."""
+    model = (*layout.names, *layout.parameters, *others)
     free = [column for column in table.columns if column.header]
     found = {}
     for name, header in choices.items():
         if header and name not in layout.names:
             raise DataError(
                 f"columns maps {name!r}, which is not among the model's names ({', '.join(layout.names)}). "
-                f"The model's name comes first: {how_to_map(layout.names[-1])}."
+                f"The model's name comes first: {how_to_map(layout.fields[-1])}."
             )
         candidates = _candidates(header or name, table.columns, table, ())
         if header and not candidates:
@@ -63,10 +89,10 @@ def match_columns(table: Table, layout: Layout, choices: Mapping[str, str | None
         if header:
             found[name] = _only(name, candidates)
         elif name in layout.names or name in layout.parameters:
-            candidates = _candidates(name, table.columns, table, (*layout.names, *layout.parameters))
+            candidates = _candidates(name, table.columns, table, model)
         free = [column for column in free if column not in candidates]
     for name in layout.names:
-        candidates = _candidates(name, free, table, (*layout.names, *layout.parameters))
+        candidates = _candidates(name, free, table, model)
         if candidates and name not in choices:
             found[name] = _only(name, candidates)
             free.remove(found[name])
@@ -80,6 +106,12 @@ def refuse_doubtful_columns(table: Table, layout: Layout, matching: Matching) ->
             raise DataError(
                 f"The parameter {name} is named like the column {column.header!r}. If its value is known, "
                 f"declare it with 'const'. To estimate it, ignore the column with {how_to_wave(column)}."
+            )
+    for name in layout.unknowns:
+        for column in _candidates(name, matching.unused, table, (*layout.names, *layout.parameters)):
+            raise DataError(
+                f"The unknown function {name} is named like the column {column.header!r}. If it is known, "
+                f"declare it with 'input'. To estimate it, ignore the column with {how_to_wave(column)}."
             )
     unobserved = [name for name in layout.fields if name not in matching.found]
     for column in filter(is_numeric, matching.unused if unobserved else ()):

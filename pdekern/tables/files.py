@@ -17,17 +17,24 @@ import pandas as pd
 from pdekern.errors import DataError
 from pdekern.files import decode
 from pdekern.tables.cells import decimal_mark
+from pdekern.tables.columns import loosest_key
 from pdekern.tables.grid import HEAD_ROWS, Header, build_table, find_header, holds_readings
 from pdekern.tables.records import Table
 
 MAX_TEXT_BYTES = 1_000_000_000
 MAX_WORKBOOK_BYTES = 100_000_000
 SEPARATORS = "\t;,| "  # in order of preference; a space stands for any run of spaces and tabs
+# Others are read too, but cell by cell.
+_USUAL_BLANKS = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "-nan", "NAN", "NULL", "null", "None"]
 _COMMENT = re.compile(r"^#(?:[ #].*)?$", re.MULTILINE)
 
 
-def read_file(path: Path, names: Collection[str]) -> Table:
-    """The content decides the format, since loggers often give text files the ending .xls."""
+def read_file(path: Path, names: Collection[str], labels: Collection[str] = ()) -> Table:
+    """The content decides the format, since loggers often give text files the ending .xls.
+
+    `names` are the headers to expect, which tell the header from a title. The cells under `labels` stay as
+    they are written, since sample 1.10 is not sample 1.1.
+    """
     try:
         _require_size(path, path.expanduser().stat().st_size, MAX_TEXT_BYTES)
         content = path.expanduser().read_bytes()
@@ -39,10 +46,10 @@ def read_file(path: Path, names: Collection[str]) -> Table:
     text = decode(content)
     if text is None or "\0" in text:
         raise DataError(f"{path} is not .xlsx or text in a known encoding. Save it as .xlsx or CSV UTF-8.")
-    return _read_text(str(path), text, names)
+    return _read_text(str(path), text, names, labels)
 
 
-def _read_text(source: str, text: str, names: Collection[str]) -> Table:
+def _read_text(source: str, text: str, names: Collection[str], labels: Collection[str]) -> Table:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     head = list(islice(_lines(text), HEAD_ROWS))
@@ -71,7 +78,10 @@ def _read_text(source: str, text: str, names: Collection[str]) -> Table:
     if "," in body and (separator != "," or '"' in body):
         cells = chain.from_iterable(cells for _, cells in _records(body, separator))
         decimal = next(filter(None, map(decimal_mark, cells)), None)
-    frame = _parse(body, separator, "," if decimal == "," and separator != "," else ".", header, place)
+    keys = set(map(loosest_key, labels))
+    verbatim = [index for index, cell in enumerate(header.cells) if loosest_key(cell) in keys]
+    mark = "," if decimal == "," and separator != "," else "."
+    frame = _parse(body, separator, mark, len(header.cells), verbatim, place)
     table = build_table(source, header, [frame[index].to_numpy() for index in frame], place, decimal)
     return (
         replace(table, notes=(*table.notes, f"Comment lines passed over: {comments}")) if comments else table
@@ -101,7 +111,9 @@ def _split(line: str, separator: str) -> list[str]:
     return [cell.strip() for _, cells in _records(line, separator) for cell in cells]
 
 
-def _parse(body: str, separator: str, decimal: str, header: Header, place: Callable[[int], str]) -> Any:
+def _parse(
+    body: str, separator: str, decimal: str, width: int, verbatim: list[int], place: Callable[[int], str]
+) -> Any:
     def parse(width: int) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("error", pd.errors.ParserWarning)  # it warns as it drops cells
@@ -111,12 +123,14 @@ def _parse(body: str, separator: str, decimal: str, header: Header, place: Calla
                 sep=r"\s+" if separator == " " else separator,
                 decimal=decimal,
                 names=range(width),
+                dtype=dict.fromkeys(verbatim, object),
+                keep_default_na=False,
+                na_values={index: [""] if index in verbatim else _USUAL_BLANKS for index in range(width)},
                 index_col=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,
             )
 
-    width = len(header.cells)
     try:
         frame = parse(width)
     except (pd.errors.ParserError, pd.errors.ParserWarning):

@@ -1,69 +1,161 @@
-"""The steps from a table to a model's measurements or points."""
+"""The steps from a table to a model's measurements."""
 
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pdekern.errors import DataError
-from pdekern.runtime.measurements import Array, Series
-from pdekern.tables.cells import is_blank, read_numbers, refuse_missing_codes
+from pdekern.runtime.measurements import Logged, Run, Series
+from pdekern.tables.cells import is_blank
 from pdekern.tables.columns import (
+    Choices,
     Matching,
+    checked_choices,
     headers_of,
     how_to_map,
     how_to_wave,
     match_columns,
     refuse_doubtful_columns,
+    require_columns,
 )
-from pdekern.tables.coordinates import place_in_range, read_coordinate
+from pdekern.tables.coordinates import place_in_range
 from pdekern.tables.experiments import splits_experiments
-from pdekern.tables.records import Clock, Column, Layout, Reading, Table
+from pdekern.tables.inputs import Inputs, checked_inputs, how_to_give, log_for, logs_of, read_input_table
+from pdekern.tables.records import Column, Layout, Reading, Rows, Table
+from pdekern.tables.runs import constant_of, listed
 from pdekern.tables.sources import as_rows, load_table
+from pdekern.tables.values import Numbers
 
-Choices = Mapping[str, str | None]
+MOST_RUNS_CHECKED = 24  # for hidden experiments; each one costs time and risks a false alarm
 
 
-def read_measurements(data: Any, layout: Layout, columns: Choices | None = None) -> Reading:
-    """Read a DataFrame, a dict of arrays or a file as one series for each observed field or `let`.
+def read_measurements(
+    data: Any, layout: Layout, columns: Choices | None = None, inputs: Inputs | None = None
+) -> Reading:
+    """Read a DataFrame, a dict of arrays or a file as runs, with a series for each observed field or `let`.
 
     `columns` maps a name of the model to a header, or a header to None so that it is ignored.
+    `inputs` maps an input to its table. One that is left out comes from the data's own column.
     """
-    table = as_rows(_load(data, layout, columns))
-    matching = match_columns(table, layout, columns or {})
-    found = matching.found
-    observed = [name for name in (*layout.fields, *layout.lets) if name in found]
-    if not observed:
-        _require(layout.fields, table, matching)
-    needed = [
-        axis for axis in layout.coordinates if any(axis not in layout.lets.get(n, ()) for n in observed)
-    ]
-    _require(needed, table, matching)
+    columns, inputs = checked_choices(columns), checked_inputs(inputs, layout)
+    table = as_rows(load_table(data, layout, columns))
+    matching = match_columns(table, layout, {**columns, **dict.fromkeys(inputs)})
+    observed = [name for name in (*layout.fields, *layout.lets) if name in matching.found]
+    names = _names_to_read(observed, inputs, layout, table, matching)
     refuse_doubtful_columns(table, layout, matching)
 
-    notes: list[str] = []
-    readings = {name: read_numbers(found[name], notes) for name in observed}
-    sites, clock = {}, {}
-    for axis in needed:
-        sites[axis], counting = read_coordinate(table, found[axis], axis, layout, None, notes)
-        if counting:
-            clock[axis] = counting
+    numbers = Numbers(table, matching.found, layout, names, None)
+    series = [_series_by_run(name, numbers, layout, matching.unused) for name in observed]
+    logs, accounts = {}, []
+    for name, axes in layout.inputs.items():
+        if name in inputs:
+            logs[name], account = read_input_table(name, inputs[name], layout, numbers.clock, columns)
+            accounts.append(account)
+        else:
+            logs[name] = logs_of(name, axes, numbers)
+    runs = _gather_runs(series, logs, numbers, layout)
+    summary = (*_summary(table, numbers, (*names, *layout.runs), runs, layout), *accounts)
+    return Reading(runs, numbers.clock or None, summary)
 
-    filled_rows = np.any([np.isfinite(each) for each in (*readings.values(), *sites.values())], axis=0)
-    used_rows = np.zeros_like(filled_rows)
-    series, blanks = [], []
-    for name in observed:
-        one, rows = _build_series(name, readings[name], sites, found, layout)
-        _refuse_mixed_experiments(one, rows, matching.unused)
-        series.append(one)
-        used_rows |= rows
-        if dropped := filled_rows.sum() - rows.sum():
-            blanks.append(f"{dropped} of {name}")
 
-    used = {name: found[name] for name in (*needed, *observed)}
+def _names_to_read(
+    observed: Sequence[str], inputs: Inputs, layout: Layout, table: Table, matching: Matching
+) -> list[str]:
+    """The names whose columns hold numbers that the fit needs. Each must be there."""
+    if not observed:
+        require_columns(layout.fields, table, matching)
+    logged = [name for name in layout.inputs if name not in inputs]
+    for name in logged:
+        if name not in matching.found:
+            raise DataError(
+                f"No column for the input {name} in {table.source}. Its columns: {headers_of(table)}. "
+                f"Give its table with {how_to_give(name)}, or name a column with {how_to_map(name)}."
+            )
+    axes = [axis for axis in layout.coordinates if any(axis in layout.axes_of(n) for n in observed + logged)]
+    sizes = [layout.noise_columns[name] for name in observed if name in layout.noise_columns]
+    names = list(dict.fromkeys([*axes, *observed, *sizes, *logged, *layout.constants]))
+    require_columns((*names, *layout.runs), table, matching)
+    return names
+
+
+def _series_by_run(
+    name: str, numbers: Numbers, layout: Layout, unused: Iterable[Column]
+) -> dict[str, Series]:
+    free, size = layout.axes_of(name), layout.noise_columns.get(name)
+    rows = numbers.take(name, (*free, size) if size else free)
+    if name in layout.lognormal:
+        numbers.require_positive(
+            name, rows, "is not positive, as lognormal noise needs. Leave the cell blank or use normal noise."
+        )
+    if size:
+        numbers.require_positive(
+            size,
+            rows,
+            f"is not positive, as the noise of {name} must be. Correct it or leave the cell blank.",
+        )
+    points = np.empty((len(rows), len(layout.coordinates)))
+    for index, axis in enumerate(layout.coordinates):
+        if axis in free:
+            taken = np.full(len(numbers.filled), np.nan)
+            taken[rows] = numbers.values[axis][rows]
+            points[:, index] = place_in_range(taken, numbers.found[axis], axis, layout)[rows]
+        else:
+            points[:, index] = layout.lets[name][axis]
+    by_run = {}
+    for label, own in zip(numbers.labels.names, numbers.labels.split(rows), strict=True):
+        if len(own):
+            sd = numbers.values[size][rows[own]] if size else None
+            by_run[label] = Series(name, points[own], numbers.values[name][rows[own]], sd)
+            if len(by_run) <= MOST_RUNS_CHECKED:
+                _refuse_mixed_experiments(by_run[label], rows[own], label, unused, layout)
+    return by_run
+
+
+def _refuse_mixed_experiments(
+    series: Series, rows: Rows, label: str, unused: Iterable[Column], layout: Layout
+) -> None:
+    for column in unused:
+        if splits_experiments(column.cells[rows], series):
+            is_name = column.header.isidentifier()
+            declaration = f"'runs by {', '.join([*layout.runs, column.header if is_name else 'sample'])}'"
+            if not is_name:
+                declaration += f' and columns={{"sample": "{column.header}"}}'
+            within = f" of the run {label!r}" if label else ""
+            raise DataError(
+                f"The column {column.header!r} splits the rows{within} into experiments whose {series.name} "
+                f"clearly differs, and one fit would blend them. Fit them side by side with {declaration}. "
+                f"Select the rows of one to fit it alone, such as those where it is {column.cells[rows[0]]}, "
+                f"or fit them as one with {how_to_wave(column)}."
+            )
+
+
+def _gather_runs(
+    series: Sequence[Mapping[str, Series]],
+    logs: Mapping[str, Mapping[str, Logged]],
+    numbers: Numbers,
+    layout: Layout,
+) -> tuple[Run, ...]:
+    runs, labels = [], numbers.labels
+    for label, rows in zip(labels.names, labels.split(np.arange(len(labels.codes))), strict=True):
+        if measured := tuple(each[label] for each in series if label in each):
+            given: dict[str, Logged | float] = {name: log_for(name, logs[name], label) for name in logs}
+            for name in layout.constants:
+                given[name] = constant_of(name, numbers.found[name], numbers.values[name], rows, label)
+            runs.append(Run(label, measured, given))
+    return tuple(runs)
+
+
+def _summary(
+    table: Table, numbers: Numbers, names: Collection[str], runs: Sequence[Run], layout: Layout
+) -> tuple[str, ...]:
+    used = {name: numbers.found[name] for name in names}
+    labels = {run.label: run for run in runs}
+    empty = [label for label in numbers.labels.names if label not in labels]
     lists = {
-        "Values dropped for blanks": blanks,
+        "Runs": [f"{len(runs)} ({listed(list(labels))})"] if layout.runs else [],
+        "Runs with no readings": [listed(empty)] if empty else [],
+        "Values dropped for blanks": numbers.blanks,
         "Columns matched": [
             f"{name} is {each.header!r}" for name, each in used.items() if each.header != name
         ],
@@ -72,100 +164,11 @@ def read_measurements(data: Any, layout: Layout, columns: Choices | None = None)
             for index, column in enumerate(table.columns, 1)
             if column not in used.values() and not all(map(is_blank, column.cells))
         ],
-        "Fields with no column": [name for name in layout.fields if name not in found],
+        "Fields with no column": [name for name in layout.fields if name not in used],
     }
-    summary = (
-        f"Rows used: {used_rows.sum()} of {filled_rows.sum()}",
+    return (
+        f"Rows used: {numbers.used.sum()} of {numbers.filled.sum()}",
         *(f"{title}: {', '.join(items)}" for title, items in lists.items() if items),
         *table.notes,
-        *notes,
+        *numbers.notes,
     )
-    return Reading(tuple(series), clock or None, summary)
-
-
-def read_points(
-    data: Any, layout: Layout, clock: Clock | None, columns: Choices | None = None
-) -> dict[str, Array]:
-    """Read the coordinates alone. Arrays in a dict keep their shapes.
-
-    Dates are counted as `clock` says, which is that of the measurements if there were any.
-    """
-    table = _load(data, layout, columns)
-    choices = {name: header for name, header in (columns or {}).items() if name in layout.coordinates}
-    matching = match_columns(table, layout, choices | dict.fromkeys((*layout.fields, *layout.lets)))
-    _require(layout.coordinates, table, matching)
-    points = {}
-    for axis in layout.coordinates:
-        column = matching.found[axis]
-        origin = clock[axis][1] if clock and axis in clock else ""
-        values, _ = read_coordinate(table, column, axis, layout, origin, [])
-        points[axis] = place_in_range(values, column, axis, layout).reshape(column.cells.shape)
-    # Only a file has empty rows to pass over: elsewhere results must line up with the points given.
-    is_file = isinstance(data, str | os.PathLike)
-    kept = np.any([np.isfinite(values) for values in points.values()], axis=0) if is_file else True
-    for axis, values in points.items():
-        for row in np.flatnonzero(np.isnan(values) & kept)[:1]:
-            raise DataError(
-                f"{matching.found[axis].place(row)}: {axis} is blank. Fill it in or drop the row."
-            )
-    return {axis: values[kept] for axis, values in points.items()} if is_file else points
-
-
-def _load(data: Any, layout: Layout, columns: Choices | None) -> Table:
-    columns = {} if columns is None else columns
-    if not isinstance(columns, Mapping) or not all(
-        isinstance(name, str) and isinstance(header, str | None) for name, header in columns.items()
-    ):
-        raise DataError('columns maps names to headers or to None, as in {"u": "Temp", "replicate": None}.')
-    return load_table(data, [columns.get(name) or name for name in layout.names])
-
-
-def _require(names: Iterable[str], table: Table, matching: Matching) -> None:
-    for name in names:
-        if name not in matching.found:
-            raise DataError(
-                f"No column for {name} in {table.source}. Its columns: {headers_of(table)}. "
-                f"Rename one, or say which with {how_to_map(name)}."
-            )
-
-
-def _build_series(
-    name: str, values: Array, sites: Mapping[str, Array], found: Mapping[str, Column], layout: Layout
-) -> tuple[Series, Any]:
-    """The series, and a mask of the rows that it takes."""
-    fixed = layout.lets.get(name, {})
-    free = [axis for axis in layout.coordinates if axis not in fixed]
-    rows = np.isfinite(values)
-    for axis in free:
-        unplaced = rows & np.isnan(sites[axis])
-        if unplaced.sum() >= max(rows.sum() / 2, 2):  # written once for each block, as in merged cells
-            raise DataError(
-                f"{found[axis].place(int(np.argmax(unplaced)))}: {axis} is blank, as it is for "
-                f"{unplaced.sum()} of {rows.sum()} readings of {name}. Write it in every row."
-            )
-        rows &= ~unplaced
-    if not rows.any():
-        raise DataError(
-            f"Column {found[name].header!r} has no readings. Fill it in, or ignore it with "
-            f"{how_to_wave(found[name])}."
-        )
-    refuse_missing_codes(found[name], values)
-    points = np.empty((rows.sum(), len(layout.coordinates)))
-    for index, axis in enumerate(layout.coordinates):
-        if axis in fixed:
-            points[:, index] = fixed[axis]
-        else:
-            points[:, index] = place_in_range(np.where(rows, sites[axis], np.nan), found[axis], axis, layout)[
-                rows
-            ]
-    return Series(name, points, values[rows]), rows
-
-
-def _refuse_mixed_experiments(series: Series, rows: Any, unused: Iterable[Column]) -> None:
-    for column in unused:
-        if splits_experiments(column.cells[rows], series):
-            raise DataError(
-                f"The column {column.header!r} splits the rows into experiments whose {series.name} clearly "
-                f"differs, and one fit would blend them. Select the rows of one, such as those where it is "
-                f"{column.cells[rows][0]}, or fit them as one with {how_to_wave(column)}."
-            )

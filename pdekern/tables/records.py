@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdekern.errors import DataError
-from pdekern.runtime.measurements import Series
+from pdekern.runtime.measurements import Run, Series
 
 # For each coordinate given as dates, its unit and ISO origin. It survives a round trip through JSON.
 Clock = dict[str, tuple[str, str]]
+Rows = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,23 @@ class Layout:
     fields: tuple[str, ...]
     parameters: tuple[str, ...] = ()
     lets: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # the coordinates each one fixes
+    runs: tuple[str, ...] = ()  # the columns of `runs by`
+    inputs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the coordinates of each
+    unknowns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # likewise, for `param k(x)`
+    constants: tuple[str, ...] = ()  # each `const ... per run`
+    noise_columns: Mapping[str, str] = field(default_factory=dict)  # where a name's noise comes from one
+    lognormal: tuple[str, ...] = ()  # the names whose readings must be positive
 
     @property
     def names(self) -> tuple[str, ...]:
         """Every name that a column may supply."""
-        return (*self.coordinates, *self.fields, *self.lets)
+        given = (*self.inputs, *self.constants, *self.noise_columns.values(), *self.runs)
+        return tuple(dict.fromkeys((*self.coordinates, *self.fields, *self.lets, *given)))
+
+    def axes_of(self, name: str) -> tuple[str, ...]:
+        """The coordinates that a field, a `let`, an input or an unknown function depends on."""
+        free = tuple(axis for axis in self.coordinates if axis not in self.lets.get(name, ()))
+        return {**self.inputs, **self.unknowns}.get(name, free)
 
     def without(self, coordinates: Container[str]) -> "Layout":
         kept = [name not in coordinates for name in self.coordinates]
@@ -44,9 +57,14 @@ class Layout:
 class Reading:
     """A table's measurements, with an account of how they were read."""
 
-    series: tuple[Series, ...]
+    runs: tuple[Run, ...]
     clock: Clock | None
     summary: tuple[str, ...]
+
+    @property
+    def series(self) -> tuple[Series, ...]:
+        """Those of the first run."""
+        return self.runs[0].series
 
 
 @dataclass(frozen=True, eq=False)

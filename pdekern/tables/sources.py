@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdekern.errors import DataError
-from pdekern.tables.records import Column, Table
+from pdekern.tables.columns import Choices
+from pdekern.tables.records import Column, Layout, Table
 
 
-def load_table(data: Any, names: Collection[str]) -> Table:
-    """`names` are the headers to expect, which tell a file's header from its title."""
+def load_table(data: Any, layout: Layout, columns: Choices) -> Table:
     if isinstance(data, str | os.PathLike):
         from pdekern.tables.files import read_file
 
-        return read_file(Path(data), names)
+        headers = {name: columns.get(name) or name for name in layout.names}
+        return read_file(Path(data), headers.values(), [headers[name] for name in layout.runs])
     if isinstance(data, Mapping):
         return Table("the table", tuple(_array_column(str(key), data[key]) for key in data))
     pandas = sys.modules.get("pandas")

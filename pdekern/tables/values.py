@@ -1,0 +1,81 @@
+"""A table's columns as numbers, and the rows in which a name has all that it needs."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdekern.errors import DataError
+from pdekern.runtime.measurements import Array
+from pdekern.tables.cells import read_numbers, refuse_missing_codes
+from pdekern.tables.columns import how_to_wave
+from pdekern.tables.coordinates import read_coordinate
+from pdekern.tables.records import Clock, Column, Layout, Rows, Table
+from pdekern.tables.runs import read_labels
+
+
+class Numbers:
+    """The named columns of a table of rows, with NaN for blanks, and each row's run.
+
+    Dates are counted as `clock` says. If it is None, they may start from the table's earliest.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        found: Mapping[str, Column],
+        layout: Layout,
+        names: Collection[str],
+        clock: Clock | None,
+    ) -> None:
+        self.found = found
+        self.notes: list[str] = []
+        self.clock: Clock = {}
+        self.values: dict[str, Array] = {
+            name: read_numbers(found[name], self.notes) for name in names if name not in layout.coordinates
+        }
+        for axis in filter(names.__contains__, layout.coordinates):
+            origin = None if clock is None else clock.get(axis, ("", ""))[1]
+            self.values[axis], counting = read_coordinate(
+                table, found[axis], axis, layout, origin, self.notes
+            )
+            if counting:
+                self.clock[axis] = counting
+        self.filled = np.any([np.isfinite(each) for each in self.values.values()], axis=0)
+        self.used = np.zeros_like(self.filled)
+        self.blanks: list[str] = []
+        self.run_columns = [found[name] for name in layout.runs if name in found]
+        self.labels = read_labels(self.run_columns, len(self.filled))
+
+    def take(self, name: str, needs: Iterable[str]) -> Rows:
+        """The rows that hold a value of `name`, its run and each of `needs`. The rest count as blanks."""
+        column, rows = self.found[name], np.isfinite(self.values[name])
+        for other in needs:
+            rows &= self._present(name, rows, other, [self.found[other]], np.isnan(self.values[other]))
+        rows &= self._present(name, rows, "the run's label", self.run_columns, self.labels.codes < 0)
+        if not rows.any():
+            raise DataError(
+                f"Column {column.header!r} has no readings. Fill it in, or ignore it with "
+                f"{how_to_wave(column)}."
+            )
+        refuse_missing_codes(column, self.values[name])
+        self.used |= rows
+        if dropped := self.filled.sum() - rows.sum():
+            self.blanks.append(f"{dropped} of {name}")
+        return np.flatnonzero(rows)
+
+    def require_positive(self, name: str, rows: Rows, complaint: str) -> None:
+        for row in rows[self.values[name][rows] <= 0][:1]:
+            raise self.found[name].error(row, complaint)
+
+    @staticmethod
+    def _present(
+        name: str, rows: NDArray[np.bool_], other: str, columns: Sequence[Column], blank: NDArray[np.bool_]
+    ) -> NDArray[np.bool_]:
+        lost = rows & blank
+        if lost.sum() >= max(rows.sum() / 2, 2):  # written once for each block, as in merged cells
+            raise DataError(
+                f"{columns[0].place(int(np.argmax(lost)))}: {other} is blank, as it is for "
+                f"{lost.sum()} of {rows.sum()} readings of {name}. Write it in every row."
+            )
+        return ~blank

@@ -70,6 +70,7 @@ def jax_objective(study: str, sites: Array, y: Array, points: Array) -> Objectiv
     import jax.numpy as jnp
 
     jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # handing so little to a thread only costs
     among, gaps = (np.moveaxis(one[:, None] - sites, 2, 0) for one in (sites, points))
     among, squares, n = among**2, gaps**2, len(sites)
 

@@ -1,8 +1,8 @@
 """L-BFGS-B (Byrd, Lu, Nocedal and Zhu, 1995) for a handful of unknowns, callable from compiled code.
 
 SciPy's costs several times more for each step than a small objective does. Here the caller owns the loop:
-it evaluates `search.trial` and hands the result to `advance`, until that returns False. With so few
-unknowns the limited-memory Hessian is formed densely, which gives the same steps with far less algebra.
+after `restart`, it evaluates `search.trial` and hands the result to `advance`, until that returns False.
+With so few unknowns the limited-memory Hessian is formed densely: the same steps, with far less algebra.
 """
 
 from collections.abc import Callable

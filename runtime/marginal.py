@@ -4,7 +4,6 @@ The unknowns `x` are logarithms: the module's hyperparameters, then each field's
 loops come in as function pointers, so this file is compiled once and serves every model.
 """
 
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -129,8 +128,8 @@ _LOOPS = types.FunctionType(_SUMS), types.FunctionType(_VIOLATION)
 
 @njit(types.void(*_LOOPS, _SEARCH, _TRAINING, _matrix, float64, _matrix), cache=True, nogil=True)
 def _descend(
-    sums: Callable[..., None],
-    violation_gradient: Callable[..., tuple[float, Array, Array, Array]],
+    sums: Any,
+    violation_gradient: Any,
     search: Search,
     data: Training,
     collocation: Array,
@@ -179,13 +178,13 @@ def descend(
     weight: float,
 ) -> list[Minimum]:
     """Minimise `likelihood` + `weight` * the module's PV from each start, without leaving compiled code."""
-    loops = [
+    sums, violation_gradient = (
         types.CompileResultWAP(loop.get_compile_result(signature))
         for loop, signature in ((module._sums, _SUMS), (module._violation_gradient, _VIOLATION))
-    ]
+    )
     arguments = new_search(bounds), data, np.array(collocation, order="C"), weight
     table = np.column_stack([starts, np.empty((len(starts), 2))]).copy()
     batch = 1 + 10_000 // len(data.values) ** 2  # compiled code cannot be interrupted, so keep calls short
     for first in range(0, len(table), batch):
-        _descend(*loops, *arguments, table[first : first + batch])
+        _descend(sums, violation_gradient, *arguments, table[first : first + batch])
     return [Minimum(row[:-2], float(row[-2]), int(row[-1])) for row in table]

@@ -58,7 +58,9 @@ def unpenalised(regression: Regression, starts: Array) -> list[Minimum]:
 
 
 def best_of(ends: Sequence[Minimum]) -> int:
-    best = int(np.argmin([end.value for end in ends]))
+    # The first of those that tie, so that on a plateau rounding, and through it the units, cannot choose.
+    values = np.array([end.value for end in ends])
+    best = int(np.argmax(values <= values.min() + 1e-6))
     if not np.isfinite(ends[best].value):
         raise FitError(
             "the objective was not finite at any start. Check the equation for a division by zero, or a root "

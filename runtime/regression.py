@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pdekern.errors import DataError, FitError
 from pdekern.runtime import marginal
@@ -110,7 +111,7 @@ class Regression:
         )
         return KernelField(factor, self.means, NO_PARAMS)
 
-    def keeping(self, sites: Sequence[Array]) -> "Regression":
+    def keeping(self, sites: Sequence[NDArray[np.bool_]]) -> "Regression":
         """The same means, scales and bounds, with only these sites of each series."""
         other = copy(self)
         other.series = [
@@ -148,7 +149,7 @@ class Regression:
         )
 
 
-def _share(one: Observed, sites: Array) -> float:
+def _share(one: Observed, sites: NDArray[np.bool_]) -> float:
     """The part of the repeats' scatter that these sites carry, on average."""
     return float(one.scatter * np.sum(one.counts[sites] - 1) / max(np.sum(one.counts - 1), 1))
 

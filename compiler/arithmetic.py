@@ -8,7 +8,7 @@ from typing import NamedTuple
 import sympy as sp
 
 from pdekern.compiler.calculus import JumpError, total_derivative
-from pdekern.compiler.system import MAX_ORDER, jets_in
+from pdekern.compiler.system import MAX_ORDER, givens_in, jets_in
 from pdekern.errors import ModelError
 from pdekern.grammar.tree import Span
 
@@ -108,17 +108,20 @@ class Arithmetic:
         exact = value.is_Rational or not value.is_number or function in ("abs", *EXTREMES)
         return self.checked(value if exact else _rounded(value, span), span)
 
-    def derivative(self, value: sp.Expr, axis: int, span: Span) -> sp.Expr:
-        if any(jet.orders[axis] >= MAX_ORDER for jet in jets_in(value)):
+    def derivative(self, value: sp.Expr, axis: int, span: Span, within_cases: bool = False) -> sp.Expr:
+        orders = [jet.orders for jet in jets_in(value)] + [given.orders for given in givens_in(value)]
+        if any(order[axis] >= MAX_ORDER for order in orders):
             raise order_too_high(span)
         self._spend(_differentiation_work(value, set()), span)
         try:
-            return self.checked(total_derivative(value, axis), span)
+            return self.checked(total_derivative(value, axis, within_cases), span)
         except JumpError as failure:
             if isinstance(failure.jump, sp.Piecewise):
-                raise span.unsupported(
-                    "the derivative of an 'if' across its own switch, which holds a delta function,",
-                    "Use a smooth step, such as k1 + (k2 - k1)*(1 + tanh((x - 1)/0.01))/2.",
+                raise span.error(
+                    "the derivative of this 'if' across its own switch holds a delta function",
+                    "For layers, differentiate one whole flux, which switches at a number along that "
+                    "coordinate alone: d(if(x < 1, k1, k2)*u_x - v*u, x). "
+                    "Otherwise use a smooth step, such as k1 + (k2 - k1)*(1 + tanh((x - 1)/0.01))/2.",
                 ) from None
             raise span.error(
                 "a second derivative of abs, min or max holds a delta function",

@@ -6,7 +6,7 @@ import sympy as sp
 
 from pdekern.compiler.calculus import slope
 from pdekern.compiler.operators import field_jets, has_parameters, linear_terms
-from pdekern.compiler.system import Jet, System, jets_in
+from pdekern.compiler.system import Jet, System, givens_in, jets_in
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,14 @@ class Augmented:
 
 
 def needs_augmenting(system: System) -> bool:
-    """Whether an operator is nonlinear or changes with the parameters."""
+    """Whether an operator is nonlinear or changes with what is estimated."""
+
+    def is_estimated(coefficient: sp.Expr) -> bool:
+        kinds = [system.functions[given.function].kind for given in givens_in(coefficient)]
+        return has_parameters(coefficient) or "unknown" in kinds
+
     parts = [linear_terms(equation.expression) for equation in system.equations]
-    return any(terms is None or any(has_parameters(c) for _, c in terms) for terms in parts)
+    return any(terms is None or any(is_estimated(c) for _, c in terms) for terms in parts)
 
 
 def augment(system: System) -> Augmented:

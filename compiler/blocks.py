@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import sympy as sp
 
 from pdekern.compiler.kernels import Kernel, Q, factor, length_factor
-from pdekern.compiler.operators import Operator, has_coordinates
+from pdekern.compiler.operators import Operator, varies_by_point
 
 Steps = tuple[tuple[sp.Symbol, sp.Expr], ...]  # assignments, in order
 Orders = tuple[int, ...]
@@ -90,7 +90,7 @@ def shared_fields(left: Operator, right: Operator) -> list[int]:
 
 
 def derive_block(kernel: Kernel, left: Operator, right: Operator, field: int) -> Block:
-    varying = _named("b", (c for _, c in right.terms if has_coordinates(c)))
+    varying = _named("b", (c for _, c in right.terms if varies_by_point(c)))
     fixed = _named("a", [*(c for _, c in left.terms), *(c for _, c in right.terms if c not in varying)])
 
     weights: dict[sp.Expr, dict[Orders, sp.Expr]] = defaultdict(lambda: defaultdict(lambda: sp.S.Zero))

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import sympy as sp
 
-from pdekern.compiler.system import coordinate_symbol, jets_in
+from pdekern.compiler.system import coordinate_symbol, givens_in, jets_in
 
 
 class JumpError(ValueError):
@@ -16,20 +16,32 @@ class JumpError(ValueError):
         self.jump = jump
 
 
-def total_derivative(expression: sp.Expr, axis: int) -> sp.Expr:
+def total_derivative(expression: sp.Expr, axis: int, within_cases: bool = False) -> sp.Expr:
     """The derivative along a coordinate, through the fields as well: `x*u` gives `u + x*u_x`.
 
     `Abs` gives `sign`, and `Min` and `Max` give `Heaviside`. Unlike `sympy.diff`, this takes every value
-    as real, and raises `JumpError` where a delta function would arise.
+    as real, and raises `JumpError` where a delta function would arise. With `within_cases`, an `if` is
+    differentiated away from its switch.
     """
-    rates = {jet.symbol: jet.along(axis).symbol for jet in jets_in(expression)}
-    rates[coordinate_symbol(axis)] = sp.S.One
-    return _derivative(expression, rates, ignore_jumps=False)
+    return _derivative(expression, _rates(expression, axis), (sp.Piecewise,) if within_cases else ())
 
 
 def slope(expression: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
     """The partial derivative, away from any jump."""
-    return _derivative(expression, {symbol: sp.S.One}, ignore_jumps=True)
+    return _derivative(expression, {symbol: sp.S.One}, (sp.Piecewise, sp.sign, sp.Heaviside))
+
+
+def is_layered_flux(expression: sp.Expr, axis: int) -> bool:
+    """Whether it is of first order along a coordinate, and its `if` switches at plain numbers along it."""
+    varying, x = _rates(expression, axis).keys(), coordinate_symbol(axis)
+    tests = [test for node in expression.atoms(sp.Piecewise) for _, test in node.args]
+    crossed = [test for test in tests if test.free_symbols & varying]
+    return (
+        bool(crossed)
+        and max((jet.orders[axis] for jet in jets_in(expression)), default=0) == 1
+        and all(test.free_symbols == {x} for test in crossed)
+        and all(switches(part, axis) for test in crossed for part in test.atoms(sp.Rel))
+    )
 
 
 def switches(expression: sp.Expr, axis: int) -> tuple[float, ...]:
@@ -52,17 +64,26 @@ def switches(expression: sp.Expr, axis: int) -> tuple[float, ...]:
     return tuple(sorted(places))
 
 
-def _derivative(expression: sp.Expr, rates: dict[sp.Symbol, sp.Expr], ignore_jumps: bool) -> sp.Expr:
+def _rates(expression: sp.Expr, axis: int) -> dict[sp.Symbol, sp.Expr]:
+    """The derivative of each symbol that varies along a coordinate."""
+    rates = {jet.symbol: jet.along(axis).symbol for jet in jets_in(expression)}
+    rates |= {given.symbol: given.along(axis).symbol for given in givens_in(expression) if axis in given.axes}
+    return rates | {coordinate_symbol(axis): sp.S.One}
+
+
+def _derivative(expression: sp.Expr, rates: dict[sp.Symbol, sp.Expr], ignored: tuple[type, ...]) -> sp.Expr:
+    """`ignored` holds the kinds of node whose jumps are passed over."""
+
     @cache
     def rate(node: sp.Expr) -> sp.Expr:
         if node.is_Atom:
             return rates.get(node, sp.S.Zero)
-        if ignore_jumps and isinstance(node, sp.sign | sp.Heaviside):
-            return sp.S.Zero
         if isinstance(node, sp.Piecewise):
-            if not ignore_jumps and any(test.free_symbols & rates.keys() for _, test in node.args):
+            if sp.Piecewise not in ignored and any(test.free_symbols & rates.keys() for _, test in node.args):
                 raise JumpError(node)
             return sp.Piecewise(*((rate(value), test) for value, test in node.args))
+        if isinstance(node, ignored):
+            return sp.S.Zero
         inner = enumerate(map(rate, node.args))
         return sp.Add(*(_slope(node, i) * change for i, change in inner if change is not sp.S.Zero))
 

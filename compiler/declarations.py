@@ -1,4 +1,4 @@
-"""The numbers in `domain`, `periodic` and `param` statements."""
+"""The numbers in `domain`, `periodic`, `param` and `input` statements."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,8 @@ from dataclasses import replace
 from datetime import datetime
 
 from pdekern.compiler.expressions import RESCALE, Evaluator
-from pdekern.compiler.system import Coordinate, Parameter, Prior
+from pdekern.compiler.names import FUNCTION_KINDS
+from pdekern.compiler.system import Coordinate, Function, Parameter, Place, Prior
 from pdekern.grammar import tree
 from pdekern.grammar.tree import Node, Span
 
@@ -45,8 +46,48 @@ def read_parameters(statements: Sequence[Node], evaluator: Evaluator) -> tuple[P
     parameters = {name: Parameter(name) for name in evaluator.names.parameters}
     for statement in (s for s in statements if isinstance(s, tree.Param)):
         shared = _parameter(statement, evaluator)
-        parameters |= {name.text: replace(shared, name=name.text) for name in statement.names}
+        parameters |= {n.text: replace(shared, name=n.text) for n in statement.names if n.text in parameters}
     return tuple(parameters.values())
+
+
+def read_functions(statements: Sequence[Node], evaluator: Evaluator) -> tuple[Function, ...]:
+    names, functions = evaluator.names, []
+    for statement in (s for s in statements if isinstance(s, tree.Param | tree.Input | tree.RunConst)):
+        for name in (name for name in statement.names if name.text in names.functions):
+            kind = FUNCTION_KINDS[names.kinds[name.text]]
+            function = Function(name.text, kind, names.functions[name.text], place_of(name.span))
+            if isinstance(statement, tree.Input):
+                function = replace(function, steps=statement.steps)
+            elif isinstance(statement, tree.Param):
+                _check_unknown(function, name.span, statement)
+                bounds = _parameter(statement, evaluator)
+                function = replace(function, lower=bounds.lower, upper=bounds.upper)
+            functions.append(function)
+    return tuple(functions)
+
+
+def place_of(span: Span) -> Place:
+    return Place(span.line, span.column, span.width)
+
+
+def _check_unknown(function: Function, span: Span, statement: tree.Param) -> None:
+    name = function.name
+    if len(function.axes) > 1:
+        raise span.error(
+            f"the unknown function '{name}' has more than one coordinate",
+            f"Keep one, or combine several functions of one each: let {name} = a(x)*b(y).",
+        )
+    extras = {
+        "a start": statement.start and statement.start.span,
+        "a prior": statement.prior and statement.prior.span,
+        "'per run'": statement.per_run,
+    }
+    for extra, where in extras.items():
+        if where:
+            raise where.error(
+                f"the unknown function '{name}' takes bounds only, not {extra}",
+                "Remove it. Numbers that need it go in a 'param' of their own.",
+            )
 
 
 def _parameter(statement: tree.Param, evaluator: Evaluator) -> Parameter:
@@ -69,7 +110,7 @@ def _parameter(statement: tree.Param, evaluator: Evaluator) -> Parameter:
                 f"the start {start:g} is not inside the bounds, {lower:g} to {upper:g}",
                 "Move it inside them, or leave it out to have it found from the data.",
             )
-    return Parameter("", lower, upper, start, prior)
+    return Parameter("", lower, upper, start, prior, bool(statement.per_run))
 
 
 def _ends(interval: tree.Interval, evaluator: Evaluator, role: str, otherwise: str) -> tuple[float, float]:

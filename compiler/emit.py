@@ -20,7 +20,7 @@ from pdekern.compiler.printing import (
     distinct,
     identifiers,
 )
-from pdekern.compiler.system import Jet, coordinate_symbol, parameter_symbol
+from pdekern.compiler.system import Given, Jet, coordinate_symbol, parameter_symbol
 from pdekern.errors import ModelError
 
 
@@ -28,10 +28,11 @@ from pdekern.errors import ModelError
 class Target:
     template: str
     printer: Callable[[dict[sp.Symbol, str], str], NumpyPrinter]  # from the identifiers and the prefix
+    takes_givens: bool = False  # as further columns of the points
 
 
 TARGETS = {
-    "numba": Target("numba_module.jinja", lambda names, _: NumpyPrinter(names)),
+    "numba": Target("numba_module.jinja", lambda names, _: NumpyPrinter(names), takes_givens=True),
     "c": Target("c_header.jinja", CPrinter),
     "array": Target("array_module.jinja", lambda names, _: ArrayPrinter(names)),
     "cuda": Target("cuda_module.jinja", lambda names, _: CudaPrinter(names)),
@@ -43,6 +44,13 @@ def emit(formulas: Formulas, target: str = "numba", prefix: str = "model") -> st
     if target not in TARGETS:
         raise ModelError(f"no target '{target}'", "Use " + " or ".join(f"'{name}'" for name in TARGETS) + ".")
     system = formulas.system
+    if system.functions and not TARGETS[target].takes_givens:
+        raise system.error(
+            system.functions[0].place,
+            f"the target '{target}' cannot take an input, an unknown function or a const per run",
+            "Use " + " or ".join(f"'{name}'" for name in TARGETS if TARGETS[name].takes_givens) + ", "
+            "or write it as a formula with 'let'.",
+        )
     printer = TARGETS[target].printer(identifiers(system, formulas.jets + formulas.augmented.fields), prefix)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
@@ -105,7 +113,10 @@ def _inputs(
     system = formulas.system
     used = set().union(*(expression.free_symbols for expression in expressions))
     arrays = {
-        "point": map(coordinate_symbol, range(len(system.coordinates))),
+        "point": [
+            *map(coordinate_symbol, range(len(system.coordinates))),
+            *(g.symbol for g in system.givens),
+        ],
         "values": (jet.symbol for jet in jets),
         "params": map(parameter_symbol, range(len(system.parameters))),
     }
@@ -128,6 +139,8 @@ def _literal(value: object) -> str:
     """Plain data as a Python literal."""
     if isinstance(value, Jet):
         return _literal((value.field, *value.orders))
+    if isinstance(value, Given):
+        return _literal((value.function, *value.orders))
     if isinstance(value, str):
         return '"' + value.encode("unicode_escape").decode().replace('"', '\\"') + '"'
     if isinstance(value, Iterable):

@@ -10,7 +10,15 @@ from pdekern.compiler.calculus import slope
 from pdekern.compiler.formulas import Formulas, Residual
 from pdekern.compiler.kernels import Q, factor
 from pdekern.compiler.operators import has_coordinates, has_parameters
-from pdekern.compiler.system import Jet, coordinate_symbol, jets_in, parameter_symbol
+from pdekern.compiler.system import (
+    Function,
+    Jet,
+    Noise,
+    coordinate_symbol,
+    givens_in,
+    jets_in,
+    parameter_symbol,
+)
 
 Line = str | tuple[sp.Expr, sp.Expr]  # a sentence, or the two sides of a formula
 
@@ -31,6 +39,10 @@ class _Page:
             parameter_symbol(k): self._symbol(p.name) for k, p in enumerate(self.system.parameters)
         }
         self.names |= {jet.symbol: self._jet(jet) for jet in formulas.jets + formulas.augmented.fields}
+        self.names |= {
+            given.symbol: self._derivative(self.system.functions[given.function].name, given.orders)
+            for given in self.system.givens
+        }
         self.names[VARIANCE] = sp.Symbol(r"\sigma^{2}" if latex else "variance")
         for axis, c in enumerate(self.system.coordinates):
             for letter, symbol in zip("rqw", (*distance_symbols(axis), scale_symbol(axis)), strict=True):
@@ -49,14 +61,16 @@ class _Page:
     def model(self) -> Iterator[Line]:
         yield "Coordinates: " + ", ".join(c.name for c in self.system.coordinates)
         yield "Fields: " + ", ".join(self.system.fields)
-        yield "Parameters: " + (", ".join(p.name for p in self.system.parameters) or "none")
+        parameters = [p.name + " (per run)" * p.per_run for p in self.system.parameters]
+        yield "Parameters: " + (", ".join(parameters) or "none")
+        yield from map(self._function, self.system.functions)
+        if self.system.runs:
+            yield "Runs by: " + ", ".join(self.system.runs)
+        yield from map(self._noise, self.system.noises)
         for residual in self.formulas.residuals:
-            relation = residual.relation
-            yield f"{residual.kind.capitalize()} {residual.number}{self._region(residual)}: {self._character(residual)}."
-            if residual.kind == "let":
-                yield self._symbol(relation.name), relation.expression
-            else:
-                yield relation.expression, sp.S.Zero
+            title = f"{residual.kind.capitalize()} {residual.number}{self._region(residual)}"
+            yield f"{title}: {self._meaning(residual)}."
+            yield self._sides(residual)
 
     def augmented(self) -> Iterator[Line]:
         if not needs_augmenting(self.system):
@@ -79,6 +93,7 @@ class _Page:
 
     def block(self, block: Block) -> Iterator[Line]:
         primed = {coordinate_symbol(axis): sp.Symbol(f"{c}'") for axis, c in enumerate(self.coordinates)}
+        primed |= {g.symbol: self._at_right_point(self.names[g.symbol]) for g in self.system.givens}
         entry = block.entry.xreplace({symbol: sp.expand(value) for symbol, value in block.factors})
         for symbol, value in [
             *block.rows[::-1],
@@ -88,14 +103,58 @@ class _Page:
         total = sum(distance_symbols(axis)[1] for axis in range(len(self.coordinates)))
         yield sp.Symbol("K"), sp.Mul(entry, sp.exp(-self.formulas.kernel.decay * total), evaluate=False)
 
+    def _function(self, function: Function) -> str:
+        if function.kind == "const":
+            return f"Const {function.name}: one known value for each run."
+        call = f"{function.name}({', '.join(self.system.coordinates[axis].name for axis in function.axes)})"
+        if function.kind == "unknown":
+            return f"Unknown function {call}: from {function.lower:g} to {function.upper:g}."
+        return f"Input {call}: {'each value is held' if function.steps else 'straight lines between values'}."
+
+    def _noise(self, noise: Noise) -> str:
+        match noise.size:
+            case ("param", int(index)):
+                size = f"the parameter {self.system.parameters[index].name}"
+            case (_, column):
+                size = f"in the column {column}"
+            case float(number):
+                size = f"{number:g}"
+            case _:
+                size = "estimated"
+        family = noise.family + f" with {noise.df:g} degrees of freedom" * (noise.family == "student")
+        return f"Noise of {noise.name}: {family}; its size is {size}."
+
+    def _meaning(self, residual: Residual) -> str:
+        if residual.kind == "where":
+            return "the domain is where this level is at most zero"
+        if residual.kind == "edge":
+            return "a curved edge"
+        if (axis := residual.relation.across) is not None:
+            places = ", ".join(f"{place:g}" for place in residual.switches[axis])
+            return f"continuous across {self.system.coordinates[axis].name} = {places}"
+        return self._character(residual)
+
+    def _sides(self, residual: Residual) -> tuple[sp.Expr, sp.Expr]:
+        relation, value = residual.relation, residual.relation.expression
+        if relation.integral:
+            axis, *limits = relation.integral
+            value = sp.Integral(value, (coordinate_symbol(axis), *(sp.Float(end, 6) for end in limits)))
+        names = {"let": relation.name, "where": "level", "flux": "flux"}
+        return (self._symbol(names[residual.kind]), value) if residual.kind in names else (value, sp.S.Zero)
+
+    def _at_right_point(self, symbol: sp.Symbol) -> sp.Symbol:
+        """A prime on the name itself would read as a derivative."""
+        return sp.Symbol(f"{symbol}(" + ", ".join(f"{c}'" for c in self.coordinates) + ")")
+
     def _character(self, residual: Residual) -> str:
         expression = residual.relation.expression
         slopes = [(self.system.jet_name(jet), slope(expression, jet.symbol)) for jet in jets_in(expression)]
         parts = ["linear" if residual.linear else "nonlinear"]
         source = expression.xreplace({jet.symbol: sp.S.Zero for jet in jets_in(expression)})
-        for what, holds in (("parameters", has_parameters), ("coordinates", has_coordinates)):
+        tests = {"parameters": has_parameters, "coordinates": has_coordinates, "given values": givens_in}
+        for what, holds in tests.items():
             places = [f"the coefficient of {name}" for name, coefficient in slopes if holds(coefficient)]
-            places += ["the source"] * holds(source)
+            places += ["the source"] * bool(holds(source))
             if places:
                 parts.append(f"{what} enter {' and '.join(places)}")
         return "; ".join(parts)
@@ -106,6 +165,8 @@ class _Page:
             f"{names[axis]} = {lower:g}" if lower == upper else f"{names[axis]} from {lower:g} to {upper:g}"
             for axis, lower, upper in residual.relation.region
         ]
+        if residual.relation.edge is not None:
+            parts.insert(0, f"edge {residual.relation.edge + 1}")
         return " at " + " and ".join(parts) if parts else ""
 
     def _left_side(self, row: Row) -> sp.Expr:
@@ -118,12 +179,15 @@ class _Page:
         return sp.Symbol(sp.latex(sp.Symbol(name.strip("_") or name)) if self.latex else name)
 
     def _jet(self, jet: Jet) -> sp.Symbol:
-        if not self.latex or not any(jet.orders):
-            return self._symbol(self.system.jet_name(jet))
+        return self._derivative(self.system.fields[jet.field], jet.orders)
+
+    def _derivative(self, name: str, orders: tuple[int, ...]) -> sp.Symbol:
+        if not self.latex or not any(orders):
+            return self._symbol(self.system.subscripted(name, orders))
         along = " ".join(
-            str(c) for c, order in zip(self.coordinates, jet.orders, strict=True) for _ in range(order)
+            str(c) for c, order in zip(self.coordinates, orders, strict=True) for _ in range(order)
         )
-        return sp.Symbol(f"{{{self._symbol(self.system.fields[jet.field])}}}_{{{along}}}")
+        return sp.Symbol(f"{{{self._symbol(name)}}}_{{{along}}}")
 
     def _formula(self, sides: tuple[sp.Expr, sp.Expr]) -> str:
         shown = [side.xreplace(self.names) for side in sides]

@@ -1,17 +1,24 @@
 """Expression nodes to SymPy, with constants and `let` names substituted and derivatives carried out."""
 
-import difflib
 import graphlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import sympy as sp
 
-from pdekern.compiler.arithmetic import EXTREMES, FUNCTIONS, Arithmetic, check_count, order_too_high
+from pdekern.compiler.arithmetic import FUNCTIONS, Arithmetic, check_count, order_too_high
+from pdekern.compiler.calls import check_arguments, check_own_coordinates, check_varies, not_a_function
+from pdekern.compiler.deferred import Deferred
 from pdekern.compiler.names import CALLABLE, RESERVED, Names
-from pdekern.compiler.system import MAX_ORDER, Jet, coordinate_symbol, parameter_symbol
-from pdekern.errors import ModelError
+from pdekern.compiler.system import (
+    MAX_ORDER,
+    Jet,
+    axes_of,
+    coordinate_symbol,
+    given_value,
+    givens_in,
+    parameter_symbol,
+)
 from pdekern.grammar import tree
 from pdekern.grammar.tokens import DEFAULT_COORDINATES
 from pdekern.grammar.tree import Node, Span
@@ -23,34 +30,27 @@ RESCALE = (
 _RADIAL_FORMS = (
     "Write it out: u_rr + u_r/r for a cylinder (plus u_zz and u_phi_phi/r^2), u_rr + 2*u_r/r for a sphere."
 )
-_OTHER_SPELLINGS = {
-    "arctan": "atan",
-    "pow": "a^b",
-    "heaviside": "if(x > 0, 1, 0)",
-    "sign": "if(x < 0, -1, 1)",
-}
 
 Vector = tuple[sp.Expr, ...]  # a component for each of x, y, z that the model has
-
-
-@dataclass(frozen=True)
-class Normal:
-    """The outward normal where a condition holds."""
-
-    axis: int
-    sign: int
+Normal = dict[int, sp.Expr]  # the outward unit normal where a condition holds, by axis
 
 
 class Evaluator:
     def __init__(self, names: Names, statements: Sequence[Node]) -> None:
         self.names = names
-        self._arithmetic = Arithmetic()
+        self.arithmetic = Arithmetic()
+        self.deferred = Deferred(self.arithmetic)
+        self._stepped = {
+            name.text for s in statements if isinstance(s, tree.Input) and s.steps for name in s.names
+        }
         self._normal: Normal | None = None
         self._values: dict[str, sp.Expr] = {
             **{name: coordinate_symbol(i) for i, name in enumerate(names.coordinates)},
             **{name: parameter_symbol(i) for i, name in enumerate(names.parameters)},
             **{name: Jet(i, (0,) * len(names.coordinates)).symbol for i, name in enumerate(names.fields)},
         }
+        for index, (name, axes) in enumerate(names.functions.items()):
+            self._values[name] = given_value(index, axes, len(names.coordinates)).symbol
         self._definitions = {s.name.text: s for s in statements if isinstance(s, tree.Const | tree.Let)}
         for definition in self._in_order_of_need():
             name = definition.name.text
@@ -73,6 +73,21 @@ class Evaluator:
             case tree.Negation(operand=operand):
                 return 0.0 - self.number(operand, role, otherwise)
         return float(self._constant(node, role, otherwise))
+
+    def differentiate(self, value: sp.Expr, axis: int, span: Span) -> sp.Expr:
+        for given in givens_in(value):
+            name = list(self.names.functions)[given.function]
+            if name in self._stepped and axis in given.axes:
+                raise span.error(
+                    f"'{name}' is held in steps, so its derivative holds a delta function",
+                    "Remove 'steps', to join its values with straight lines. For layers, use if(...).",
+                )
+        return self.deferred.derivative(value, axis, span)
+
+    def axes_in(self, node: Node) -> set[int]:
+        """The coordinates that a piece of text names, itself or through a `let`."""
+        named = (self._values.get(part.text) for part in node.walk() if isinstance(part, tree.Name))
+        return {axis for value in named if value is not None for axis in axes_of(value)}
 
     def _in_order_of_need(self) -> list[tree.Const | tree.Let]:
         needs = {}
@@ -99,7 +114,7 @@ class Evaluator:
                 fix = f"Units are not read: write {before}, and put the unit in a comment after #."
             elif kind not in (None, "parameter", "let"):
                 fix = "Write a number or a 'const'."
-            what = f"is a {kind}" if kind else "is not a 'const'"
+            what = f"is {self.names.described(text)}" if kind else "is not a 'const'"
             raise name.span.error(f"{role} must be a known number, but '{text}' {what}", fix)
         return self.expression(node)
 
@@ -120,7 +135,7 @@ class Evaluator:
                 f"the numbers in '{node.span.text}' cannot be worked out", "Write their value instead."
             ) from failure
         for part in value if isinstance(value, tuple) else (value,):
-            self._arithmetic.checked(part, node.span)
+            self.arithmetic.checked(part, node.span)
         return value
 
     def _unchecked(self, node: Node) -> sp.Expr | Vector:
@@ -134,7 +149,7 @@ class Evaluator:
             case tree.Negation(operand=operand):
                 return self._product([sp.S.NegativeOne, self._value(operand)], node.span)
             case tree.Divisor(operand=operand):
-                return self._arithmetic.power(self._scalar(operand), sp.S.NegativeOne, node.span)
+                return self.arithmetic.power(self._scalar(operand), sp.S.NegativeOne, node.span)
             case tree.Product(factors=factors):
                 return self._product([self._value(factor) for factor in factors], node.span)
             case tree.Sum():
@@ -168,26 +183,28 @@ class Evaluator:
                 "Write the whole expression before one 'at'.",
             )
         value = self._values[base]
+        if by:
+            check_varies(tree.Name(name.span, base), by, name.span, self.names)
         for coordinate in by:
-            value = self._arithmetic.derivative(value, self.names.coordinates.index(coordinate), name.span)
+            value = self.differentiate(value, self.names.coordinates.index(coordinate), name.span)
         return value
 
     def _sum(self, node: tree.Sum) -> sp.Expr | Vector:
         terms = [self._value(term) for term in node.terms]
         vectors = [term for term in terms if isinstance(term, tuple)]
         if not vectors:
-            return self._arithmetic.combine(sp.Add, terms, node.span)
+            return self.arithmetic.combine(sp.Add, terms, node.span)
         if len(vectors) < len(terms):
             raise node.span.error(
                 "this adds a vector to a single value", "Write out the components: u_x, u_y."
             )
         return tuple(
-            self._arithmetic.combine(sp.Add, parts, node.span) for parts in zip(*vectors, strict=True)
+            self.arithmetic.combine(sp.Add, parts, node.span) for parts in zip(*vectors, strict=True)
         )
 
     def _product(self, factors: list[sp.Expr | Vector], span: Span) -> sp.Expr | Vector:
         vectors = [factor for factor in factors if isinstance(factor, tuple)]
-        scale = self._arithmetic.combine(sp.Mul, [f for f in factors if not isinstance(f, tuple)], span)
+        scale = self.arithmetic.combine(sp.Mul, [f for f in factors if not isinstance(f, tuple)], span)
         if len(vectors) > 1:
             raise span.error("this multiplies two vectors", "Write the dot product out: u_x*v_x + u_y*v_y.")
         return tuple(scale * component for component in vectors[0]) if vectors else scale
@@ -205,7 +222,7 @@ class Evaluator:
                     "'e' could be Euler's number or a parameter",
                     f"Write exp({exponent if exponent.isascii() else '...'}), or declare 'param e'.",
                 )
-        return self._arithmetic.power(self._scalar(base), self._scalar(node.exponent), node.span)
+        return self.arithmetic.power(self._scalar(base), self._scalar(node.exponent), node.span)
 
     def _choice(self, node: tree.Choice) -> sp.Expr:
         check_count(len(node.tests), node.span)
@@ -230,6 +247,13 @@ class Evaluator:
                 if name in DEFAULT_COORDINATES and name not in self.names.declared:
                     fix = f"If '{name}' is a coordinate, declare it with 'domain'. {fix}"
                 raise node.span.error(f"the test of an 'if' cannot hold the parameter '{name}'", fix)
+        for name in (list(self.names.functions)[given.function] for given in givens_in(value)):
+            if self.names.kinds[name] == "unknown function":
+                raise node.span.error(
+                    f"the test of an 'if' cannot hold the unknown function '{name}'",
+                    "Use min, max or a smooth step such as tanh.",
+                )
+        self.deferred.check_absent(value, "the test of an 'if'", node.span)
         if value.has(sp.Piecewise):
             raise node.span.error(
                 "the test of an 'if' cannot hold another 'if'",
@@ -244,8 +268,8 @@ class Evaluator:
             if step.times > MAX_ORDER:
                 raise order_too_high(node.span)
             for _ in range(step.times):
-                value = self._arithmetic.derivative(value, axis, node.span)
-        self._check_varies(node.operand, node.span)
+                value = self.differentiate(value, axis, node.span)
+        check_varies(node.operand, [self.names.coordinates[axis] for axis in axes], node.span, self.names)
         return value
 
     def _axis(self, step: tree.Step) -> int:
@@ -261,33 +285,24 @@ class Evaluator:
             raise self.names.not_a_coordinate(step.coordinate, step.span)
         return coordinates.index(step.coordinate)
 
-    def _check_varies(self, operand: Node, span: Span) -> None:
-        """`ΔH` or `dp/dx` of a constant would drop a term in silence."""
-        name = tree.ungrouped(operand)
-        kind = self.names.kinds.get(name.text) if isinstance(name, tree.Name) else None
-        if kind in ("parameter", "const") or (kind == "coordinate" and span.text[0] in "Δ∆"):
-            raise span.error(
-                f"'{span.text}' reads as a derivative of a {kind}, which is zero",
-                "Declare what is differentiated as a 'field', or declare the whole as a name of its own.",
-            )
-
     def _call(self, node: tree.Call) -> sp.Expr | Vector:
-        function, count = node.function, len(node.arguments)
-        if function not in CALLABLE:
-            raise self._not_a_function(node)
-        if (count > 1) != (function in EXTREMES):
-            needed, form = (
-                ("two or more arguments", "a, b") if function in EXTREMES else ("one argument", "a")
-            )
-            raise node.span.error(f"'{function}' takes {needed}", f"Write {function}({form}).")
+        function = node.function
+        if self.names.functions.get(function):
+            check_own_coordinates(node, self.names)
+            return self._values[function]
+        if function not in (*CALLABLE, "integral"):
+            raise not_a_function(node, self.names)
+        check_arguments(node)
+        if function == "integral":
+            return self._integral(node)
         if function in FUNCTIONS:
-            return self._arithmetic.call(function, [self._scalar(a) for a in node.arguments], node.span)
+            return self.arithmetic.call(function, [self._scalar(a) for a in node.arguments], node.span)
         if not self.names.has_domain:
             raise node.span.error(
                 f"'{function}' needs declared coordinates",
                 "Add a line such as: domain t, x in [0, 1], y in [0, 1]",
             )
-        self._check_varies(node.arguments[0], node.span)
+        check_varies(node.arguments[0], (), node.span, self.names)
         return self._normal_derivative(node) if function == "dn" else self._vector_calculus(node)
 
     def _normal_derivative(self, node: tree.Call) -> sp.Expr:
@@ -296,8 +311,18 @@ class Evaluator:
             raise node.span.error(
                 "'dn' has a meaning only on an edge", f"Use it in a condition: {node.span.text} = 0 at x = 0"
             )
-        return normal.sign * self._arithmetic.derivative(
-            self._scalar(node.arguments[0]), normal.axis, node.span
+        operand = self._scalar(node.arguments[0])
+        return sp.Add(*(part * self.differentiate(operand, axis, node.span) for axis, part in normal.items()))
+
+    def _integral(self, node: tree.Call) -> sp.Expr:
+        integrand, along, *limits = node.arguments
+        if not isinstance(along, tree.Name) or along.text not in self.names.coordinates:
+            raise self.names.not_a_coordinate(along.span.text, along.span)
+        value, normal = self._scalar(integrand), self._normal
+        lower, upper = (self.number(limit, "a limit of an integral", RESCALE) for limit in limits)
+        self._normal = normal
+        return self.deferred.integral(
+            value, self.names.coordinates.index(along.text), lower, upper, node.span
         )
 
     def _vector_calculus(self, node: tree.Call) -> sp.Expr | Vector:
@@ -311,7 +336,7 @@ class Evaluator:
 
         def along_each(components: Sequence[sp.Expr]) -> Vector:
             pairs = zip(components, space.values(), strict=True)
-            return tuple(self._arithmetic.derivative(component, axis, node.span) for component, axis in pairs)
+            return tuple(self.differentiate(component, axis, node.span) for component, axis in pairs)
 
         operand = node.arguments[0]
         if node.function != "div":
@@ -324,16 +349,3 @@ class Evaluator:
                 "Write div(k*grad(u)), or the components: d(a*u, x) + d(b*u, y).",
             )
         return sp.Add(*along_each(flux))
-
-    def _not_a_function(self, node: tree.Call) -> ModelError:
-        name, inside = node.function, ", ".join(argument.span.text for argument in node.arguments)
-        similar = difflib.get_close_matches(name.lower(), (*CALLABLE, "if"), 1, 0.75)
-        meant = _OTHER_SPELLINGS.get(name.lower(), similar[0] if similar else None)
-        fixes = [f"Did you mean {meant}?"] if meant and name not in self.names.kinds else []
-        if len(node.arguments) == 1:
-            fixes.append(f"Write {name}*({inside}) for a product.")
-        if self.names.split(name) and self.names.kinds.get(name) not in ("parameter", "const", "coordinate"):
-            fixes.append(f"Write {name} with no arguments, and a value at a place as in: {name} = 0 at x = 0")
-        else:
-            fixes.append(f"The functions are: {' '.join(FUNCTIONS)}.")
-        return node.span.error(f"'{name}(' reads as a call, but '{name}' is not a function", " ".join(fixes))

@@ -27,7 +27,7 @@ from pdekern.compiler.operators import (
     model_orders,
     named_operators,
 )
-from pdekern.compiler.system import Jet, Relation, System, jets_in, parameter_symbol
+from pdekern.compiler.system import Jet, Relation, System, axes_of, jets_in, parameter_symbol
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,18 @@ class Routine:
 
 @dataclass(frozen=True)
 class Residual:
-    kind: str  # "equation", "condition" or "let"
+    kind: str  # "equation", "condition", "let", "where", "edge" or "flux"
     number: int  # among its kind, from 1
     relation: Relation
     uses: tuple[int, ...]  # which of the model's jets it holds
     linear: bool
     switches: tuple[tuple[float, ...], ...]  # for each coordinate, where it changes branch
-    first: Routine  # the value, its derivative by each of the model's jets, then by each parameter
-    mixed: Routine  # for each parameter, the derivatives by it of the derivatives by the jets
+    first: Routine  # the value, its derivative by each of the model's jets, each parameter and each given
+    mixed: Routine  # for each parameter and given, the derivatives by it of the derivatives by the jets
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return axes_of(self.relation.expression)
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,9 @@ def derive(system: System, kernel_name: str) -> Formulas:
     orders = range(2 * kernel.highest_order + 1)
     jets, operators, augmented = model_jets(system), named_operators(system), augment(system)
     parameters = [parameter_symbol(index) for index in range(len(system.parameters))]
+    parameters += [given.symbol for given in system.givens]
     kinds = {"equation": system.equations, "condition": system.conditions, "let": system.lets}
+    kinds |= {"where": system.wheres, "edge": system.edges, "flux": system.fluxes}
     blocks = _blocks(system, kernel, operators)
     return Formulas(
         system=system,

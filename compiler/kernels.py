@@ -45,8 +45,7 @@ class Kernel:
 def kernel_for(system: System, name: str) -> Kernel:
     """The kernel of that name, if it is smooth enough for the system."""
     kernel = Kernel(name, _smoothness(name))
-    relations = system.equations + system.conditions + system.lets
-    needs = [(max(jet.orders), r.place) for r in relations for jet in jets_in(r.expression)]
+    needs = [(max(jet.orders), r.place) for r in system.relations for jet in jets_in(r.expression)]
     order, place = max(needs, key=lambda need: need[0])
     if order > kernel.highest_order:
         raise system.error(

@@ -16,6 +16,8 @@ MAX_COORDINATES = 4
 SPATIAL_OPERATORS = ("lap", "grad", "div", "dn")
 CALLABLE = (*FUNCTIONS, *SPATIAL_OPERATORS)
 RESERVED = (*CALLABLE, "integral", "pi", "inf")
+FUNCTION_KINDS = {"input": "input", "unknown function": "unknown", "const per run": "const"}
+_DIFFERENTIABLE = ("field", "let", "input", "unknown function")
 
 
 class Subscripted(NamedTuple):
@@ -24,16 +26,18 @@ class Subscripted(NamedTuple):
 
 
 class Names:
-    """The coordinates, fields and parameters of a model, each in its final order."""
+    """The coordinates, fields, parameters and functions of a model, each in its final order."""
 
     def __init__(self, statements: Sequence[Node]) -> None:
         self.declared: dict[str, tree.Name] = {}
-        self.kinds: dict[str, str] = {}  # "coordinate", "field", "parameter", "const" or "let"
+        self.kinds: dict[
+            str, str
+        ] = {}  # "coordinate", "field", "parameter", "const", "let" or in FUNCTION_KINDS
         for kind, name in _declarations(statements):
             self._declare(kind, name)
         self.has_domain = bool(self.of_kind("coordinate"))
         self._fields_declared = bool(self.of_kind("field"))
-        self._parameters_declared = bool(self.of_kind("parameter"))
+        self._parameters_declared = any(isinstance(s, tree.Param) for s in statements)
         # What a subscript may hold: without a domain, every name that could turn out to be a coordinate.
         self._axes = self.of_kind("coordinate") or tuple(
             c for c in DEFAULT_COORDINATES if c not in self.kinds
@@ -55,12 +59,23 @@ class Names:
         if not self._parameters_declared:
             self.kinds |= {name.text: "parameter" for name in self._mentions if self._is_free(name.text)}
         self.parameters = self.of_kind("parameter")
+        # Each function whose values are given point by point, with the axes that it depends on.
+        self.functions = {
+            name: self._arguments(self.declared[name])
+            for name in self.kinds
+            if self.kinds[name] in FUNCTION_KINDS
+        }
+
+    def described(self, name: str) -> str:
+        """As in "'f' is an input"."""
+        kind = self.kinds[name]
+        return f"an {kind}" if kind[0] in "iu" else f"a {kind}"
 
     def of_kind(self, kind: str) -> tuple[str, ...]:
         return tuple(name for name in self.kinds if self.kinds[name] == kind)
 
     def split(self, name: str) -> Subscripted | None:
-        """A known name read whole, or else a field or `let` and the coordinates in its subscript."""
+        """A known name read whole, or else what is differentiated and the coordinates in its subscript."""
         if name in self.kinds:
             return Subscripted(name, ())
         base = self._base_of(name)
@@ -132,15 +147,30 @@ class Names:
         if text in self.declared:
             line = self.declared[text].span.line
             raise name.span.error(
-                f"'{text}' is already declared, as a {self.kinds[text]} on line {line}",
+                f"'{text}' is already declared, as {self.described(text)} on line {line}",
                 "Remove one declaration, or rename one of the two.",
             )
         self.declared[text], self.kinds[text] = name, kind
 
+    def _arguments(self, name: tree.Name) -> tuple[int, ...]:
+        axes: list[int] = []
+        for argument in name.coordinates if isinstance(name, tree.Signature) else ():
+            if argument.text not in self.coordinates:
+                if self.kinds.get(argument.text) in ("field", "let"):
+                    raise argument.span.error(
+                        f"'{name.text}' may depend on coordinates only, and '{argument.text}' is not one",
+                        f"Give it a form instead: let {name.text} = a + b*{argument.text}.",
+                    )
+                raise self.not_a_coordinate(argument.text, argument.span)
+            if self.coordinates.index(argument.text) in axes:
+                raise argument.span.error(f"'{argument.text}' is listed twice", "Remove the repeat.")
+            axes.append(self.coordinates.index(argument.text))
+        return tuple(axes)
+
     def _base_of(self, name: str) -> str | None:
-        """The longest field or `let` that the name starts with, followed by `_`."""
+        """The longest field, `let` or function that the name starts with, followed by `_`."""
         prefixes = (name[:i] for i in reversed(range(len(name))) if name[i] == "_")
-        return next((prefix for prefix in prefixes if self.kinds.get(prefix) in ("field", "let")), None)
+        return next((prefix for prefix in prefixes if self.kinds.get(prefix) in _DIFFERENTIABLE), None)
 
     def _subscripted(self, name: str) -> Subscripted | None:
         """The name as the derivative of anything at all."""
@@ -226,7 +256,12 @@ def _declarations(statements: Sequence[Node]) -> Iterator[tuple[str, tree.Name]]
             case tree.Field(names=names):
                 yield from (("field", name) for name in names)
             case tree.Param(names=names):
-                yield from (("parameter", name) for name in names)
+                for name in names:
+                    yield "unknown function" if isinstance(name, tree.Signature) else "parameter", name
+            case tree.Input(names=signatures):
+                yield from (("input", name) for name in signatures)
+            case tree.RunConst(names=names):
+                yield from (("const per run", name) for name in names)
             case tree.Const(name=name):
                 yield "const", name
             case tree.Let(name=name):

@@ -6,16 +6,20 @@ from itertools import product
 import sympy as sp
 
 from pdekern.compiler.calculus import slope
-from pdekern.compiler.system import Jet, Relation, System, jets_in
+from pdekern.compiler.system import Jet, Relation, System, givens_in, jets_in
 
 
 @dataclass(frozen=True)
 class Operator:
-    """A sum of derivatives, with coefficients in the coordinates and the parameters."""
+    """A sum of derivatives, with coefficients in the coordinates, given functions and parameters."""
 
     name: str
     terms: tuple[tuple[Jet, sp.Expr], ...]
     relation: Relation | None = None  # the equation or `let` that it is the linear part of
+
+    @property
+    def reads_givens(self) -> bool:
+        return any(givens_in(coefficient) for _, coefficient in self.terms)
 
 
 def linear_terms(expression: sp.Expr) -> tuple[tuple[Jet, sp.Expr], ...] | None:
@@ -31,6 +35,10 @@ def has_coordinates(expression: sp.Expr) -> bool:
     return any(symbol.name.startswith("x") for symbol in expression.free_symbols)
 
 
+def varies_by_point(expression: sp.Expr) -> bool:
+    return has_coordinates(expression) or bool(givens_in(expression))
+
+
 def has_parameters(expression: sp.Expr) -> bool:
     return any(symbol.name.startswith("p") for symbol in expression.free_symbols)
 
@@ -41,8 +49,7 @@ def field_jets(system: System) -> tuple[Jet, ...]:
 
 def model_jets(system: System) -> tuple[Jet, ...]:
     """The fields, then every derivative that the model mentions."""
-    relations = system.equations + system.conditions + system.lets
-    derivatives = {jet for r in relations for jet in jets_in(r.expression) if any(jet.orders)}
+    derivatives = {jet for r in system.relations for jet in jets_in(r.expression) if any(jet.orders)}
     return field_jets(system) + tuple(sorted(derivatives, key=_reading_order))
 
 
@@ -59,8 +66,8 @@ def derivative_jets(system: System) -> tuple[Jet, ...]:
 
 
 def named_operators(system: System) -> tuple[Operator, ...]:
-    """Each linear `let` and, for a single linear equation, "pde"."""
-    candidates = [(let.name, let) for let in system.lets]
+    """Each linear `let` that is no integral and, for a single linear equation, "pde"."""
+    candidates = [(let.name, let) for let in system.lets if not let.integral]
     if len(system.equations) == 1:
         candidates.append(("pde", system.equations[0]))
     operators = tuple(

@@ -16,6 +16,7 @@ def identifiers(system: System, jets: Iterable[Jet]) -> dict[sp.Symbol, str]:
     wanted = [(coordinate_symbol(i), "x_" + c.name) for i, c in enumerate(system.coordinates)]
     wanted += [(parameter_symbol(i), "p_" + p.name) for i, p in enumerate(system.parameters)]
     wanted += [(jet.symbol, "f_" + system.jet_name(jet)) for jet in dict.fromkeys(jets)]
+    wanted += [(given.symbol, "g_" + system.given_name(given)) for given in system.givens]
     return dict(zip((symbol for symbol, _ in wanted), distinct(name for _, name in wanted), strict=True))
 
 

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import sympy as sp
 
-from pdekern.compiler.declarations import read_coordinates, read_parameters
+from pdekern.compiler.declarations import place_of, read_coordinates, read_functions, read_parameters
+from pdekern.compiler.edges import Shape
+from pdekern.compiler.experiment import as_noise_size, noise_parameters, read_noises, read_runs
 from pdekern.compiler.expressions import Evaluator
 from pdekern.compiler.names import Names
-from pdekern.compiler.regions import outward_normal, read_region
-from pdekern.compiler.system import Coordinate, Place, Relation, System, jets_in, parameter_symbol
+from pdekern.compiler.regions import check_limits, outward_normal, read_region
+from pdekern.compiler.system import Coordinate, Relation, System, givens_in, jets_in, parameter_symbol
 from pdekern.grammar import parse, tree
 from pdekern.grammar.characters import lines_of
 from pdekern.grammar.tree import Node, Span
@@ -26,10 +28,11 @@ def read(text: str) -> System:
     evaluator = Evaluator(names, statements)
     coordinates = read_coordinates(statements, evaluator)
     parameters = read_parameters(statements, evaluator)
+    shape = Shape(statements, evaluator)
 
     relations = {}
     for statement in equations:
-        relations[statement] = _relation(statement, coordinates, evaluator)
+        relations[statement] = _relation(statement, coordinates, shape, evaluator)
         _check_has_field(statement, relations[statement], names)
     if not coordinates:
         raise equations[0].span.error(
@@ -38,38 +41,60 @@ def read(text: str) -> System:
         )
     names.check_field_count(equations)
     for statement in (s for s in stated if s.region):
-        relations[statement] = _relation(statement, coordinates, evaluator)
+        relations[statement] = _relation(statement, coordinates, shape, evaluator)
         _check_has_field(statement, relations[statement], names)
     _check_distinct(relations)
 
+    noises = read_noises(statements, evaluator)
+    sizes = noise_parameters(noises)
     system = System(
         text,
         coordinates,
         names.fields,
-        parameters,
-        equations=tuple(relation for relation in relations.values() if not relation.region),
-        conditions=tuple(relation for relation in relations.values() if relation.region),
-        lets=tuple(_relation(s, coordinates, evaluator) for s in statements if isinstance(s, tree.Let)),
+        tuple(as_noise_size(p, names) if i in sizes else p for i, p in enumerate(parameters)),
+        equations=tuple(relations[s] for s in equations),
+        conditions=tuple(relations[s] for s in stated if s.region),
+        lets=tuple(
+            _relation(s, coordinates, shape, evaluator) for s in statements if isinstance(s, tree.Let)
+        ),
+        wheres=tuple(shape.wheres),
+        edges=tuple(shape.edges),
+        fluxes=tuple(
+            Relation(flux.span.text, flux.expression, place_of(flux.span), across=flux.axis)
+            for flux in evaluator.deferred.continuous
+        ),
+        functions=read_functions(statements, evaluator),
+        runs=read_runs(statements, names),
+        noises=noises,
     )
     _check_all_used(system, names, statements)
     return system
 
 
 def _relation(
-    statement: tree.Equation | tree.Let, coordinates: Sequence[Coordinate], evaluator: Evaluator
+    statement: tree.Equation | tree.Let, coordinates: Sequence[Coordinate], shape: Shape, evaluator: Evaluator
 ) -> Relation:
-    span, normal = statement.span, None
-    region = read_region(statement.region, coordinates, evaluator)
+    span, normal, deferred = statement.span, None, evaluator.deferred
+    edge, region = shape.edge(statement.region), read_region(statement.region, coordinates, evaluator)
     dn = next((n for n in statement.walk() if isinstance(n, tree.Call) and n.function == "dn"), None)
-    if dn and region:
-        normal = outward_normal(region, coordinates, dn.span)
-    place = Place(span.line, span.column, span.width)
+    if dn and statement.region:
+        normal = outward_normal(
+            region, coordinates, dn.span, None if edge is None else shape.normal(edge, dn.span)
+        )
     if isinstance(statement, tree.Equation):
         left, right = (evaluator.expression(side, normal) for side in (statement.left, statement.right))
-        return Relation(span.text, left - right, place, region)
-    if any(lower != upper for _, lower, upper in region):
-        raise span.error("a 'let' is read at a place, not over a range", "Use only '=' after its 'at'.")
-    return Relation(statement.name.text, evaluator.expression(statement.value, normal), place, region)
+        settled = deferred.condition if statement.region else deferred.equation
+        return Relation(span.text, settled(left - right, span), place_of(span), region, edge)
+    if edge is not None or any(lower != upper for _, lower, upper in region):
+        raise span.error(
+            "a 'let' is read at a place, not over a range or a curve",
+            "After its 'at', set single coordinates to numbers with '='.",
+        )
+    value, integral = deferred.let(evaluator.expression(statement.value, normal), span)
+    limits = (integral.axis, integral.lower, integral.upper) if integral else None
+    if integral:
+        check_limits(integral, region, coordinates[integral.axis])
+    return Relation(statement.name.text, value, place_of(span), region, integral=limits)
 
 
 def _check_has_field(statement: tree.Equation, relation: Relation, names: Names) -> None:
@@ -94,17 +119,17 @@ def _check_has_field(statement: tree.Equation, relation: Relation, names: Names)
 
 def _check_distinct(relations: dict[tree.Equation, Relation]) -> None:
     """Refuse two statements for one place that differ at most in a number."""
-    seen: dict[tuple[object, sp.Expr], tuple[sp.Expr, int]] = {}
+    seen: dict[tuple[object, object, sp.Expr], tuple[sp.Expr, int]] = {}
     for statement, relation in relations.items():
         for expression in (relation.expression, -relation.expression):
             number, rest = expression.as_coeff_Add()
-            if (relation.region, rest) in seen:
-                earlier, line = seen[relation.region, rest]
+            if (relation.region, relation.edge, rest) in seen:
+                earlier, line = seen[relation.region, relation.edge, rest]
                 verb = "repeats" if number == earlier else "contradicts"
                 raise statement.span.error(
                     f"this {verb} a statement on line {line}", "Remove or correct one."
                 )
-        seen[relation.region, rest] = number, statement.span.line
+        seen[relation.region, relation.edge, rest] = number, statement.span.line
 
 
 def _check_all_used(system: System, names: Names, statements: Sequence[Node]) -> None:
@@ -118,10 +143,23 @@ def _check_all_used(system: System, names: Names, statements: Sequence[Node]) ->
             raise first_mention(name).error(
                 f"the field '{name}' is in no equation", "Give it an equation, or remove it."
             )
-    relations = (*system.equations, *system.conditions, *system.lets)
-    symbols = {symbol for relation in relations for symbol in relation.expression.free_symbols}
+    used = {given.function for relation in system.relations for given in givens_in(relation.expression)}
+    columns = [noise.size for noise in system.noises]
+    for index, name in enumerate(names.functions):
+        if index not in used and ("column", name) not in columns:
+            raise names.declared[name].span.error(
+                f"the {names.kinds[name]} '{name}' is never used, or cancels out",
+                "Use it in an equation, a condition or a 'let', or remove it.",
+            )
+    symbols = {symbol for relation in system.relations for symbol in relation.expression.free_symbols}
+    sizes = noise_parameters(system.noises)
     for index, name in enumerate(names.parameters):
-        if parameter_symbol(index) not in symbols:
+        if index in sizes and parameter_symbol(index) in symbols:
+            raise first_mention(name).error(
+                f"'{name}' is the size of a noise, so it cannot also stand in a formula",
+                "Give the noise a 'param' of its own, or leave out its brackets to have the size estimated.",
+            )
+        if index not in sizes and parameter_symbol(index) not in symbols:
             raise first_mention(name).error(
                 f"the parameter '{name}' is never used, or cancels out, so no data could fix it",
                 "Use it in an equation, a condition or a 'let', or remove it.",

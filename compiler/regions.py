@@ -3,6 +3,9 @@
 import math
 from collections.abc import Sequence
 
+import sympy as sp
+
+from pdekern.compiler.deferred import Integral
 from pdekern.compiler.expressions import RESCALE, Evaluator, Normal
 from pdekern.compiler.system import Coordinate
 from pdekern.grammar import tree
@@ -11,12 +14,17 @@ from pdekern.grammar.tree import Node, Span
 Region = tuple[tuple[int, float, float], ...]
 
 
+def is_curved(test: tree.Comparison, evaluator: Evaluator) -> bool:
+    """Whether a test ties coordinates together, as on a curved, slanted or moving edge."""
+    return len(evaluator.axes_in(test)) > 1
+
+
 def read_region(
     tests: Sequence[tree.Comparison], coordinates: Sequence[Coordinate], evaluator: Evaluator
 ) -> Region:
     """The bounds on each coordinate named, by axis. A side that no test bounds is infinite."""
     bounds: dict[int, tuple[float, float]] = {}
-    for test in tests:
+    for test in (test for test in tests if not is_curved(test, evaluator)):
         axis, lower, upper = _read_test(test, evaluator)
         coordinate = coordinates[axis]
         _check_inside(coordinate, lower, upper, test)
@@ -41,16 +49,18 @@ def read_region(
     return tuple((axis, *bounds[axis]) for axis in sorted(bounds))
 
 
-def outward_normal(region: Region, coordinates: Sequence[Coordinate], span: Span) -> Normal:
-    """The normal of the one edge in space on which a region lies."""
+def outward_normal(
+    region: Region, coordinates: Sequence[Coordinate], span: Span, curved: Normal | None
+) -> Normal:
+    """The normal of the one edge in space on which a region lies: a face of the box, or the curved one."""
     normals = [
-        Normal(axis, -1 if lower == coordinates[axis].lower else 1)
+        {axis: sp.Integer(-1 if lower == coordinates[axis].lower else 1)}
         for axis, lower, upper in region
         if lower == upper
         and lower in (coordinates[axis].lower, coordinates[axis].upper)
         and coordinates[axis].name != "t"
         and not coordinates[axis].periodic
-    ]
+    ] + ([curved] if curved else [])
     if not normals:
         raise span.error(
             "'dn' needs a place at an end of a declared range in space, to tell which way is out",
@@ -59,6 +69,19 @@ def outward_normal(region: Region, coordinates: Sequence[Coordinate], span: Span
     if len(normals) > 1:
         raise span.error("a corner has no single outward normal", "Write the derivative meant: u_x or u_y.")
     return normals[0]
+
+
+def check_limits(integral: Integral, region: Region, coordinate: Coordinate) -> None:
+    name, first, last = coordinate.name, coordinate.lower, coordinate.upper
+    if any(axis == integral.axis for axis, _, _ in region):
+        raise integral.span.error(
+            f"'{name}' is both integrated over and fixed by 'at'", "Remove one of the two."
+        )
+    if first is not None and last is not None and not first <= integral.lower < integral.upper <= last:
+        raise integral.span.error(
+            f"this integral reaches outside the domain, where {name} runs from {first!r} to {last!r}",
+            "Correct the limits, or widen the range in 'domain'.",
+        )
 
 
 def _read_test(test: tree.Comparison, evaluator: Evaluator) -> tuple[int, float, float]:
@@ -78,13 +101,7 @@ def _read_test(test: tree.Comparison, evaluator: Evaluator) -> tuple[int, float,
             if lower == upper:
                 raise test.span.error(f"no value of '{name.text}' passes this test", "Write '=' for a limit.")
             return axis, lower, upper
-    held = _held(test, names.coordinates)
-    if len(held) > 1:
-        raise test.span.unsupported(
-            "a condition on a curved, slanted or moving edge",
-            "Change to coordinates in which the edge is fixed, such as r = 1.",
-        )
-    if not held and isinstance(test.left, tree.Name):
+    if not evaluator.axes_in(test) and isinstance(test.left, tree.Name):
         raise names.not_a_coordinate(test.left.text, test.left.span)
     raise test.span.error(
         "a place compares one coordinate, on its own, with a number", "Write it as in: at x = 0 and y < 0.5"

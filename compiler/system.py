@@ -1,10 +1,12 @@
 """The record of a model once its names are resolved: what the reader makes and later stages use.
 
-Expressions are SymPy over three kinds of plain real symbol, made only by the functions below, so that
+Expressions are SymPy over four kinds of plain real symbol, made only by the functions below, so that
 no name of the user's is ever a symbol's name. Constants and `let` names are already substituted.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from math import inf
 
 import sympy as sp
@@ -43,6 +45,42 @@ def jets_in(expression: sp.Expr) -> tuple[Jet, ...]:
     return tuple(sorted(Jet(int(field), tuple(map(int, orders))) for field, *orders in numbers))
 
 
+@dataclass(frozen=True, order=True)
+class Given:
+    """A function whose values are given point by point, or one of its partial derivatives."""
+
+    function: int
+    orders: tuple[int, ...]  # one for each coordinate
+    axes: tuple[int, ...]  # along which the function varies, sorted
+
+    @property
+    def symbol(self) -> sp.Symbol:
+        orders = (str(n) if axis in self.axes else "" for axis, n in enumerate(self.orders))
+        return sp.Symbol("_".join([f"i{self.function}", *orders]), real=True)
+
+    def along(self, axis: int) -> "Given":
+        return Given(self.function, tuple(n + (i == axis) for i, n in enumerate(self.orders)), self.axes)
+
+
+def given_value(function: int, axes: Iterable[int], coordinates: int) -> Given:
+    return Given(function, (0,) * coordinates, tuple(sorted(axes)))
+
+
+def givens_in(expression: sp.Expr) -> tuple[Given, ...]:
+    """The given functions and derivatives that an expression holds, sorted."""
+    givens = []
+    for function, *orders in (s.name[1:].split("_") for s in expression.free_symbols if s.name[0] == "i"):
+        axes = tuple(axis for axis, order in enumerate(orders) if order)
+        givens.append(Given(int(function), tuple(int(order or 0) for order in orders), axes))
+    return tuple(sorted(givens))
+
+
+def axes_of(expression: sp.Expr) -> tuple[int, ...]:
+    """The coordinates that an expression reads, itself or through a given function."""
+    axes = {int(s.name[1:]) for s in expression.free_symbols if s.name[0] == "x"}
+    return tuple(sorted(axes.union(*(given.axes for given in givens_in(expression)))))
+
+
 @dataclass(frozen=True)
 class Place:
     """Where something stands in the model's text, counting from 1."""
@@ -76,17 +114,42 @@ class Parameter:
     upper: float = inf
     start: float | None = None
     prior: Prior | None = None
+    per_run: bool = False
+
+
+@dataclass(frozen=True)
+class Function:
+    """An `input`, a `param k(x)` or a `const` per run."""
+
+    name: str
+    kind: str  # "input", "unknown" or "const"
+    axes: tuple[int, ...]  # in the order written
+    place: Place
+    steps: bool = False
+    lower: float = -inf
+    upper: float = inf
+
+
+@dataclass(frozen=True)
+class Noise:
+    name: str  # of a field or a `let`
+    family: str  # "normal", "lognormal" or "student"
+    size: float | tuple[str, str | int] | None  # or ("column", name) or ("param", index); None is estimated
+    df: float
 
 
 @dataclass(frozen=True)
 class Relation:
-    """An equation or a condition (left side minus right side), or the value of a `let`."""
+    """An equation or a condition (left side minus right side), a `let`, a level function or a flux."""
 
     name: str  # a let's name; the statement's text otherwise
     expression: sp.Expr
     place: Place
     # (axis, lower, upper) for each coordinate named after `at`: equal ends fix it, others bound it.
     region: tuple[tuple[int, float, float], ...] = ()
+    edge: int | None = None  # of a condition on a curved edge: which of `System.edges`
+    integral: tuple[int, float, float] | None = None  # of a let: the axis and limits of its integrand
+    across: int | None = None  # of a flux: the axis along which it is continuous
 
 
 @dataclass(frozen=True)
@@ -98,12 +161,35 @@ class System:
     equations: tuple[Relation, ...]
     conditions: tuple[Relation, ...]
     lets: tuple[Relation, ...]
+    wheres: tuple[Relation, ...] = ()  # each is at most zero in the domain
+    edges: tuple[Relation, ...] = ()  # each is zero on a curved edge
+    fluxes: tuple[Relation, ...] = ()
+    functions: tuple[Function, ...] = ()
+    runs: tuple[str, ...] = ()
+    noises: tuple[Noise, ...] = ()
+
+    @property
+    def relations(self) -> tuple[Relation, ...]:
+        return self.equations + self.conditions + self.lets + self.wheres + self.edges + self.fluxes
+
+    @cached_property
+    def givens(self) -> tuple[Given, ...]:
+        """Each function, then every derivative of one that the model mentions."""
+        values = [given_value(i, f.axes, len(self.coordinates)) for i, f in enumerate(self.functions)]
+        mentioned = {given for relation in self.relations for given in givens_in(relation.expression)}
+        return (*values, *sorted(mentioned.difference(values)))
 
     def jet_name(self, jet: Jet) -> str:
         """The subscript spelling: `u_txx`, or `psi_x_phi` where a coordinate's name is longer."""
-        names = [c.name for c, n in zip(self.coordinates, jet.orders, strict=True) for _ in range(n)]
+        return self.subscripted(self.fields[jet.field], jet.orders)
+
+    def given_name(self, given: Given) -> str:
+        return self.subscripted(self.functions[given.function].name, given.orders)
+
+    def subscripted(self, base: str, orders: tuple[int, ...]) -> str:
+        names = [c.name for c, n in zip(self.coordinates, orders, strict=True) for _ in range(n)]
         joint = "" if all(len(name) == 1 for name in names) else "_"
-        return self.fields[jet.field] + ("_" + joint.join(names) if names else "")
+        return base + ("_" + joint.join(names) if names else "")
 
     def error(self, place: Place, cause: str, fix: str) -> ModelError:
         excerpt = "".join(self.text.splitlines()[place.line - 1 : place.line])

@@ -45,16 +45,51 @@ class Builder(lark.Transformer):
         return tree.Domain(word.span.up_to(rest[-1].span), rest[::2])
 
     def param(self, word: Token, *rest: Any) -> Node:
-        names, bounds, _equals, start, _tilde, prior, end = rest
-        return tree.Param(word.span.up_to(end.span), names, bounds, start, prior)
+        names, bounds, _equals, start, _tilde, prior, per_run, end = rest
+        return tree.Param(word.span.up_to(end.span), names, bounds, start, prior, per_run)
+
+    def run_const(self, word: Token, names: tuple[tree.Name, ...], _: Span, end: Token) -> Node:
+        return tree.RunConst(word.span.up_to(end.span), names)
+
+    def input(self, word: Token, *rest: Any) -> Node:
+        *signatures, steps, end = rest
+        if steps:
+            _expect(steps, "steps", "input f(t) steps")
+        return tree.Input(word.span.up_to(end.span), tuple(signatures[::2]), bool(steps))
+
+    def noise(self, word: Token, names: tuple[tree.Name, ...], _: Token, family: Any, end: Token) -> Node:
+        return tree.Noise(word.span.up_to(end.span), names, *family)
+
+    def runs(self, word: Token, by: Token, columns: tuple[tree.Name, ...], end: Token) -> Node:
+        _expect(by, "by", "runs by sample")
+        return tree.Runs(word.span.up_to(end.span), columns)
+
+    def where(self, word: Token, tests: tuple[tree.Comparison, ...], end: Token) -> Node:
+        return tree.Where(word.span.up_to(end.span), tests)
+
+    def unknowns(self, *parts: Token | tree.Signature) -> tuple[tree.Name, ...]:
+        return tuple(_name(part) if isinstance(part, Token) else part for part in parts[::2])
+
+    def signature(self, name: Token, _open: Token, coordinates: tuple[tree.Name, ...], _: Token) -> Node:
+        return tree.Signature(name.span, name.text, coordinates)
+
+    def per_run(self, per: Token, run: Token) -> Span:
+        _expect(run, "run", "per run")
+        return _across(per, run)
+
+    def family(self, name: Token, *rest: Any) -> tuple[tree.Name, tuple[tree.Setting, ...]]:
+        return _name(name), rest[1::2]
+
+    def setting(self, first: Node, _: Token | None, value: Node | None) -> Node:
+        return tree.Setting(_across(first, value or first), first if value else None, value or first)
 
     def names(self, *parts: Token) -> tuple[tree.Name, ...]:
         return tuple(map(_name, parts[::2]))
 
     def axis(self, name: Token, interval: tree.Interval | None, *dating: Token | None) -> Node:
         unit, since, origin = dating
-        if since and since.text != "since":
-            raise since.span.error(f"'{since.text}' cannot stand here", 'Write: days since "2024-03-01"')
+        if since:
+            _expect(since, "since", 'days since "2024-03-01"')
         return tree.Axis(
             name.span, _name(name), interval, _name(unit) if unit else None, origin.span if origin else None
         )
@@ -144,6 +179,12 @@ class Builder(lark.Transformer):
 
 def _name(token: Token) -> tree.Name:
     return tree.Name(token.span, token.text)
+
+
+def _expect(token: Token, word: str, form: str) -> None:
+    """A word that is special in one place only, and so is scanned as a name."""
+    if token.text != word:
+        raise token.span.error(f"'{token.text}' cannot stand here", f"Write: {form}")
 
 
 def _check_unwritten_product(factors: list[Node], factor: Node) -> None:

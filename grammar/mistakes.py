@@ -6,26 +6,24 @@ from itertools import pairwise
 from pdekern.errors import ModelError
 from pdekern.grammar.tokens import KEYWORDS, Token
 
-_PLANNED = {
-    "input": ("'input'", "Write the function as a formula, with if(...) for steps."),
-    "noise": ("'noise'", "Remove the line: noise is taken as normal, and its size is estimated."),
-    "runs": ("'runs by'", "Fit each run on its own."),
-    "where": ("'where'", "Give a box with 'domain', in coordinates that follow the edges."),
-}
 _FORMS = {
     "domain": "domain t in [0, 1], x",
     "field": "field u, v",
     "periodic": "periodic x",
     "param": "param a, b in [0, 1] = 0.5 ~ normal(0.5, 0.1)",
-    "const": "const K = 1.7e-3",
+    "const": "const K = 1.7e-3, or: const Q per run",
     "let": "let q = -k*u_x",
+    "input": "input f(t), or: input f(t) steps",
+    "noise": "noise u ~ normal(0.1), or: noise u ~ student(sd, df=4)",
+    "runs": "runs by sample",
+    "where": "where x^2 + y^2 <= 1 and y > 0",
 }
 _STRAY_FIXES = {
     **dict.fromkeys("{}", "Write u_xx for a subscript, and round brackets for grouping."),
     "∂": "Write ∂u/∂x, or ∂/∂x(k*u_x) for the derivative of an expression.",
     "|": "Write abs(u).",
     "√": "Write sqrt(u).",
-    "∫": "Integrals are not supported yet; differentiate the equation.",
+    "∫": "Write an integral in a 'let': let m = integral(u, x, 0, 1)",
     "\\": "LaTeX is not read: write nu*u_xx. A statement stays on one line.",
     "_": "A name starts with a letter, and a subscript touches it: u_x. For an expression write d(k*u, x).",
     "&": "Write 'and'.",
@@ -39,8 +37,6 @@ _OPERAND_ENDS = ("NAME", "NUMBER", "LEIBNIZ", "PRIMES", "SUPERSCRIPT", ")", "]")
 
 def check_tokens(tokens: list[Token]) -> None:
     """Refuse what the tokens alone show to be wrong, more precisely than the parser could."""
-    if tokens[0].kind in _PLANNED:
-        raise tokens[0].span.unsupported(*_PLANNED[tokens[0].kind])
     for token, following in pairwise(tokens):
         _check_token(token, following)
     opened = []
@@ -69,10 +65,6 @@ def _check_token(token: Token, following: Token) -> None:
             f"the character {shown}{named} has no meaning here",
             _STRAY_FIXES.get(token.text, "Remove it, or spell it with letters, digits and + - * / ^."),
         )
-    if token.kind == "per" and following.text == "run":
-        raise span.through(following.span).unsupported("'per run'", "Fit each run on its own.")
-    if token.kind == "CALL" and token.text == "integral":
-        raise span.unsupported("'integral'", "Make it a field of its own, whose derivative is the integrand.")
     if token.order != sum(step.times for step in token.steps):
         raise span.error(
             f"the orders above and below the stroke of '{span.text}' differ",
@@ -94,10 +86,9 @@ def explain(tokens: list[Token], index: int) -> ModelError:
     before = tokens[index - 1] if index else tokens[-1]
     kinds = [earlier.kind for earlier in tokens[:index]]
     in_brackets = sum(map(kinds.count, "([")) > sum(map(kinds.count, ")]"))
-    if word == "param" and token.kind == "CALL" and before.kind in ("param", ","):
-        return token.span.unsupported(
-            f"an unknown function, 'param {token.text}(...)',",
-            f"Give it a form with parameters: let {token.text} = a + b*x.",
+    if word in ("param", "input") and kinds[1:2] == ["CALL"] and ")" not in kinds:
+        return token.span.error(
+            _unexpected(token), f"A function is declared with its coordinates: {word} {tokens[1].text}(x)"
         )
     keyword = before if before.kind == "if" else token
     if keyword.kind in KEYWORDS and (keyword is before or before.kind not in _OPERAND_ENDS):

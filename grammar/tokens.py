@@ -14,7 +14,8 @@ MAX_TOKENS = 4000
 MAX_TOKEN_LENGTH = 64
 
 DEFAULT_COORDINATES = ("t", "x", "y", "z", "r", "s")
-DECLARATIONS = ("domain", "field", "periodic", "param", "const", "let", "input", "noise", "runs", "where")
+_NAMING = ("domain", "field", "periodic", "param", "const", "let", "input")
+DECLARATIONS = (*_NAMING, "noise", "runs", "where")
 KEYWORDS = ("at", "in", "and", "per", "if")
 
 _RAISED_LETTERS = "ªºʰ-ʸˠ-ˤᴬ-ᵡᶛ-ᶿ⁰-ⁿ"
@@ -67,10 +68,10 @@ def scan(text: str) -> list[list[Token]]:
 
 def _declared_in(tokens: list[Token]) -> Iterator[tuple[str, str]]:
     word, depth = tokens[0].kind, 0
-    if word in DECLARATIONS:
+    if word in _NAMING:
         for before, token in pairwise(tokens):
             depth += (token.kind in ("(", "[")) - (token.kind in (")", "]"))
-            if depth == 0 and before.kind in (word, ",") and token.kind == "NAME":
+            if depth == 0 and before.kind in (word, ",") and token.kind in ("NAME", "CALL"):
                 yield word, token.text
 
 

@@ -32,9 +32,6 @@ class Span:
     def error(self, cause: str, fix: str) -> ModelError:
         return ModelError(cause, fix, self.line, self.column, self.width, self.excerpt)
 
-    def unsupported(self, feature: str, fix: str) -> ModelError:
-        return self.error(f"{feature} is not supported yet", fix)
-
 
 @dataclass(frozen=True)
 class Node:
@@ -60,6 +57,13 @@ class Number(Node):
 @dataclass(frozen=True)
 class Name(Node):
     text: str  # normalised, so it may differ from span.text
+
+
+@dataclass(frozen=True)
+class Signature(Name):
+    """The `k(x)` that declares a function. Its span is that of the name."""
+
+    coordinates: tuple[Name, ...]
 
 
 @dataclass(frozen=True)
@@ -192,6 +196,43 @@ class Param(Node):
     bounds: Interval | None
     start: Node | None
     prior: Call | None
+    per_run: Span | None
+
+
+@dataclass(frozen=True)
+class RunConst(Node):
+    names: tuple[Name, ...]
+
+
+@dataclass(frozen=True)
+class Input(Node):
+    names: tuple[Signature, ...]
+    steps: bool
+
+
+@dataclass(frozen=True)
+class Setting(Node):
+    """An argument of a noise: `0.1` or `df=4`."""
+
+    keyword: Node | None
+    value: Node
+
+
+@dataclass(frozen=True)
+class Noise(Node):
+    names: tuple[Name, ...]
+    family: Name
+    settings: tuple[Setting, ...]
+
+
+@dataclass(frozen=True)
+class Runs(Node):
+    columns: tuple[Name, ...]
+
+
+@dataclass(frozen=True)
+class Where(Node):
+    tests: tuple[Comparison, ...]
 
 
 def ungrouped(node: Node) -> Node:

@@ -133,19 +133,22 @@ def test_columns_count_the_original_characters() -> None:
 
 
 @pytest.mark.parametrize(
-    ("text", "feature"),
+    ("text", "marked", "form"),
     [
-        ("input f(t) steps", "'input'"),
-        ("noise u ~ student(0.1, df=4)", "'noise'"),
-        ("runs by sample", "'runs by'"),
-        ("where x^2 + y^2 <= 1", "'where'"),
-        ("param b in [0, 1] = 0.5 ~ normal(0.5, 0.1) per run", "'per run'"),
-        ("const Q per run", "'per run'"),
-        ("param k(x) > 0", "'param k(...)'"),
-        ("let m = integral(u, x, 0, 1)", "'integral'"),
+        ("input f", "f", "input f(t)"),
+        ("input f(2)", "2", "input f(x)"),
+        ("input f(t) step", "step", "input f(t) steps"),
+        ("param k(x + 1)", "+", "param k(x)"),
+        ("param b per sample", "sample", "per run"),
+        ("const Q = 1 per run", "per", "const Q per run"),
+        ("noise u = 0.1", "=", "noise u ~ normal(0.1)"),
+        ("runs per sample", "per", "choose another name"),
+        ("runs of sample", "of", "runs by sample"),
+        ("where x^2 + y^2", "where x^2 + y^2", "<= 1"),
     ],
 )
-def test_features_not_built_are_refused_by_name(text: str, feature: str) -> None:
-    with pytest.raises(ModelError, match="not supported yet") as caught:
+def test_a_misspelt_declaration_is_shown_its_form(text: str, marked: str, form: str) -> None:
+    with pytest.raises(ModelError) as caught:
         parse(text)
-    assert feature in caught.value.cause
+    assert text[caught.value.column - 1 :][: caught.value.width] == marked
+    assert form in caught.value.fix

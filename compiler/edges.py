@@ -1,0 +1,110 @@
+"""The shape of the domain inside its box: each `where`, and the curved edges on which conditions hold."""
+
+from collections.abc import Sequence
+
+import sympy as sp
+
+from pdekern.compiler.declarations import place_of
+from pdekern.compiler.expressions import RESCALE, Evaluator, Normal
+from pdekern.compiler.regions import is_curved
+from pdekern.compiler.system import Relation, axes_of, givens_in, jets_in, parameter_symbol
+from pdekern.grammar import tree
+from pdekern.grammar.tree import Node, Span
+
+_LENGTHS = ("x", "y", "z", "r")  # coordinates in which a gradient points along the normal
+
+
+class Shape:
+    def __init__(self, statements: Sequence[Node], evaluator: Evaluator) -> None:
+        self._evaluator = evaluator
+        self.wheres: list[Relation] = []
+        self.edges: list[Relation] = []
+        for test in (test for s in statements if isinstance(s, tree.Where) for test in s.tests):
+            if test.operator == "=":
+                raise test.span.error(
+                    "a 'where' with '=' leaves no inside",
+                    "Compare with <= or >=, as in: where x^2 + y^2 <= 1",
+                )
+            level = self._level(test, "a 'where'")
+            if twin := _parallel(level, self.wheres):
+                raise test.span.error(
+                    f"this repeats or contradicts '{twin.name}'", "Remove or correct one of the two."
+                )
+            self.wheres.append(Relation(test.span.text, level, place_of(test.span)))
+
+    def edge(self, tests: Sequence[tree.Comparison]) -> int | None:
+        """Which of `edges` the tests after an `at` name, if they name a curved one."""
+        curved = [test for test in tests if is_curved(test, self._evaluator)]
+        for test in curved:
+            if test.operator != "=" or test is not curved[0]:
+                raise test.span.error(
+                    "a place takes one test on several coordinates, and that one has '='",
+                    "Bound the edge by single coordinates: at x^2 + y^2 = 1 and y > 0",
+                )
+        if not curved:
+            return None
+        span, level = curved[0].span, self._level(curved[0], "a place after 'at'")
+        for where in self.wheres:
+            if (offset := _offset(where.expression, level)) and float(offset) > 0:
+                raise span.error(
+                    f"'{span.text}' is outside the domain, where {where.name}", "Correct it, or the 'where'."
+                )
+        if not (edge := _parallel(level, self.edges)):
+            where = _parallel(level, self.wheres)
+            edge = Relation(span.text, where.expression if where else level, place_of(span))
+            self.edges.append(edge)
+        return self.edges.index(edge)
+
+    def normal(self, edge: int, span: Span) -> Normal:
+        """The unit gradient in space of the `where` that an edge bounds."""
+        evaluator, level = self._evaluator, self.edges[edge].expression
+        if not _parallel(level, self.wheres):
+            raise span.error(
+                f"'dn' needs a 'where' with the edge {self.edges[edge].name}, to tell which way is out",
+                "Write the two with the same sides: 'where x^2 + y^2 <= 1' and 'at x^2 + y^2 = 1'.",
+            )
+        coordinates = evaluator.names.coordinates
+        axes = [axis for axis in axes_of(level) if coordinates[axis] != "t"]
+        if not axes or (len(axes) > 1 and any(coordinates[axis] not in _LENGTHS for axis in axes)):
+            raise span.error(
+                f"'dn' on a curved edge works over the lengths {', '.join(_LENGTHS)}",
+                "Write the normal derivative out, as in: x*u_x + y*u_y",
+            )
+        gradient = {axis: evaluator.differentiate(level, axis, span) for axis in axes}
+        square = sp.Add(
+            *(evaluator.arithmetic.power(part, sp.Integer(2), span) for part in gradient.values())
+        )
+        scale = evaluator.arithmetic.power(square, -sp.S.Half, span)
+        return {axis: scale * part for axis, part in gradient.items()}
+
+    def _level(self, test: tree.Comparison, role: str) -> sp.Expr:
+        evaluator = self._evaluator
+        level = evaluator.expression(test.left) - evaluator.expression(test.right)
+        evaluator.deferred.check_absent(level, role, test.span)
+        for index, name in enumerate(evaluator.names.parameters):
+            if level.has(parameter_symbol(index)):
+                raise test.span.error(
+                    f"{role} cannot hold the parameter '{name}'",
+                    f"Declare 'const {name} = ...' if it is known, or the 'domain' if it is a coordinate. "
+                    + RESCALE.format(name=name),
+                )
+        if jets_in(level) or givens_in(level) or not axes_of(level):
+            raise test.span.error(
+                f"{role} is a test on the coordinates and known numbers only",
+                "Write it as in: x^2 + y^2 <= 1",
+            )
+        return evaluator.arithmetic.checked(level, test.span)
+
+
+def _parallel(level: sp.Expr, others: Sequence[Relation]) -> Relation | None:
+    """The first whose expression is a multiple of the level, and so is zero in the same places."""
+    return next((r for r in others if _offset(r.expression, level) == 0), None)
+
+
+def _offset(first: sp.Expr, second: sp.Expr) -> sp.Expr | None:
+    """The value of `first` where `second` is zero, if the two are written with the same terms."""
+    term = next(term for term in sp.Add.make_args(second) if not term.is_number)
+    coefficient, rest = term.as_coeff_Mul()
+    factor = first.as_coefficients_dict().get(rest, sp.S.Zero) / coefficient
+    offset = first - sp.Add(*(factor * term for term in sp.Add.make_args(second)))
+    return offset if offset.is_number else None

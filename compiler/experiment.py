@@ -1,0 +1,116 @@
+"""The statements about the measurements: `runs by` and `noise`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pdekern.compiler.expressions import Evaluator
+from pdekern.compiler.names import RESERVED, Names
+from pdekern.compiler.system import Noise, Parameter
+from pdekern.grammar import tree
+from pdekern.grammar.tree import Node
+
+DEFAULT_DF = 4.0
+_SETTINGS = {"normal": ("sd",), "lognormal": ("sd",), "student": ("sd", "df")}
+_FORMS = "Write normal(sd), lognormal(sd of log) or student(sd, df=4). With no brackets, sd is estimated."
+
+
+def read_runs(statements: Sequence[Node], names: Names) -> tuple[str, ...]:
+    declared = [s for s in statements if isinstance(s, tree.Runs)]
+    if len(declared) > 1:
+        raise declared[1].span.error("this is a second 'runs by'", "List the columns in one: runs by a, b")
+    columns: list[str] = []
+    for column in declared[0].columns if declared else ():
+        if column.text in columns:
+            raise column.span.error(f"'{column.text}' is listed twice", "Remove the repeat.")
+        if names.kinds.get(column.text) not in (None, "const per run"):
+            raise column.span.error(
+                f"'{column.text}' is {names.described(column.text)}, so it cannot tell the runs apart",
+                f"Name another column, or declare 'const {column.text} per run' if each run has one value.",
+            )
+        columns.append(column.text)
+    for statement in statements:
+        per_run = isinstance(statement, tree.Param) and statement.per_run
+        if not columns and (per_run or isinstance(statement, tree.RunConst)):
+            raise (per_run or statement.span).error(
+                "'per run' needs to know what the runs are",
+                "Name the column that tells them apart: runs by sample",
+            )
+    return tuple(columns)
+
+
+def read_noises(statements: Sequence[Node], evaluator: Evaluator) -> tuple[Noise, ...]:
+    noises: dict[str, Noise] = {}
+    for statement in (s for s in statements if isinstance(s, tree.Noise)):
+        settings = _settings(statement)
+        size = _size(settings["sd"], evaluator) if "sd" in settings else None
+        df = _degrees_of_freedom(settings["df"], evaluator) if "df" in settings else DEFAULT_DF
+        for name in statement.names:
+            _check_observable(name, evaluator.names)
+            if name.text in noises:
+                raise name.span.error(f"the noise of '{name.text}' is already declared", "Remove one.")
+            noises[name.text] = Noise(name.text, statement.family.text, size, df)
+    return tuple(noises.values())
+
+
+def noise_parameters(noises: Sequence[Noise]) -> set[int]:
+    """The indices of the parameters that size a noise."""
+    return {
+        int(noise.size[1]) for noise in noises if isinstance(noise.size, tuple) and noise.size[0] == "param"
+    }
+
+
+def as_noise_size(parameter: Parameter, names: Names) -> Parameter:
+    if parameter.upper <= 0 or (parameter.start is not None and parameter.start <= 0):
+        raise names.declared[parameter.name].span.error(
+            f"'{parameter.name}' is the size of a noise, so it must be positive",
+            "Correct its bounds or its start.",
+        )
+    return replace(parameter, lower=max(parameter.lower, 0.0))
+
+
+def _check_observable(name: tree.Name, names: Names) -> None:
+    if names.kinds.get(name.text) in ("field", "let"):
+        return
+    fix = f"Choose from: {', '.join(names.fields + names.of_kind('let'))}."
+    if (found := names.split(name.text)) and found.by:
+        fix = f"Name what is measured, as in 'let q = {name.text}', and give that the noise."
+    raise name.span.error(f"'{name.text}' is not a field or a 'let', so it has no noise", fix)
+
+
+def _settings(statement: tree.Noise) -> dict[str, Node]:
+    family = statement.family
+    if family.text not in _SETTINGS:
+        raise family.span.error(f"'{family.text}' is not a known noise", _FORMS)
+    known, settings = _SETTINGS[family.text], {}
+    for position, setting in enumerate(statement.settings):
+        keyword = setting.keyword.span.text if setting.keyword else "".join(known[position : position + 1])
+        if keyword not in known or keyword in settings:
+            raise setting.span.error(f"a {family.text} noise takes only {' and '.join(known)}, once", _FORMS)
+        settings[keyword] = setting.value
+    return settings
+
+
+def _size(node: Node, evaluator: Evaluator) -> float | tuple[str, str | int]:
+    name, names = tree.ungrouped(node), evaluator.names
+    if isinstance(name, tree.Name) and name.text not in RESERVED:
+        kind = names.kinds.get(name.text)
+        if kind in (None, "const per run"):
+            return "column", name.text
+        if kind == "parameter":
+            return "param", names.parameters.index(name.text)
+    size = evaluator.number(
+        node, "the size of a noise, unless it is one column or one 'param',", "Otherwise write {name} alone."
+    )
+    if not 0 <= size < math.inf:
+        raise node.span.error(
+            "the size of a noise must be finite, and not negative", "Write 0 for exact values."
+        )
+    return size
+
+
+def _degrees_of_freedom(node: Node, evaluator: Evaluator) -> float:
+    df = evaluator.number(node, "'df'")
+    if not 0 < df < math.inf:
+        raise node.span.error("'df' must be positive and finite", "Write df=4, or use a normal noise.")
+    return df

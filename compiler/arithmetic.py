@@ -75,6 +75,10 @@ class Arithmetic:
         _check_exponent(exponent, span)
         if base.is_number and not exponent.is_Integer and float(base) < 0:
             raise _not_real(span)
+        if base is sp.S.Zero and not exponent.is_number:
+            raise span.error(
+                "a varying power of zero has no derivative", "Write 0, or use if(...) for a step."
+            )
         factors = sp.Mul.make_args(base)
         cases = next((factor for factor in factors if isinstance(factor, sp.Piecewise)), None)
         if cases is not None and exponent.is_number and not exponent.is_Integer:

@@ -26,10 +26,12 @@ class Shape:
                     "Compare with <= or >=, as in: where x^2 + y^2 <= 1",
                 )
             level = self._level(test, "a 'where'")
-            if twin := _parallel(level, self.wheres):
-                raise test.span.error(
-                    f"this repeats or contradicts '{twin.name}'", "Remove or correct one of the two."
-                )
+            for where in self.wheres:
+                other = where.expression
+                if _offset(other, level) == 0 or (_excludes(other, level) and _excludes(level, other)):
+                    raise test.span.error(
+                        f"this repeats or contradicts '{where.name}'", "Remove or correct one of the two."
+                    )
             self.wheres.append(Relation(test.span.text, level, place_of(test.span)))
 
     def edge(self, tests: Sequence[tree.Comparison]) -> int | None:
@@ -45,7 +47,7 @@ class Shape:
             return None
         span, level = curved[0].span, self._level(curved[0], "a place after 'at'")
         for where in self.wheres:
-            if (offset := _offset(where.expression, level)) and float(offset) > 0:
+            if _excludes(where.expression, level):
                 raise span.error(
                     f"'{span.text}' is outside the domain, where {where.name}", "Correct it, or the 'where'."
                 )
@@ -99,6 +101,11 @@ class Shape:
 def _parallel(level: sp.Expr, others: Sequence[Relation]) -> Relation | None:
     """The first whose expression is a multiple of the level, and so is zero in the same places."""
     return next((r for r in others if _offset(r.expression, level) == 0), None)
+
+
+def _excludes(where: sp.Expr, level: sp.Expr) -> bool:
+    """Whether the places where a level is zero plainly lie outside a `where`."""
+    return float(_offset(where, level) or 0) > 0
 
 
 def _offset(first: sp.Expr, second: sp.Expr) -> sp.Expr | None:

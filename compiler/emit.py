@@ -34,7 +34,7 @@ class Target:
 TARGETS = {
     "numba": Target("numba_module.jinja", lambda names, _: NumpyPrinter(names), takes_givens=True),
     "c": Target("c_header.jinja", CPrinter),
-    "array": Target("array_module.jinja", lambda names, _: ArrayPrinter(names)),
+    "array": Target("array_module.jinja", lambda names, _: ArrayPrinter(names), takes_givens=True),
     "cuda": Target("cuda_module.jinja", lambda names, _: CudaPrinter(names)),
 }
 

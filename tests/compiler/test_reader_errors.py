@@ -69,6 +69,7 @@ EXPRESSIONS = [
     ("u_t = u*log(0)", "log(0)", "no finite real value"),
     ("u_t = u*sqrt(-2)", "sqrt(-2)", "no finite real value"),
     ("u_t = (-2)^u", "(-2)^u", "no finite real value"),
+    ("u_t = 0^u", "0^u", "no derivative"),
     ("u_t = u*tan(pi/2)", "tan(pi/2)", "no finite real value"),
     ("u_t = u + erfc(1e300)", "erfc(1e300)", "cannot be worked out"),
     ("u_t + u = u + u_t", "u_t + u = u + u_t", "cancel"),

@@ -84,8 +84,9 @@ def check_outcome(text: str) -> None:
         assert error.line >= 1 and error.width >= 1
         assert 1 <= error.column <= len(error.excerpt) + 1
     else:
-        for relation in (*system.equations, *system.conditions, *system.lets):
+        for relation in system.relations:
             assert not relation.expression.has(sp.I, sp.zoo, sp.nan, sp.oo, sp.DiracDelta, sp.Derivative)
+            assert {symbol.name[0] for symbol in relation.expression.free_symbols} <= set("xpfi")
         assert all(jets_in(relation.expression) for relation in system.equations)
 
 
@@ -95,6 +96,13 @@ MODEL = (
     "du/dt + q_x = lap( u ) ^ 2 + if( 0 < t < 1 , 1 , 0 ) \n dn( u ) = a at x = L and t < 2"
 )
 WORDS = MODEL.split(" ")
+WHOLE_LANGUAGE = (
+    "domain t , x in [ -1 , 1 ] , y \n where x ^ 2 + y ^ 2 <= 1 \n runs by sample \n const Q per run \n "
+    "input f( t ) steps \n param k( x ) > 0 \n param a , s per run \n noise u , m ~ student( s , df = 3 ) \n "
+    "let m = a * integral( u , x , 0 , 1 ) + Q at y = 0 \n u_t = d( if( x < 0 , a , k ) * u_x , x ) \n "
+    "dn( u ) = k_x + f( t ) at x ^ 2 + y ^ 2 = 1 and y > 0"
+)
+EXPERIMENT = WHOLE_LANGUAGE.split(" ")
 OTHER_WORDS = "periodic per run inf pi e d ∂ ∇ Δ ² ' ; # _ / ½ d/dx grad( div( u_ 1e308"
 substitutes = st.sampled_from([*WORDS, *OTHER_WORDS.split(), ""])
 
@@ -106,6 +114,8 @@ formulas = st.recursive(
             "x",
             "t",
             "a",
+            "k",
+            "f",
             "0",
             "1",
             "-1",
@@ -124,6 +134,8 @@ formulas = st.recursive(
         st.builds("{}({}, {})".format, st.sampled_from(list(EXTREMES)), inner, inner),
         st.builds("if({} < {}, {}, {})".format, inner, inner, inner, inner),
         st.builds("d({}, x)".format, inner),
+        st.builds("d(if(x < 1, {}, 2)*u_x, x)".format, inner),
+        st.builds("integral({}, x, 0, 1)".format, inner),
     ),
     max_leaves=12,
 )
@@ -142,6 +154,20 @@ def test_a_model_with_words_changed(changes: dict[int, str]) -> None:
 
 
 @seeded
-@given(formulas)
-def test_any_formula(formula: str) -> None:
-    check_outcome(f"u_t = u_xx + {formula}")
+@given(
+    st.dictionaries(
+        st.integers(0, len(EXPERIMENT) - 1), substitutes | st.sampled_from(EXPERIMENT), max_size=2
+    )
+)
+def test_an_experiment_with_words_changed(changes: dict[int, str]) -> None:
+    check_outcome(" ".join(changes.get(i, word) for i, word in enumerate(EXPERIMENT)))
+
+
+USES = ["u_t = u_xx + @", "u_t = @", "u_t = u_xx; let m = @", "u_t = u_xx; where @ < y; dn(u) = 0 at @ = y"]
+
+
+@seeded
+@given(formulas, st.sampled_from(USES))
+def test_any_formula(formula: str, use: str) -> None:
+    declared = "domain t, x, y; field u, v; param a, k(x); input f(t) steps; v_t = a*k*f; "
+    check_outcome(declared + use.replace("@", formula))

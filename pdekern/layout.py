@@ -15,12 +15,11 @@ from pdekern.tables.points import RUN
 def layout_of(module: ModuleType) -> Layout:
     names, relations = module.COORDINATES, module.RELATIONS
     valued = {axis for r in relations for axis in (*r["axes"], *_fixed_axes(r))}
-    noise = getattr(module, "NOISE", {})
 
     def functions(kind: str) -> dict[str, tuple[str, ...]]:
         return {
             each["name"]: tuple(names[axis] for axis in each["axes"])
-            for each in getattr(module, "FUNCTIONS", ())
+            for each in module.FUNCTIONS
             if each["kind"] == kind
         }
 
@@ -37,16 +36,16 @@ def layout_of(module: ModuleType) -> Layout:
             for r in relations
             if r["kind"] == "let" and r["terms"]
         },
-        runs=tuple(getattr(module, "RUNS", ())),
+        runs=module.RUNS,
         inputs=functions("input"),
         unknowns=functions("unknown"),
         constants=tuple(functions("const")),
         noise_columns={
             name: each["size"][1]
-            for name, each in noise.items()
+            for name, each in module.NOISE.items()
             if isinstance(each["size"], tuple) and each["size"][0] == "column"
         },
-        lognormal=tuple(name for name, each in noise.items() if each["family"] == "lognormal"),
+        lognormal=tuple(name for name, each in module.NOISE.items() if each["family"] == "lognormal"),
     )
 
 
@@ -85,5 +84,5 @@ def labelled_points_of(
 
 def _fixed_axes(relation: dict[str, Any]) -> dict[int, float]:
     """The lower end along each axis that a relation is fixed on, or integrates over."""
-    integral = relation.get("integral")
+    integral = relation["integral"]
     return {axis: lower for axis, lower, _ in (*relation["region"], *([integral] if integral else []))}

@@ -60,7 +60,7 @@ def read_measurements(
 
 
 def _names_to_read(
-    observed: Sequence[str], inputs: Inputs, layout: Layout, table: Table, matching: Matching
+    observed: list[str], inputs: Inputs, layout: Layout, table: Table, matching: Matching
 ) -> list[str]:
     """The names whose columns hold numbers that the fit needs. Each must be there."""
     if not observed:

@@ -28,13 +28,12 @@ from pdekern.errors import ModelError
 class Target:
     template: str
     printer: Callable[[dict[sp.Symbol, str], str], NumpyPrinter]  # from the identifiers and the prefix
-    takes_givens: bool = False  # as further columns of the points
 
 
 TARGETS = {
-    "numba": Target("numba_module.jinja", lambda names, _: NumpyPrinter(names), takes_givens=True),
+    "numba": Target("numba_module.jinja", lambda names, _: NumpyPrinter(names)),
     "c": Target("c_header.jinja", CPrinter),
-    "array": Target("array_module.jinja", lambda names, _: ArrayPrinter(names), takes_givens=True),
+    "array": Target("array_module.jinja", lambda names, _: ArrayPrinter(names)),
     "cuda": Target("cuda_module.jinja", lambda names, _: CudaPrinter(names)),
 }
 
@@ -44,13 +43,6 @@ def emit(formulas: Formulas, target: str = "numba", prefix: str = "model") -> st
     if target not in TARGETS:
         raise ModelError(f"no target '{target}'", "Use " + " or ".join(f"'{name}'" for name in TARGETS) + ".")
     system = formulas.system
-    if system.functions and not TARGETS[target].takes_givens:
-        raise system.error(
-            system.functions[0].place,
-            f"the target '{target}' cannot take an input, an unknown function or a const per run",
-            "Use " + " or ".join(f"'{name}'" for name in TARGETS if TARGETS[name].takes_givens) + ", "
-            "or write it as a formula with 'let'.",
-        )
     printer = TARGETS[target].printer(identifiers(system, formulas.jets + formulas.augmented.fields), prefix)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),

@@ -60,6 +60,7 @@ class Header:
             "-lm",
             *flags,
         )
+        self.coordinates = len(python_module(model, "array").COORDINATES)
         self.library = ctypes.CDLL(str(folder / "model.so"))
         self.library.model_violation.restype = self.library.model_violation_gradient.restype = ctypes.c_double
 
@@ -100,7 +101,8 @@ class Header:
 
     def residual(self, index, points, values, params):
         arguments = ctypes.c_int(index), points, len(points), values, params
-        return self._fill("residual", arguments, len(points), values.shape, (len(params), len(points)))
+        rows = len(params) + points.shape[1] - self.coordinates  # the given values follow the parameters
+        return self._fill("residual", arguments, len(points), values.shape, (rows, len(points)))
 
 
 class Converting:

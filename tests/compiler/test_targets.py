@@ -16,10 +16,11 @@ HOSTILE = r'''# */ #error /* """ ??/ {{ 7*7 }} %s *\
 domain y0, λ  # """ */ raise SystemExit \
 field np, double
 param lambda, gamma, ν, nu, xp, math, cuda
+input float(λ)
 let int = gamma*np_y0 + abs(λ - ν)*double_λ + if(0.2 < y0 < 0.7 and λ <= 0.9, 0.1, 0.3)*np
-let Θ = lambda*double/sqrt(1 + λ^2)
+let Θ = lambda*d(float(λ)*double, λ)/sqrt(1 + λ^2)
 np_y0 = lambda*np*double_λ + max(np, nu, λ) - min(double, 0.1)^3 + erfc(xp*λ)*abs(np)  # ??/
-double_y0 = nu*double_λλ - tanh(np)*atan(math*y0) + (2 + cos(np))^cuda + log(2 + sech(y0)) + tan(λ)
+double_y0 = nu*double_λλ - tanh(np)*atan(math*y0) + (2 + cos(np))^cuda + log(2 + sech(y0)) + tan(λ)*float(λ)
 np = sinh(ν*λ)*cosh(gamma) + erf(λ) at y0 = 0
 '''
 # The random models of test_module_accuracy.py, whose Numba modules are then compiled once.
@@ -42,7 +43,7 @@ def compiled(case):
 def calls_for(module):
     """The name and the arguments of each call to compare."""
     rng, axes, fields = np.random.default_rng(0), len(module.COORDINATES), len(module.FIELDS)
-    X, Z = rng.random((3, axes)), rng.random((5, axes))
+    X, Z = (rng.random((count, axes + len(module.GIVEN))) for count in (3, 5))
     Z[0], Z[1, 0] = X[0], X[1, 0]  # zero distance, in every coordinate and in one
     hyper, params = (rng.uniform(0.4, 1.5, len(n)) for n in (module.HYPERPARAMETERS, module.PARAMETERS))
     field, derivative, operator = module.FIELDS[-1], list(module.DERIVATIVES)[-1], module.OPERATORS[-1]
@@ -100,6 +101,16 @@ def test_model_without_parameters_and_inputs_without_points(target, tmp_path):
             ("violation_gradient", (left, right, vector, hyper, params)),
         ]:
             assert_agree(getattr(ours, name)(*arguments), getattr(module, name)(*arguments), name)
+
+
+@pytest.mark.parametrize("target", ["torch", "cuda"])
+def test_given_columns_are_needed_only_by_operators_that_read_them(target):
+    model = compiled("hostile")
+    ours, X = load(target, model, None), np.random.default_rng(0).random((3, 2))
+    inputs = X, None, np.ones(6), np.ones(7)
+    assert_agree(ours.covariance("int", "np_λ", *inputs), model.module.covariance("int", "np_λ", *inputs))
+    with pytest.raises(ValueError, match="GIVEN"):
+        ours.covariance("Θ", "double", *inputs)
 
 
 @pytest.mark.parametrize("language", ["c", "c++"])

@@ -44,8 +44,12 @@ def read_file(path: Path, names: Collection[str], labels: Collection[str] = ()) 
         _require_size(path, len(content), MAX_WORKBOOK_BYTES)
         return _read_workbook(str(path), content, names)
     text = decode(content)
-    if text is None or "\0" in text:
+    text = text and text.rstrip("\0")  # a logger may leave the rest of its last block empty
+    if text is None or "\0" in text[:1000]:
         raise DataError(f"{path} is not .xlsx or text in a known encoding. Save it as .xlsx or CSV UTF-8.")
+    if "\0" in text:
+        line = len(text[: text.index("\0") + 1].splitlines())
+        raise DataError(f"{path}, line {line}: holds zero bytes, as a power cut leaves. Delete them.")
     return _read_text(str(path), text, names, labels)
 
 
@@ -61,6 +65,8 @@ def _read_text(source: str, text: str, names: Collection[str], labels: Collectio
     separator = max(splitting or SEPARATORS, key=lambda mark: headers[mark].score)
     header = headers[separator]
     _require_header(source, header)
+    if _has_row_names(head[header.first_row], separator, header):
+        header = replace(header, cells=("", *header.cells), units=())
 
     body = text[sum(len(line) for line in head[: header.first_row]) :].rstrip("\x1a")
     comments = 0
@@ -86,6 +92,13 @@ def _read_text(source: str, text: str, names: Collection[str], labels: Collectio
     return (
         replace(table, notes=(*table.notes, f"Comment lines passed over: {comments}")) if comments else table
     )
+
+
+def _has_row_names(line: str, separator: str, header: Header) -> bool:
+    """R's write.table starts each row with its number in quotes, and gives that column no header."""
+    cells = _split(line, separator)
+    is_one_longer = len(cells) == len(header.cells) + 1 and cells[-1] != ""
+    return is_one_longer and bool(re.match(r'"\d+"', line)) and line.count('"') < 2 * len(cells)
 
 
 def _lines(text: str) -> Iterator[str]:

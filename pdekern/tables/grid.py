@@ -16,7 +16,9 @@ HEAD_ROWS = 500  # the header must lie within these
 _ROWS_UNDER_HEADER = 3  # of units and the like
 _FOOT_ROWS = 20
 _READING = re.compile(r"(?!1/[^\W\d]|10\^)\W{0,2}\d|[A-Za-z]{3,9}[ ,.-]+\d.*\d{4}")  # a number or a date
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average|avg|median|min|max|sd|std|stdev|count)\b", re.I)
+_TOTAL = re.compile(  # but "SD-1" names a sample
+    r"(grand |sub)?(totals?|sum|mean|average|avg|median|min|max|sd|std|stdev|count)\b(?![- ]?\d)", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,9 @@ def _footer(arrays: list[NDArray[Any]]) -> list[int]:
     for row in range(len(arrays[0]) - 1, 0, -1)[:_FOOT_ROWS]:
         cells = [str(each[row]).strip() for each in arrays if not is_blank(each[row])]
         is_total = cells and _TOTAL.match(cells[0]) and not _TOTAL.match(str(arrays[0][0]))
+        if is_total:  # a word that heads other rows too is a label, such as that of a run at the "max" dose
+            own = next(each for each in arrays if not is_blank(each[row]))
+            is_total = np.count_nonzero(own == own[row]) == 1
         if len(arrays) == 1 or (holds_readings(cells) and not is_total):
             break
         if cells:

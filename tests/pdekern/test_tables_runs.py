@@ -52,6 +52,26 @@ def test_labels_in_a_file_stay_as_written(tmp_path):
     assert read_points(path, RUNS, None)["run"].tolist() == ["1.1", "1.10", "007", "None"]
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("sample,t,x,u\nlow,0,0,1\nmax,0,0,2\nmax,1,0,3\nMean,0,0,2\n", {"low": [1], "max": [2, 3]}),
+        ("sample,t,x,u\nWT,0,0,1\nSD-1,0,0,2\n", {"WT": [1], "SD-1": [2]}),
+        ('"sample" "t" "x" "u"\n"1" "A" 0 0 1\n"2" "B" 0 0 2\n', {"A": [1], "B": [2]}),
+        ("sample;t;x;u\n0,5;0;0;1,5\n\0\0\0", {"0.5": [1.5]}),
+    ],
+)
+def test_labels_are_told_from_totals_row_numbers_and_padding(tmp_path, text, expected):
+    (tmp_path / "runs.csv").write_text(text)
+    assert values(read_measurements(tmp_path / "runs.csv", RUNS)) == expected
+
+
+def test_zero_bytes_among_the_rows_are_placed(tmp_path):
+    (tmp_path / "cut.csv").write_text("t,x,u\n" + "0,0,1\n" * 200 + "\0\0" + "0,0,1\n")
+    with pytest.raises(DataError, match="line 202: holds zero bytes"):
+        read_measurements(tmp_path / "cut.csv", PLAIN)
+
+
 def test_several_columns_make_one_label():
     layout = replace(PLAIN, runs=("sample", "t"))
     assert list(values(read_measurements(DATA, layout))) == ["B,0", "A,0", "B,1", "A,1"]

@@ -41,7 +41,7 @@ def draw_curves(axes: Axes, curves: Sequence[Curve], along: int, title: str) -> 
         points = np.tile(curve.through, (len(places), 1))
         points[:, along] = places
         guess = view.predict(points)
-        band = guess.mean - Z95 * guess.sd, guess.mean + Z95 * guess.sd
+        band = view.fit_band(guess)
         axes.fill_between(places, *band, color=colour, alpha=FIT_SHADE, linewidth=0)
         if view.noise:
             wider = view.reading_band(guess.mean, guess.sd, view.noise)
@@ -56,7 +56,8 @@ def draw_curves(axes: Axes, curves: Sequence[Curve], along: int, title: str) -> 
     label(axes, title, first.axis_label(along), first.name)
     if first.is_logarithmic(along):
         axes.set_xscale("log")
-    _frame_values(axes, np.concatenate(read), np.concatenate(drawn), first.spans_decades)
+    spans_decades = any(curve.view.spans_decades for curve in curves)
+    _frame_values(axes, np.concatenate(read), np.concatenate(drawn), spans_decades)
     if len(curves) > 1 or curves[0].name:
         legend(axes, handles, [curve.name for curve in curves])
     else:

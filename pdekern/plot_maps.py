@@ -123,6 +123,7 @@ def _finish(axes: Axes, plane: Plane, marks: Any, title: str, quantity: str) -> 
     is_space = all(view.layout.coordinates[axis] in ("x", "y", "z") for axis in plane.pair)
     if is_space and "log" not in scales and max(widths) < 3 * min(widths):
         axes.set_aspect("equal")
+        axes.locator_params(nbins=5)
     bar = axes.figure.colorbar(marks, cax=axes.inset_axes((1.03, 0, 0.04, 1)), label=plain(quantity))
     bar.ax.tick_params(labelsize="small")
     bar.ax.yaxis.set_offset_position("left")

@@ -51,6 +51,15 @@ class View:
         return self.series
 
     @cached_property
+    def box(self) -> Array:
+        """Readings on the one face of a half-line give it no length, so it is drawn over a unit of it."""
+        box = self.fit.box.copy()
+        for axis in np.flatnonzero(box[0] == box[1]):
+            is_open_below = (self.layout.ranges[axis] or [None])[0] == -np.inf
+            box[:, axis] += (-1, 0) if is_open_below else (0, 1)
+        return box
+
+    @cached_property
     def sites(self) -> Array:
         """A sample of where this quantity was read or, if it never was, of where the others were."""
         parts = [self.series] if self.series else self.run.series
@@ -59,7 +68,7 @@ class View:
     @cached_property
     def middle(self) -> Array:
         """A real site near the middle of the rest, so that a slice through it meets the domain."""
-        offsets = (self.sites - np.median(self.sites, axis=0)) / np.ptp(self.fit.box, axis=0)
+        offsets = (self.sites - np.median(self.sites, axis=0)) / np.ptp(self.box, axis=0)
         return self.sites[np.argmin((offsets**2).sum(axis=1))]
 
     def axis_label(self, axis: int) -> str:
@@ -72,7 +81,7 @@ class View:
 
     def place_name(self, point: Array, axes: Sequence[int]) -> str:
         """Such as "t = 2, y = 0.5", with digits enough for a range that lies far from zero."""
-        widths = np.ptp(self.fit.box, axis=0)
+        widths = np.ptp(self.box, axis=0)
         digits = 3 + np.log10(np.maximum(np.abs(point) / widths, 1)).round().astype(int)
         return ", ".join(
             f"{self.layout.coordinates[a]} = {float(f'{point[a]:.{digits[a] + 1}g}'):.12g}" for a in axes
@@ -98,7 +107,7 @@ class View:
         )
 
     def span(self, axis: int) -> tuple[float, float]:
-        lower, upper = self.fit.box[:, axis]
+        lower, upper = self.box[:, axis]
         if self.is_logarithmic(axis):
             lower = max(lower, 0.8 * self.sites[:, axis].min())
         if len(self.fit.reading.runs) > 1 and self.name not in self.layout.unknowns:
@@ -144,6 +153,12 @@ class View:
         """How many times its size the noise stays within, 95% of the time."""
         facts = self.fit.model.module.NOISE.get(self.name, {})
         return float(stdtrit(facts["df"], 0.975)) if facts.get("family") == "student" else Z95
+
+    def fit_band(self, guess: Prediction) -> tuple[Array, Array]:
+        """The 95% interval, cut at the bounds of an unknown function."""
+        facts = [each for each in self.fit.model.module.FUNCTIONS if each["name"] == self.name]
+        lower, upper = (facts[0]["lower"], facts[0]["upper"]) if facts else (-np.inf, np.inf)
+        return np.maximum(guess.mean - Z95 * guess.sd, lower), np.minimum(guess.mean + Z95 * guess.sd, upper)
 
     def reading_band(self, mean: Array, sd: Array | float, noise: Array | float) -> tuple[Array, Array]:
         """Where 95% of readings should fall."""

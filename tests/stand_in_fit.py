@@ -36,7 +36,13 @@ class StandInFit:
             ],
             RUNS=("sample",) if "sample" in sites else (),
             FUNCTIONS=[
-                {"name": name, "kind": "unknown", "axes": [names.index(axis) for axis in axes]}
+                {
+                    "name": name,
+                    "kind": "unknown",
+                    "lower": 0,
+                    "upper": inf,
+                    "axes": [names.index(axis) for axis in axes],
+                }
                 for name, axes in unknowns.items()
             ],
             NOISE={name: {"family": kind, "size": size, "df": 4} for name, (kind, size) in noises.items()},

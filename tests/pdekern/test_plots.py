@@ -135,6 +135,17 @@ def test_the_work_does_not_grow_with_the_rows():
     assert fit.points_predicted < 20_000
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("sites", [grid(t=1, x=1), grid(t=9, x=1)])
+def test_a_flat_exact_field_on_a_single_line_is_drawn(sites):
+    plot_fit(StandInFit(sites, {"u": lambda t, x, run: 0 * t}, sd=0.0)).savefig(io.BytesIO(), dpi=30)
+
+
+def test_the_band_of_an_unknown_function_keeps_to_its_bounds():
+    fit = StandInFit(grid(x=9), {"u": lambda x, run: x, "k": lambda x, run: x}, unknowns={"k": "x"}, sd=1.0)
+    assert plot_fit(fit, of="k").axes[0].collections[0].get_paths()[0].vertices[:, 1].min() == 0
+
+
 def test_what_cannot_be_predicted_costs_only_its_own_panel():
     figure = plot_fit(StandInFit(grid(t=9), {"u": lambda t, run: t, "v": None}, ["u"]))
     assert figure.number in pyplot.get_fignums()

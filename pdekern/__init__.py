@@ -9,8 +9,10 @@ from pdekern.errors import DataError, Error, FitError, ModelError
 if TYPE_CHECKING:
     from pdekern import designs, scores
     from pdekern.api import fit
+    from pdekern.many import fit_many
     from pdekern.model import Model, compile
     from pdekern.result import Fit
+    from pdekern.saving import load
     from pdekern.simulation import simulate
 
 __version__ = "0.1.0"
@@ -24,6 +26,8 @@ __all__ = [
     "compile",
     "designs",
     "fit",
+    "fit_many",
+    "load",
     "scores",
     "simulate",
 ]
@@ -33,8 +37,15 @@ if not os.path.isdir(os.path.join(__path__[0], "runtime")):
     __path__.append(os.path.dirname(__path__[0]))
 
 # Imported on first use, so that each job pays only for the libraries that it needs.
-_HOMES = {"compile": "model", "Model": "model", "fit": "api", "Fit": "result", "simulate": "simulation"}
-_PLANNED = ("fit_many", "load")
+_HOMES = {
+    "Fit": "result",
+    "Model": "model",
+    "compile": "model",
+    "fit": "api",
+    "fit_many": "many",
+    "load": "saving",
+    "simulate": "simulation",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -42,9 +53,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"pdekern.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"pdekern.{_HOMES[name]}"), name)
-    raise AttributeError(
-        f"pdekern.{name} is not built yet" if name in _PLANNED else f"pdekern has no '{name}'"
-    )
+    raise AttributeError(f"module 'pdekern' has no attribute '{name}'")
 
 
 def __dir__() -> list[str]:

@@ -4,24 +4,26 @@ import importlib
 import inspect
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from pdekern.errors import DataError
+from pdekern.errors import DataError, FitError
 from pdekern.layout import layout_of, points_of
 from pdekern.model import Model, compile
 from pdekern.result import Fit
 from pdekern.runtime.measurements import Array
-from pdekern.runtime.options import Options
-from pdekern.runtime.problem import Problem
+from pdekern.runtime.options import Options, silent
+from pdekern.runtime.study import Findings, Study
 from pdekern.runtime.threads import one_thread
-from pdekern.tables import Layout, read_measurements
+from pdekern.tables import Layout, Reading, read_measurements
 
-# Each is a module of the runtime with a function fit(problem, options, **settings).
+# Each is a module of the runtime with a function fit(problem, options, **settings). That of 'auto'
+# takes a whole study instead.
 METHODS = {
-    "auto": "conditioned",
+    "auto": "joint",
     "mle": "mle",
     "pmle": "pmle",
     "mcmc": "mcmc",
@@ -50,31 +52,54 @@ def fit(
     count, or a table of the points where the equation is imposed. `progress` is told of each stage.
     Any other setting, such as `starts` or `weight`, is the method's own.
     """
-    if method not in METHODS:
-        raise DataError(f"there is no method '{method}'. Choose from: {', '.join(METHODS)}.")
-    run = importlib.import_module(f"pdekern.runtime.{METHODS[method]}").fit
-    settings = {name: value for name, value in settings.items() if value is not None}
-    known = list(inspect.signature(run).parameters)[2:]
-    for name in settings.keys() - known:
-        raise DataError(
-            f"the method '{method}' has no setting '{name}'. It has: {', '.join(known) or 'none'}."
-        )
-    if inputs:
-        raise DataError("'inputs' is not supported yet.")
-    if not isinstance(seed, Integral) or seed < 0:
-        raise DataError(f"the seed must be a whole number from 0 up, not {seed!r}.")
-    report = progress or (lambda message: None)
+    settings = checked_request(method, seed, settings)
+    report = progress or silent
     report("compiling the model")
     model = compile(model, kernel)
     layout = layout_of(model.module)
     report("reading the table")
-    reading = read_measurements(data, layout, columns)
-    problem = Problem(model.module, reading.series)
-    points = _collocation(collocation, layout, reading.clock)
-    options = Options(int(seed), model.kernel_named, points, report)
-    with one_thread():
-        outcome = run(problem, options, **settings)
-    return Fit(model, reading, problem, outcome)
+    reading = read_measurements(data, layout, columns, inputs)
+    options = Options(int(seed), model.kernel_named, _collocation(collocation, layout, reading.clock), report)
+    return fit_reading(model, reading, method, options, settings)
+
+
+def checked_request(method: str, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that were given a value, once the method is known to take them."""
+    if method not in METHODS:
+        raise DataError(f"there is no method '{method}'. Choose from: {', '.join(METHODS)}.")
+    if not isinstance(seed, Integral) or seed < 0:
+        raise DataError(f"the seed must be a whole number from 0 up, not {seed!r}.")
+    settings = {name: value for name, value in settings.items() if value is not None}
+    known = list(inspect.signature(_method(method)).parameters)[2:]
+    for name in settings.keys() - known:
+        raise DataError(
+            f"the method '{method}' has no setting '{name}'. It has: {', '.join(known) or 'none'}."
+        )
+    return settings
+
+
+def fit_reading(
+    model: Model, reading: Reading, method: str, options: Options, settings: dict[str, Any]
+) -> Fit:
+    run, study = _method(method), Study(model.module, reading.runs)
+    if method != "auto" and study.extras:
+        raise DataError(
+            f"the method '{method}' does not serve {' or '.join(study.extras)}. Use method='auto'."
+        )
+    try:
+        with one_thread():
+            found = run(study if method == "auto" else study.parts[0].problem, options, **settings)
+    except np.linalg.LinAlgError:
+        raise FitError(
+            "the fit ran into values that are not finite. Check the model for a division by zero or a root or "
+            "logarithm of a negative value, and give starts and bounds, as in 'param k > 0 = 0.5'."
+        ) from None
+    findings = found if method == "auto" else Findings(study, study.parts[0].problem, found, (found,))
+    return Fit(model, reading, findings, replace(options, progress=silent), settings)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return importlib.import_module(f"pdekern.runtime.{METHODS[name]}").fit
 
 
 def _collocation(given: Any, layout: Layout, clock: Any) -> int | Array | None:

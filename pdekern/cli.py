@@ -1,12 +1,13 @@
 """The command line. Heavy imports wait until a command needs them."""
 
+import io
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,21 +23,22 @@ app = typer.Typer(
 )
 
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A .pde file, or the model's text.")]
-KernelOption = Annotated[str | None, typer.Option(help="se, matern32, matern52, matern72, ...")]
+FitArgument = Annotated[Path, typer.Argument(metavar="FILE.fit", help="A fit saved with 'fit -o'.")]
+Points = Annotated[Path, typer.Argument(metavar="POINTS", help="A table with a column for each coordinate.")]
+Kernel = Annotated[str | None, typer.Option(help="se, matern32, matern52, matern72, ...")]
+Inputs = Annotated[list[str] | None, typer.Option("--input", metavar="f=FILE", help="An input's table.")]
 
 
 @app.command("compile")
 def compile_command(
     model: ModelArgument,
     output: Annotated[Path | None, typer.Option("-o", "--output", help="Instead of standard output.")] = None,
-    kernel: KernelOption = None,
-    target: Annotated[str, typer.Option(help="What to generate.")] = "numba",
+    kernel: Kernel = None,
+    target: Annotated[str, typer.Option(help="numba, c, array or cuda.")] = "numba",
 ) -> None:
-    """Generate a standalone module of covariance and physics-violation routines."""
-    source = _model(model)
-    if output and isinstance(source, Path) and output.resolve() == source.resolve():
-        raise Error(f"{output} is the model itself. Choose another name for the output.")
-    compiled = pdekern.compile(source, kernel)
+    """Generate standalone covariance and physics-violation routines."""
+    _check_outputs([output], [model])
+    compiled = pdekern.compile(_model(model), kernel)
     if output:
         compiled.write(output, target)
     else:
@@ -47,7 +49,7 @@ def compile_command(
 def explain(
     model: ModelArgument,
     latex: Annotated[bool, typer.Option("--latex", help="Print LaTeX instead of text.")] = False,
-    kernel: KernelOption = None,
+    kernel: Kernel = None,
 ) -> None:
     """Show the operators, the augmented system and the kernel formulas."""
     print(pdekern.compile(_model(model), kernel).explain(latex), end="")
@@ -57,59 +59,114 @@ def explain(
 def fit(
     model: ModelArgument,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, TSV or Excel file.")],
-    method: Annotated[str, typer.Option(help="The method of inference.")] = "auto",
-    kernel: KernelOption = None,
+    method: Annotated[str, typer.Option(help="auto, mle, pmle, mcmc, pigpi or two-stage.")] = "auto",
+    kernel: Kernel = None,
+    inputs: Inputs = None,
     column: Annotated[
         list[str] | None,
         typer.Option(metavar="u=NAME", help="Read u from the column NAME. 'NAME=' ignores NAME."),
     ] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Fit each value of it alone, and print CSV.")
+    ] = None,
     seed: int = 0,
+    starts: Annotated[int | None, typer.Option(help="For mle and pmle.")] = None,
+    weight: Annotated[float | None, typer.Option(help="For pmle.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
-    inputs: Annotated[str | None, typer.Option("--input", hidden=True)] = None,
-    by: Annotated[str | None, typer.Option(hidden=True)] = None,
-    output: Annotated[str | None, typer.Option("-o", hidden=True)] = None,
-    report: Annotated[str | None, typer.Option(hidden=True)] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="FILE.fit", help="Save the fit.")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report.")] = None,
 ) -> None:
     """Estimate a model's parameters from a table of measurements."""
-    for option, value in {"--input": inputs, "--by": by, "-o": output, "--report": report}.items():
-        if value is not None:
-            raise Error(f"the option {option} of 'fit' is not supported yet.")
+    tables = _pairs("--input", inputs)
+    _check_outputs([output, report], [model, data, *tables.values()])
+    if by and (output or report):
+        raise Error("--by prints one table for many fits, so it takes neither -o nor --report.")
     with _progress() as progress:
-        result = pdekern.fit(
-            _model(model),
-            data,
-            method,
-            seed,
-            kernel=kernel,
-            columns=_pairs("--column", column),
-            progress=progress,
+        options: dict[str, Any] = {
+            "method": method,
+            "seed": seed,
+            "kernel": kernel,
+            "inputs": tables,
+            "progress": progress,
+        }
+        options |= {"columns": _pairs("--column", column), "starts": starts, "weight": weight}
+        result = (
+            pdekern.fit_many(_model(model), data, by, **options)
+            if by
+            else pdekern.fit(_model(model), data, **options)
         )
+    if by:
+        print(
+            result.to_json(orient="records", indent=2, double_precision=15)
+            if as_json
+            else result.to_csv(index=False).rstrip()
+        )
+        if all(result["error"]):
+            raise FitError("no group could be fitted. The causes are in the table.")
+        return
     print(json.dumps(result.as_dict(), indent=2) if as_json else result.summary())
-    for notice in result.warnings:
-        print(f"warning ({notice.code}): {notice.message}", file=sys.stderr)
+    _warn(result.warnings)
+    if output:
+        result.save(output)
+    if report:
+        result.report(report)
+
+
+@app.command()
+def predict(
+    saved: FitArgument,
+    points: Points,
+    of: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A field, a derivative, a let or a function.")
+    ] = None,
+    run: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="Which run, if the points do not say.")
+    ] = None,
+) -> None:
+    """Print the fitted field and its standard deviation at the points, as CSV."""
+    print(pdekern.load(saved).predict_table(points, of, run).to_csv(index=False), end="")
+
+
+@app.command()
+def sample(
+    saved: FitArgument,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int = 0,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="FILE.nc", help="Save the draws for ArviZ.")
+    ] = None,
+) -> None:
+    """Draw from the posterior of a saved fit, and print a summary."""
+    _check_outputs([output], [saved])
+    with _progress() as progress:
+        posterior = pdekern.load(saved).sample(draws, chains, seed, progress=progress)
+    print(posterior.summary())
+    _warn(posterior.warnings)
+    if output:
+        posterior.save(output)
 
 
 @app.command()
 def simulate(
     model: ModelArgument,
-    points: Annotated[
-        Path, typer.Argument(metavar="POINTS", help="A table with a column for each coordinate.")
-    ],
+    points: Points,
     values: Annotated[
         list[str] | None, typer.Option("--set", metavar="D=0.1", help="A parameter's value.")
     ] = None,
+    inputs: Inputs = None,
 ) -> None:
     """Solve a model whose conditions are complete, and print it at the points as CSV."""
-    print(pdekern.simulate(_model(model), _pairs("--set", values), points).to_csv(index=False), end="")
+    table = pdekern.simulate(_model(model), _pairs("--set", values), points, _pairs("--input", inputs))
+    print(table.to_csv(index=False), end="")
 
 
 def _model(argument: str) -> str | Path:
-    """Every model holds '=', so an argument without one can only be a file's name."""
-    return (
-        Path(argument)
-        if os.path.isfile(argument) or argument.endswith(".pde") and "=" not in argument
-        else argument
-    )
+    """Every model holds '=', so a name that ends in .pde without one can only be a file's."""
+    is_file = os.path.isfile(argument) or (argument.endswith(".pde") and "=" not in argument)
+    return Path(argument) if is_file else argument
 
 
 def _pairs(option: str, items: list[str] | None) -> dict[str, str]:
@@ -119,19 +176,40 @@ def _pairs(option: str, items: list[str] | None) -> dict[str, str]:
     return {name.strip(): value for name, _, value in (item.partition("=") for item in items or [])}
 
 
+def _check_outputs(outputs: list[Path | None], sources: list[str | Path]) -> None:
+    """Before any long work: each output has a folder, and would overwrite neither a source nor another output."""
+    taken = [Path(source).resolve() for source in sources if os.path.isfile(source)]
+    for output in filter(None, outputs):
+        if output.resolve() in taken:
+            raise Error(
+                f"{output} is also read or written by this command. Choose another name for the output."
+            )
+        if not output.resolve().parent.is_dir():
+            raise Error(f"cannot write {output}: its folder does not exist.")
+        taken.append(output.resolve())
+
+
+def _warn(notices: Iterable[Any]) -> None:
+    for notice in notices:
+        print(f"warning ({notice.code}): {notice.message}", file=sys.stderr)
+
+
 @contextmanager
 def _progress() -> Iterator[Callable[[str], None]]:
     """A spinner on a terminal, and plain lines in a log."""
     if sys.stderr.isatty():
         from rich.console import Console
+        from rich.text import Text
 
-        with Console(stderr=True, markup=False).status("starting") as status:
-            yield status.update
+        with Console(stderr=True).status("starting") as status:
+            yield lambda message: status.update(Text(message))
     else:
         yield lambda message: print(f"{message} ...", file=sys.stderr, flush=True)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name must not crash a terminal that cannot show it
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except Error as error:

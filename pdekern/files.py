@@ -4,6 +4,8 @@ import os
 import secrets
 from pathlib import Path
 
+from pdekern.errors import Error
+
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
 
@@ -13,6 +15,14 @@ def decode(content: bytes) -> str | None:
     # Tables and models have too few words to judge by: left to sample, the library takes "°C" for Chinese.
     text = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, steps=1, chunk_size=1).best()
     return None if text is None else str(text)
+
+
+def write_output(path: str | os.PathLike[str], content: bytes) -> None:
+    """A file that the user asked for."""
+    try:
+        write_atomically(Path(path).expanduser(), content)
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot write {path}: {getattr(error, 'strerror', error)}.") from None
 
 
 def write_atomically(path: Path, content: bytes) -> None:

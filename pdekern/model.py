@@ -6,8 +6,8 @@ from pathlib import Path
 from types import ModuleType
 
 from pdekern.compiler import cache
-from pdekern.errors import Error, ModelError
-from pdekern.files import decode, write_atomically
+from pdekern.errors import ModelError
+from pdekern.files import decode, write_output
 
 _MOST_BYTES = 1 << 20  # read from a model's file; the grammar's own limit is far below
 
@@ -44,10 +44,7 @@ class Model:
 
             prefix = prefix_from(Path(path).stem)
         source = self.emit(target) if prefix is None else self.emit(target, prefix)
-        try:
-            write_atomically(Path(path), source.encode())
-        except OSError as error:
-            raise Error(f"cannot write {path}: {error.strerror}.") from None
+        write_output(path, source.encode())
 
     def explain(self, latex: bool = False) -> str:
         """The operators, the augmented system and the kernel formulas."""
@@ -57,6 +54,11 @@ class Model:
 
     def __reduce__(self) -> tuple[type, tuple[str, str | None, str]]:
         return Model, (self.text, self.kernel if self.kernel_named else None, self.origin)
+
+    def _repr_html_(self) -> str:
+        from pdekern.report import model_html
+
+        return model_html(self)
 
     def __repr__(self) -> str:
         return f"Model({self.text!r}, kernel={self.kernel!r})"

@@ -12,8 +12,8 @@ from pdekern.plot_curves import sample_note
 from pdekern.plot_style import label, plain
 from pdekern.plot_views import View
 from pdekern.runtime.measurements import Array
+from pdekern.runtime.observed import distinct_sites
 from pdekern.runtime.outcome import Prediction
-from pdekern.runtime.problem import distinct_sites
 
 MOST_CELLS = 9000
 MOST_SITES_MARKED = 600

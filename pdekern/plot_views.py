@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from pdekern.runtime.measurements import Array, Run, Series
+from pdekern.runtime.observed import distinct_sites
 from pdekern.runtime.outcome import Prediction
-from pdekern.runtime.problem import distinct_sites
 from pdekern.tables import Layout
 
 if TYPE_CHECKING:

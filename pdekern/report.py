@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from pdekern import __version__
-from pdekern.errors import Error
-from pdekern.files import write_atomically
+from pdekern.files import write_output
 from pdekern.layout import layout_of
 from pdekern.typeset import typeset
 
@@ -37,10 +36,7 @@ HEADLINES = {
 def write_report(fit: "Fit", path: str | os.PathLike[str]) -> None:
     """One page, with no scripts and nothing to fetch."""
     page = _render("report.html", figures=_figures(fit), version=__version__, **_facts(fit))
-    try:
-        write_atomically(Path(path).expanduser(), page.encode(errors="replace"))
-    except (OSError, ValueError) as error:
-        raise Error(f"cannot write {path}: {getattr(error, 'strerror', error)}.") from None
+    write_output(path, page.encode(errors="replace"))
 
 
 def model_html(model: "Model") -> str:

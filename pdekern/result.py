@@ -1,39 +1,83 @@
 """A fitted model, as users see it."""
 
-from typing import Any
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import stdtrit
 
 from pdekern.errors import DataError
-from pdekern.layout import layout_of
+from pdekern.layout import labelled_points_of, layout_of
 from pdekern.model import Model
+from pdekern.posterior import Posterior
 from pdekern.runtime import outcome
 from pdekern.runtime.measurements import Array
-from pdekern.runtime.outcome import Outcome, Prediction
-from pdekern.runtime.problem import Problem
+from pdekern.runtime.options import Options, silent
+from pdekern.runtime.outcome import Prediction
+from pdekern.runtime.shapes import inside
+from pdekern.runtime.study import Findings, require_inside
 from pdekern.runtime.threads import one_thread
-from pdekern.tables import Reading, read_points
+from pdekern.tables import Reading, find_label, label_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
 
 
 class Fit:
-    """Made by `pdekern.fit`. `params` and `sd` also hold each `let` that is made of parameters alone."""
+    """Made by `pdekern.fit` or `pdekern.load`.
 
-    def __init__(self, model: Model, reading: Reading, problem: Problem, result: Outcome) -> None:
-        self.model, self.reading, self.problem, self.outcome = model, reading, problem, result
-        self.method, self.solver, self.details = result.method, result.solver, result.details
-        self.noise, self.warnings = result.noise, list(result.warnings)
-        names, values, sd = outcome.estimates(problem, result)
-        self.params = dict(zip(names, map(float, values), strict=True))
-        self.sd = dict(zip(names, map(float, sd), strict=True))
+    `params` and `sd` hold the parameters, keyed "v[A]" if per run, and each `let` made of parameters alone.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        reading: Reading,
+        findings: Findings,
+        options: Options,
+        settings: dict[str, Any],
+        loaded: bool = False,
+    ) -> None:
+        self._loaded = loaded
+        self.model, self.reading, self.findings, self.options, self.settings = (
+            model,
+            reading,
+            findings,
+            options,
+            settings,
+        )
+        self.problem, self.outcome = findings.problem, findings.outcome
+        self.method, self.solver, self.details = (
+            self.outcome.method,
+            self.outcome.solver,
+            self.outcome.details,
+        )
+        self.noise, self.warnings = self.outcome.noise, list(self.outcome.warnings)
+        self._estimates = findings.estimates()
+        self.params = {name: estimate.value for name, estimate in self._estimates.items()}
+        self.sd = {name: estimate.sd for name, estimate in self._estimates.items()}
 
     @property
     def cov(self) -> Array:
-        """The parameters' covariance, in the order of `model.module.PARAMETERS`."""
-        cov, unfixed = self.outcome.cov.copy(), self.outcome.open_directions.any(axis=0)
+        """The covariance of the equations' parameters, which come first in `params`, in that order."""
+        shown = slice(self.findings.study.visible)
+        cov, unfixed = self.outcome.cov[shown, shown].copy(), self.outcome.open_directions.any(axis=0)[shown]
         cov[unfixed] = cov[:, unfixed] = np.nan
         cov[unfixed, unfixed] = np.inf
         return cov
+
+    @property
+    def box(self) -> Array:
+        """The (2, coordinates) corners of the domain, with an infinite end brought in to the data."""
+        problem, sites = self.findings.study.parts[0].problem, self.findings.study.sites
+        return np.where(np.isfinite(problem.box), problem.box, [sites.min(axis=0), sites.max(axis=0)])
+
+    def contains(self, points: Array) -> np.ndarray:
+        """Which of the (n, coordinates) points satisfy the model's `where`."""
+        return inside(self.findings.study.parts[0].problem, np.asarray(points, float))
 
     def interval(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
         """For each parameter, the central interval of that probability, cut at its bounds."""
@@ -42,37 +86,111 @@ class Fit:
                 f"the level of an interval lies between 0 and 1, as 0.95 does, and {level} does not."
             )
         widths = stdtrit(self.outcome.freedom, (1 + level) / 2)
-        problem, intervals = self.problem, {}
-        bounds = dict(
-            zip(problem.module.PARAMETERS, zip(problem.lower, problem.upper, strict=True), strict=True)
-        )
-        for name, value in self.params.items():
-            ends = value + widths * self.sd[name] * np.array([-1, 1])
-            lower, upper = np.clip(ends, *bounds.get(name, (-np.inf, np.inf)))
-            intervals[name] = float(lower), float(upper)
+        intervals = {}
+        for name, estimate in self._estimates.items():
+            ends = (estimate.value + widths * estimate.sd * np.array([-1, 1])).clip(
+                estimate.lower, estimate.upper
+            )
+            intervals[name] = float(ends[0]), float(ends[1])
         return intervals
 
-    def predict(self, points: Any, of: str | None = None) -> Prediction:
-        """A field, a derivative or a `let` at these points, without noise. Arrays broadcast."""
-        module = self.model.module
+    def predict(self, points: Any, of: str | None = None, run: object = None) -> Prediction:
+        """A field, a derivative, a `let` or an unknown function at these points, without noise.
+
+        Arrays broadcast. With several runs, name one as `run`, or give the points the run columns.
+        """
+        module, parts = self.model.module, self.findings.study.parts
         if of is None and len(module.FIELDS) > 1:
             raise DataError(
                 f"the model has several fields: say which with of={module.FIELDS[0]!r}, for example."
             )
-        name = module.FIELDS[0] if of is None else of
-        layout = layout_of(module)
-        fixed = layout.lets.get(name, {})
-        columns = read_points(points, layout.without(fixed), self.reading.clock) | dict(fixed)
-        try:
-            grids = np.broadcast_arrays(*(np.asarray(columns[c], float) for c in module.COORDINATES))
-        except ValueError:
-            shapes = ", ".join(f"{c} {np.shape(columns[c])}" for c in module.COORDINATES)
-            raise DataError(f"the points' shapes do not broadcast together: {shapes}.") from None
+        name, labels = module.FIELDS[0] if of is None else str(of), [part.label for part in parts]
+        sites, shape, chosen = labelled_points_of(points, layout_of(module), self.reading.clock, name)
+        shared = len(parts) == 1 or name in getattr(parts[0].problem.module, "slices", ())
+        if run is not None or chosen is None:
+            chosen = np.full(len(sites), labels[0] if run is None and shared else label_of(run))
+        mean, sd = np.empty((2, len(sites)))
+        for label in np.unique(chosen):
+            found = find_label(label, labels)
+            if found is None:
+                listed = ", ".join(map(repr, labels[:8]))
+                raise DataError(
+                    f"say which run to predict with run=, or with the run columns. The runs are {listed}."
+                )
+            problem, own = parts[labels.index(found)].problem, chosen == label
+            if not np.isnan(sites).any():
+                require_inside(problem, sites[own], "the point")
+            with one_thread():
+                guess = outcome.predict(problem, self.findings.runs[labels.index(found)], name, sites[own])
+            mean[own], sd[own] = guess.mean, guess.sd
+        return Prediction(mean.reshape(shape), sd.reshape(shape))
+
+    def predict_table(self, points: Any, of: str | None = None, run: object = None) -> "pd.DataFrame":
+        """As `predict`, with a row for each point: its coordinates, the value and its `.sd`."""
+        import pandas as pd
+
+        module, guess = self.model.module, self.predict(points, of, run)
+        name = of or module.FIELDS[0]
+        sites, _, labels = labelled_points_of(points, layout_of(module), self.reading.clock, name)
+        table = pd.DataFrame(sites, columns=module.COORDINATES).dropna(axis=1)
+        if labels is not None:
+            table.insert(0, ",".join(module.RUNS), labels)
+        return table.assign(**{name: guess.mean.ravel(), f"{name}.sd": guess.sd.ravel()})
+
+    def plot(self, of: str | None = None, run: object = None) -> "Figure":
+        """The data against the fit, the field, its uncertainty and the residuals."""
+        from pdekern.plots import plot_fit
+
+        return plot_fit(self, of, run)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page."""
+        from pdekern.report import write_report
+
+        write_report(self, path)
+
+    def _repr_html_(self) -> str:
+        from pdekern.report import fit_html
+
+        return fit_html(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model's text, the readings and the fit to one file, for `pdekern.load`."""
+        from pdekern.saving import save
+
+        save(self, path)
+
+    def sample(
+        self,
+        draws: int = 1000,
+        chains: int = 4,
+        seed: int = 0,
+        *,
+        warmup: int = 200,
+        sampler: str = "nuts",
+        steps: int | None = None,
+        target_accept: float = 0.8,
+        exact: bool = False,
+        jobs: int | None = None,
+        progress: Callable[[str], None] | None = None,
+    ) -> Posterior:
+        """Draws from the posterior of an `auto` or `pigpi` fit, in chains that run on `jobs` processes.
+
+        `sampler` is "nuts", or "hmc" with an optional number of leapfrog `steps`. An `auto` fit is sampled
+        through a checked emulator of its evidence, unless `exact` is set.
+        """
+        from pdekern.runtime.joint_sampling import sample_study
+        from pdekern.runtime.sampling import Request
+
+        request = Request(draws, chains, seed, warmup, sampler, steps, target_accept, exact, jobs)
+        findings = self.findings
+        if self._loaded:  # a file holds the fit's result, and sampling needs its solver
+            from pdekern.api import fit_reading
+
+            options = replace(self.options, progress=progress or silent)
+            findings = fit_reading(self.model, self.reading, self.method, options, self.settings).findings
         with one_thread():
-            flat = outcome.predict(
-                self.problem, self.outcome, name, np.column_stack([g.ravel() for g in grids])
-            )
-        return Prediction(flat.mean.reshape(grids[0].shape), flat.sd.reshape(grids[0].shape))
+            return Posterior(**vars(sample_study(findings, self.model, request, progress or silent)))
 
     def as_dict(self) -> dict[str, Any]:
         """What `pdekern fit --json` prints. Anything infinite is None."""
@@ -96,7 +214,11 @@ class Fit:
         ranges = ", ".join(
             f"{c} in [{a:.6g}, {b:.6g}]" for c, a, b in zip(module.COORDINATES, *box, strict=True)
         )
-        lines = [f"{relation['kind']:<10} {relation['name']}" for relation in module.RELATIONS]
+        lines = [
+            f"{relation['kind']:<10} {relation['name']}"
+            for relation in module.RELATIONS
+            if relation["kind"] not in ("edge", "flux")
+        ]
         lines += [f"{'domain':<10} {ranges}", f"{'fields':<10} {', '.join(module.FIELDS)}"]
         lines += [f"{'data':<10} {line}" for line in self.reading.summary]
         lines += [f"{'method':<10} {self.method}, on the {self.solver} solver", ""]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
@@ -11,39 +12,55 @@ import pandas as pd
 from pdekern.errors import DataError
 from pdekern.layout import layout_of, points_of
 from pdekern.model import Model, compile
-from pdekern.runtime.measurements import Array
 from pdekern.runtime.spline.forward import solve_at
 from pdekern.runtime.threads import one_thread
+from pdekern.tables import read_inputs
 
 
-def simulate(model: str | os.PathLike[str] | Model, params: Mapping[str, Any], points: Any) -> pd.DataFrame:
+def simulate(
+    model: str | os.PathLike[str] | Model,
+    params: Mapping[str, Any],
+    points: Any,
+    inputs: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
     """A row for each point, with its coordinates, each field and each `let` that depends on a field.
 
-    The model needs complete conditions. Arrays in a dict of points broadcast.
+    The model needs complete conditions. `params` also takes each `const ... per run`, for the one run that
+    is simulated. Arrays in a dict of points broadcast.
     """
     module = compile(model).module
-    values = _parameters(module, params)
-    sites, _ = points_of(points, layout_of(module), None)
+    layout = replace(layout_of(module), runs=())
+    for name in layout.unknowns:
+        raise DataError(
+            f"'{name}' is an unknown function. To simulate, declare it as an 'input' and give its table."
+        )
+    values = _parameters(module, params, layout.constants)
+    given = {name: values[name] for name in layout.constants} | read_inputs(inputs or {}, layout, None)
+    sites, _ = points_of(points, layout, None)
     if not len(sites):
         raise DataError("there are no points to simulate at.")
     with one_thread():
-        columns = solve_at(module, values, sites)
+        columns = solve_at(module, values, given, sites)
     return pd.DataFrame(dict(zip(module.COORDINATES, sites.T, strict=True)) | columns)
 
 
-def _parameters(module: ModuleType, given: Mapping[str, Any]) -> Array:
-    for name in given.keys() - {*module.PARAMETERS, *(r["name"] for r in module.RELATIONS if not r["terms"])}:
-        raise DataError(
-            f"the model has no parameter '{name}'. It has: {', '.join(module.PARAMETERS) or 'none'}."
-        )
-    values = []
-    for name, facts in zip(module.PARAMETERS, module.PARAMETER_FACTS, strict=True):
+def _parameters(module: ModuleType, given: Mapping[str, Any], constants: tuple[str, ...]) -> dict[str, float]:
+    """A fit's `params` can be passed as they are, so noise parameters and `let`s are let through."""
+    bounds = {
+        name: (facts["lower"], facts["upper"])
+        for name, facts in zip(module.PARAMETERS, module.PARAMETER_FACTS, strict=True)
+    }
+    bounds |= dict.fromkeys(constants, (-np.inf, np.inf))
+    for name in given.keys() - {*bounds, *(r["name"] for r in module.RELATIONS if not r["terms"])}:
+        raise DataError(f"the model has no parameter '{name}'. It has: {', '.join(bounds) or 'none'}.")
+    sizes, values = [noise["size"] for noise in module.NOISE.values()], {}
+    for index, (name, (lower, upper)) in enumerate(bounds.items()):
+        if ("param", index) in sizes:
+            continue
         try:
-            values.append(float(given[name]))
+            values[name] = float(given[name])
         except (KeyError, TypeError, ValueError):
             raise DataError(f"the parameter '{name}' needs a number, as in {name}=0.1.") from None
-        if not (np.isfinite(values[-1]) and facts["lower"] <= values[-1] <= facts["upper"]):
-            raise DataError(
-                f"{name} = {values[-1]:g} is outside its bounds, {facts['lower']:g} to {facts['upper']:g}."
-            )
-    return np.array(values)
+        if not (np.isfinite(values[name]) and lower <= values[name] <= upper):
+            raise DataError(f"{name} = {values[name]:g} is outside its bounds, {lower:g} to {upper:g}.")
+    return values

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from pdekern.errors import DataError, FitError
-from pdekern.runtime import kernel_solver
-from pdekern.runtime.diagnosis import conclude
+from pdekern.errors import FitError
+from pdekern.runtime import kernel_refinement
+from pdekern.runtime.gauss_newton import Solution
 from pdekern.runtime.options import Options
-from pdekern.runtime.outcome import Outcome
 from pdekern.runtime.problem import Problem
 from pdekern.runtime.spline.structure import Structure, Unsuited
 from pdekern.runtime.starts import guess_parameters
@@ -16,25 +15,22 @@ FEW_SITES = 60  # with conditions missing, up to so many go to the kernel solver
 FEW_STEADY_SITES = 1000  # or so many, if the field is steady and so smooth inside
 
 
-def fit(problem: Problem, options: Options) -> Outcome:
+def solve(problem: Problem, options: Options) -> Solution:
+    """Picks the solver. Narrows the problem's bounds to the signs that keep it well posed."""
     rng = np.random.default_rng(options.seed)
     stable = with_stable_signs(problem)
     problem.lower, problem.upper = stable.lower, stable.upper
     try:
         structure = _spline_structure(problem, options)
     except Unsuited as reason:
-        _require_observed(problem)
-        if not _kernel_serves(problem):
+        if feature := _beyond_the_kernel(problem):
             raise FitError(
-                "the kernel solver serves neither an 'inf' end nor a 'periodic' coordinate, and the spline solver "
-                f"cannot take this fit: {reason}."
+                f"the kernel solver does not serve {feature}, and the spline solver cannot take this fit: {reason}."
             ) from None
-        return conclude(problem, kernel_solver.solve(problem, rng, options.progress, options.collocation))
-    if structure.free:
-        _require_observed(problem)
+        return kernel_refinement.solve(problem, rng, options.progress, options.collocation)
     from pdekern.runtime.spline import adaptive
 
-    return conclude(problem, adaptive.solve(structure, rng, options.progress))
+    return adaptive.solve(structure, rng, options.progress)
 
 
 def _spline_structure(problem: Problem, options: Options) -> Structure:
@@ -43,21 +39,19 @@ def _spline_structure(problem: Problem, options: Options) -> Structure:
     structure = Structure(problem, guess_parameters(problem.bounded(), np.random.default_rng(0), wildness=0))
     few = FEW_STEADY_SITES if structure.time is None else FEW_SITES
     sites = sum(len(observed.points) for observed in problem.observed)
-    if structure.free and problem.box.shape[1] > 1 and sites <= few and _kernel_serves(problem):
+    if structure.free and problem.box.shape[1] > 1 and sites <= few and not _beyond_the_kernel(problem):
         raise Unsuited("there are few sites")
     return structure
 
 
-def _kernel_serves(problem: Problem) -> bool:
-    return bool(np.isfinite(problem.box).all()) and not any(
-        axis["periodic"] for axis in problem.module.DOMAIN
-    )
-
-
-def _require_observed(problem: Problem) -> None:
-    for name in set(problem.module.FIELDS) - {observed.name for observed in problem.observed}:
-        raise DataError(
-            f"the table has no column for the field '{name}'. An unobserved field is supported only where the "
-            "model's conditions are complete: give its start and its boundary conditions, with a 'param' for "
-            "any value that you do not know."
-        )
+def _beyond_the_kernel(problem: Problem) -> str | None:
+    relations = problem.module.RELATIONS
+    features = {
+        "an 'inf' end": not np.isfinite(problem.box).all(),
+        "a 'periodic' coordinate": any(axis["periodic"] for axis in problem.module.DOMAIN),
+        "layers": problem.fluxes,
+        "an 'integral'": any(
+            o.name in problem.lets and relations[problem.lets[o.name]]["integral"] for o in problem.observed
+        ),
+    }
+    return next((name for name, used in features.items() if used), None)

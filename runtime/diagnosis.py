@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import numpy as np
+from scipy.special import chdtrc
 
 from pdekern.runtime.gauss_newton import Solution, with_priors
 from pdekern.runtime.measurements import Array
@@ -12,7 +13,8 @@ from pdekern.runtime.problem import Problem
 from pdekern.runtime.profile import OPEN, profile
 
 
-def conclude(problem: Problem, solution: Solution, method: str = "auto") -> Outcome:
+def conclude(problem: Problem, solution: Solution, method: str = "auto", shown: int | None = None) -> Outcome:
+    """Only the first `shown` parameters, if given, are named in warnings."""
     params, reach = solution.params, solution.local.reach
     units = np.where(np.isfinite(reach), reach, np.abs(params) + (params == 0))
     _, slopes = with_priors(problem, params, solution.local)
@@ -34,24 +36,49 @@ def conclude(problem: Problem, solution: Solution, method: str = "auto") -> Outc
     if misfit:
         warnings.append(misfit[0])
         cov = cov + misfit[1]
-    warnings += _at_bounds(problem, params, np.where(unfixed, 0.0, np.sqrt(cov.diagonal())))
+    elif excess := _excess_noise(problem, solution):
+        warnings.append(excess[0])
+        cov = cov * excess[1] ** 2
+    warnings += _at_bounds(problem, params, np.where(unfixed, 0.0, np.sqrt(cov.diagonal())), shown)
     return Outcome(
         method=method,
         solver=solution.solver,
         params=params,
         cov=cov,
         open_directions=directions[is_open] * units * unfixed,
-        freedom=max(problem.readings - solution.fitted - len(params), 3.0),
+        freedom=max(problem.readings - solution.fitted - len(params[:shown]), 3.0),
         noise={
             observed.name: float(sd) for observed, sd in zip(problem.observed, solution.noise, strict=True)
         },
         field=solution.field,
         warnings=tuple(warnings),
         evidence=solution.evidence,
+        errors=solution.errors,
     )
 
 
-def _at_bounds(problem: Problem, params: Array, sd: Array) -> list[Notice]:
+def _excess_noise(problem: Problem, solution: Solution) -> tuple[Notice, float] | None:
+    """Residuals that are clearly larger than the stated noise, and by what factor."""
+    ends = np.cumsum([len(observed.points) for observed in problem.observed])[:-1]
+    for observed, residuals, sd in zip(
+        problem.observed, np.split(solution.residuals, ends), solution.noise, strict=True
+    ):
+        squares, count = (observed.counts @ residuals**2 + observed.scatter) / sd**2, observed.counts.sum()
+        if (
+            observed.known is not None
+            and chdtrc(count, squares) < 1e-3
+            and squares * sd**2 > count * (1e-4 * observed.spread) ** 2
+        ):
+            factor = float(np.sqrt(squares / count))
+            message = (
+                f"{observed.name} is {factor:.2g} times as far from the fit as its stated noise allows. The intervals "
+                "are widened by as much. The noise may be larger than stated, or the model may lack a term."
+            )
+            return Notice("misfit", message), factor
+    return None
+
+
+def _at_bounds(problem: Problem, params: Array, sd: Array, shown: int | None) -> list[Notice]:
     return [
         Notice(
             "at-bound",
@@ -61,7 +88,7 @@ def _at_bounds(problem: Problem, params: Array, sd: Array) -> list[Notice]:
             problem.module.PARAMETERS, params, sd, problem.lower, problem.upper, strict=True
         )
         for bound in bounds
-        if abs(value - bound) < doubt
+        if abs(value - bound) < doubt and name in problem.module.PARAMETERS[:shown]
     ]
 
 

@@ -62,6 +62,8 @@ class Solution:
     phantom: Callable[[Array], Array]  # from (sites, draws) of noise: the information that it alone fakes
     trusted: float  # up to this standard deviation, in reaches, the quadratic needs no probing
     evidence: Evidence | None = None
+    errors: Callable[[Array], list[Array] | None] | None = None
+    resume: "Callable[[Problem], Solution] | None" = None  # with other weights, noise or beliefs
 
 
 def settle(solver: Solver, iterations: int, tolerance: float) -> tuple[Local, bool]:

@@ -32,7 +32,7 @@ class Factor:
     """
 
     def __init__(self, module: ModuleType, rows: Rows, hyper: Array, slack: Array, noise: Array) -> None:
-        self.module, self.rows, self.hyper = module, rows, hyper
+        self.module, self.rows, self.hyper, self.noise = module, rows, hyper, noise
         self.side = (module.TERMS, rows.coefficients, rows.points)
         for _ in range(6):
             matrix = module.sum_covariance(self.side, self.side, hyper, lower=True, threads=False)
@@ -97,6 +97,16 @@ class Factor:
         return gradient, 0.5 * spread.T @ spread + shift.T @ shift
 
 
+class Level:
+    """Each field constant at its prior mean."""
+
+    def __init__(self, means: Array) -> None:
+        self.means = means
+
+    def values(self, terms: Array, points: Array) -> Array:
+        return np.tile((self.means[terms[:, 0]] * ~terms[:, 1:].any(axis=1))[:, None], len(points))
+
+
 class KernelField:
     """The field given every row, after a step in the parameters."""
 
@@ -112,7 +122,7 @@ class KernelField:
             for row, term in zip(out, terms, strict=True):
                 cross = self._cross(term[None], np.ones(1), points[start : start + _CHUNK])
                 row[start : start + _CHUNK] = cross @ self.weights
-        return out + (self.means[terms[:, 0]] * ~terms[:, 1:].any(axis=1))[:, None]
+        return out + Level(self.means).values(terms, points)
 
     def doubt(self, terms: Array, coefficients: Array, points: Array) -> tuple[Array, Array]:
         """For a sum of derivatives: its variance at known parameters, and its (parameters, points) slopes."""

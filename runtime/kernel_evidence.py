@@ -67,6 +67,9 @@ class Evidence:
 
         self.scaled = scaled
         self.lower, self.upper = scaled(1e-2, 2e-3, 1e-7, LEAST_SLACK), scaled(1e4, 100, 3, 0.1)
+        for k, observed in enumerate(problem.observed, self.noise.start):
+            if observed.known is not None:
+                self.lower[k] = self.upper[k] = max(2 * np.log(observed.known + 1e-300), self.lower[k])
         # Centring the noise low gives exact data their due: every tiny noise fits them equally well.
         self._centre, self._width = scaled(1, 0.5, 1e-4, LEAST_SLACK), each(6, 1.5, 7, 30)
         self._stride = each(2, 0.5, 3, 4)

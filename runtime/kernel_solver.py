@@ -3,19 +3,19 @@
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from pdekern.errors import FitError
-from pdekern.runtime.gauss_newton import Local, Probe, Progress, Solution, settle, spread
+from pdekern.runtime.gauss_newton import Local, Probe, Solution, settle
 from pdekern.runtime.kernel_algebra import KernelField, Rows
 from pdekern.runtime.kernel_evidence import LEAST_SLACK, Design, Evidence, Trial
 from pdekern.runtime.measurements import Array
-from pdekern.runtime.points import spread_points, thinned
 from pdekern.runtime.problem import Linearised, Problem
-from pdekern.runtime.starts import find_start
+from pdekern.runtime.shapes import places_of
+from pdekern.runtime.starts import guess_parameters
 
-MAX_SITES = 4000  # distinct sites, over all series
 MAX_COLLOCATION = 2500  # rows of the equations, and as many again of the conditions
 
 Places = list[tuple[int, Array]]  # a relation, and the points where it is imposed
@@ -26,12 +26,9 @@ class KernelSolver:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        observed = {one.name: one for one in problem.observed}
-        fields = [observed.get(name) for name in problem.module.FIELDS]
-        self.means = np.array([one.values.mean() if one else 0.0 for one in fields])
-        self.evidence = Evidence(problem, np.array([one.spread if one else 1.0 for one in fields]))
+        self.means, self.evidence = problem.scales[:, 0], Evidence(problem, problem.scales[:, 1])
         self.hyper = self.evidence.scaled(1, 0.25, 0.1, LEAST_SLACK)
-        self.params = np.zeros(len(problem.lower))
+        self.params = guess_parameters(problem, np.random.default_rng(0), wildness=0)
         self.places: Places = []
         self.field: KernelField
         self.trial: Trial
@@ -88,19 +85,23 @@ class KernelSolver:
         for index in problem.constraints:
             widths = np.ptp(problem.region(index), axis=0)
             along = (3 * widths / self.lengths + 7)[widths > 0]
+            if problem.module.RELATIONS[index]["edge"] is not None:
+                along = np.sort(along)[1:] * 3 ** (
+                    1 / max(len(along) - 1, 1)
+                )  # an edge goes all the way round
             # With more coordinates, points serve several directions at once.
             wanted[index] = density * np.prod(along) * (2.0, 2.0, 1.0, 0.4, 0.1)[len(along)]
         places = []
         for index, count in wanted.items():
             kind = sum(n for i, n in wanted.items() if problem.is_equation(i) == problem.is_equation(index))
             count = int(np.ceil(count * min(1.0, most / kind)))
-            places.append((index, spread_points(problem.region(index), count, skip, crowding=0.5)))
+            places.append((index, places_of(problem, index, count, skip, crowding=0.5)))
         return places
 
     def fresh_residual(self) -> tuple[float, int]:
         """The worst relation's residual at new points, relative to its terms, and which relation it is."""
         problem, worst = self.problem, []
-        inside = self.field.values(problem.terms, spread_points(problem.box, 200))
+        inside = self.field.values(problem.terms, places_of(problem, problem.constraints[0], 200))
         typical = np.sqrt(np.mean((inside - self._prior_values()) ** 2, axis=1))
         for index, points in self.collocation(0.2, skip=10 * MAX_COLLOCATION):
             values = self.field.values(problem.terms, points)
@@ -133,7 +134,19 @@ class KernelSolver:
             self.probe,
             self.phantom,
             0.01,
+            resume=partial(self.resumed, shift),
         )
+
+    def resumed(self, shift: Array, problem: Problem) -> Solution:
+        other, noise = copy(self), self.evidence.noise
+        other.problem, other.evidence = problem, Evidence(problem, self.problem.scales[:, 1])
+        for new, old in (
+            (other.evidence.lower, self.evidence.lower),
+            (other.evidence.upper, self.evidence.upper),
+        ):
+            new[: noise.start], new[noise.stop :] = old[: noise.start], old[noise.stop :]
+        other.hyper = self.hyper.clip(other.evidence.lower, other.evidence.upper)
+        return other.solution(other.converge(25, 0.05)[0], shift)
 
     def phantom(self, noise: Array) -> Array:
         factor, other = self.trial.factor, copy(self)
@@ -183,9 +196,9 @@ class KernelSolver:
         for source, observed in enumerate(problem.observed):
             if observed.name in problem.lets and not self.places:
                 continue  # a plain fit has no parameters to read a `let` with
-            points, is_let = observed.points, observed.name in problem.lets
-            values = self.field.values(problem.terms, points) if is_let else np.tile(prior, len(points))
-            quantity = problem.quantity(observed.name, points, values, self.params)
+            points, plain = observed.points, observed.name not in problem.lets and not observed.logged
+            values = np.tile(prior, len(points)) if plain else self.field.values(problem.terms, points)
+            quantity = problem.measured(observed, points, values, self.params)
             parts.append(
                 (
                     points,
@@ -213,92 +226,6 @@ class KernelSolver:
         )
         counts = np.concatenate([counts for *_, counts in parts])
         return Design(rows, int(np.sum(sources == series)), sources, counts, room), reach
-
-
-def rough_fit(problem: Problem, rng: np.random.Generator, sites: int) -> KernelSolver:
-    """A plain fit to at most so many sites of each series, with parameters to match it."""
-    picks = [thinned(len(o.points), sites) for o in problem.observed]
-    few = [
-        o
-        if len(k) == len(o.points)
-        else replace(o, points=o.points[k], values=o.values[k], counts=o.counts[k], scatter=0.0)
-        for o, k in zip(problem.observed, picks, strict=True)
-    ]
-    solver = KernelSolver(problem.with_series(few))
-    solver.fit_plain()
-    solver.params = find_start(problem, solver.field, rng)
-    return solver
-
-
-def solve(
-    problem: Problem, rng: np.random.Generator, progress: Progress, collocation: int | Array | None
-) -> Solution:
-    _refuse_unsuited(problem)
-    progress("fitting the data alone")
-    rough, solver = rough_fit(problem, rng, sites=500), KernelSolver(problem)
-    solver.hyper, solver.field, solver.params = rough.hyper, rough.field, rough.params
-    progress("bringing in the equation")
-    solver.impose(solver.collocation(0.4), slack=1e-3)
-    solver.converge(2 if problem.linear else 5, 1.0)
-    if problem.readings <= 40:
-        _try_exact_data(solver)
-
-    tolerance = 0.1 if problem.readings <= 40 else 0.5
-    density, imposed, shift = 0.7, 0, np.full(len(solver.params), np.inf)
-    for level in range(6):
-        places = _chosen(solver, collocation) if collocation is not None else solver.collocation(density)
-        count, before = sum(len(points) for _, points in places), solver.params
-        if level > 1 and count <= 1.1 * imposed:
-            break
-        progress(f"imposing the model at {count} points")
-        solver.impose(places)
-        local, converged = solver.converge(25, tolerance)
-        sd, (residual, worst) = spread(problem, solver.params, local), solver.fresh_residual()
-        shift, imposed = solver.params - before, count
-        settled = np.all(np.abs(shift) <= np.maximum(0.3 * sd, 1e-6 * local.reach))
-        noise = np.min(solver.noise / solver.evidence.sizes)
-        if level and converged and settled and residual <= max(1e-3, min(0.05, noise)):
-            break
-        density *= 1.4
-    if residual > 0.1 or np.any(np.abs(shift) > np.maximum(2 * sd, 0.01 * local.reach)):
-        raise FitError(
-            f"the kernel solver could not satisfy '{problem.module.RELATIONS[worst]['name']}' with {imposed} points: "
-            f"between them it is off by {residual:.1%}, and the estimates had not settled. "
-            "The field may have a step, a front or scales far apart, which one kernel cannot follow."
-        )
-    return solver.solution(local, shift)
-
-
-def _try_exact_data(solver: KernelSolver) -> None:
-    """With few readings the evidence has a peak for a noisy field and one for an exact one. Keep the higher."""
-    noisy, peaks = (solver.hyper, solver.field, solver.params), []
-    for hyper in (solver.hyper, solver.evidence.scaled(3, 0.5, 1e-5, LEAST_SLACK)):
-        solver.hyper, solver.field, solver.params = hyper, *noisy[1:]
-        for _ in range(2):
-            solver.impose(solver.collocation(0.7))
-            solver.converge(15, 0.1)
-        peaks.append((solver.trial.cost, solver.hyper, solver.field, solver.params))
-    _, solver.hyper, solver.field, solver.params = min(peaks, key=lambda peak: peak[0])
-
-
-def _chosen(solver: KernelSolver, collocation: int | Array) -> Places:
-    """The user's count or points for the equations, with the usual ones for the conditions."""
-    problem = solver.problem
-    points = (
-        spread_points(problem.box, collocation, crowding=0.5) if isinstance(collocation, int) else collocation
-    )
-    return [
-        (index, points if problem.is_equation(index) else usual) for index, usual in solver.collocation(1.0)
-    ]
-
-
-def _refuse_unsuited(problem: Problem) -> None:
-    sites = sum(len(observed.points) for observed in problem.observed)
-    if sites > MAX_SITES:
-        raise FitError(
-            f"the table has {sites} distinct sites, and the kernel solver takes at most {MAX_SITES}. "
-            "Average neighbouring readings, or take a subset."
-        )
 
 
 def _not_finite(problem: Problem, rows: Rows) -> str:

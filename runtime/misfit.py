@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 from scipy.special import chdtrc
 
 from pdekern.runtime.measurements import Array
+from pdekern.runtime.observed import Observed
 from pdekern.runtime.outcome import Notice
-from pdekern.runtime.problem import Observed, Problem
+from pdekern.runtime.problem import Problem
 
 _CELLS = 256  # residuals are pooled into at most so many
 _FALSE_ALARM = 0.005  # for each series

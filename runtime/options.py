@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from pdekern.runtime.measurements import Array
 
 
+def silent(message: str) -> None:
+    """Progress that nobody watches."""
+
+
 @dataclass(frozen=True)
 class Options:
     """None leaves a setting to the method."""
@@ -13,4 +17,4 @@ class Options:
     seed: int = 0
     kernel_named: bool = False
     collocation: int | Array | None = None
-    progress: Callable[[str], None] = lambda message: None
+    progress: Callable[[str], None] = silent

@@ -1,5 +1,6 @@
 """What a method reaches, and the predictions that follow from it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -34,6 +35,25 @@ class Evidence(Protocol):
         """
 
 
+class JointDensity(Protocol):
+    """A density to sample. Its state is the parameters, the log of each noise sd, then the field."""
+
+    least_noise: Array
+    points: Array
+
+    @property
+    def mode(self) -> Array: ...
+
+    def __call__(self, state: Array) -> tuple[float, Array]:
+        """The log density and its gradient, with no prior of the parameters or the noise."""
+
+    def curvature(self) -> Array:
+        """A positive semidefinite stand-in for minus the Hessian at the mode."""
+
+    def fields(self, states: Array) -> dict[str, Array]:
+        """Each field at `points`, for states along the last axis."""
+
+
 @dataclass(frozen=True)
 class Notice:
     """A warning about a fit."""
@@ -62,7 +82,10 @@ class Outcome:
     field: Field
     warnings: tuple[Notice, ...] = ()
     details: Any = None  # the method's own record
+    # Where conditions fix the field: each series' residuals at other parameters, or None if it has no solution.
+    errors: Callable[[Array], list[Array] | None] | None = None
     evidence: Evidence | None = None  # a KernelField's is built when it is needed
+    density: JointDensity | None = None
 
 
 def estimates(problem: Problem, outcome: Outcome) -> tuple[list[str], Array, Array]:
@@ -74,7 +97,7 @@ def estimates(problem: Problem, outcome: Outcome) -> tuple[list[str], Array, Arr
     )
     for name, index in problem.lets.items():
         relation = problem.module.RELATIONS[index]
-        if not relation["terms"] and not relation["axes"]:
+        if not relation["terms"] and not relation["axes"] and not relation["integral"]:
             let = problem.relation(
                 index, np.zeros((1, problem.box.shape[1])), np.zeros((len(problem.terms), 1)), outcome.params
             )
@@ -96,6 +119,17 @@ def estimates(problem: Problem, outcome: Outcome) -> tuple[list[str], Array, Arr
 def predict(problem: Problem, outcome: Outcome, name: str, points: Array) -> Prediction:
     """A field, any derivative of one or a `let`, with the doubt in the parameters included."""
     by_params = np.zeros((len(outcome.params), len(points)))
+    if name in getattr(problem.module, "slices", ()):  # an unknown function
+        number = [function["name"] for function in problem.module.FUNCTIONS].index(name)
+        mean, by_params[problem.module.slices[name]] = problem.module.function_at(
+            number, 0 * problem.terms[0, 1:], points, outcome.params
+        )
+        return Prediction(mean, _sd(0.0, by_params, outcome.cov))
+    if name in problem.lets and problem.module.RELATIONS[problem.lets[name]]["integral"]:
+        if not hasattr(outcome.field, "integral"):
+            raise DataError(f"'{name}' is an integral, which only the spline solver serves.")
+        mean, variance, slopes = outcome.field.integral(problem, problem.lets[name], points, outcome.params)
+        return Prediction(mean, _sd(variance, slopes, outcome.cov))
     if name in problem.lets:
         terms = problem.terms
         let = problem.quantity(name, points, outcome.field.values(terms, points), outcome.params)
@@ -104,8 +138,11 @@ def predict(problem: Problem, outcome: Outcome, name: str, points: Array) -> Pre
         terms = derivative_named(problem, name)[None]
         mean, coefficients = outcome.field.values(terms, points)[0], np.ones((1, len(points)))
     variance, slopes = outcome.field.doubt(terms, coefficients, points)
-    slopes = slopes + by_params
-    return Prediction(mean, np.sqrt(variance + np.einsum("ai,ab,bi->i", slopes, outcome.cov, slopes).clip(0)))
+    return Prediction(mean, _sd(variance, slopes + by_params, outcome.cov))
+
+
+def _sd(variance: Array | float, slopes: Array, cov: Array) -> Array:
+    return np.sqrt(variance + np.sum(slopes * (cov @ slopes), axis=0).clip(0))
 
 
 def derivative_named(problem: Problem, name: str) -> Array:

@@ -12,6 +12,7 @@ from pdekern.runtime.diagnosis import conclude
 from pdekern.runtime.gauss_newton import Local, settle
 from pdekern.runtime.karhunen_loeve import Process, leading_modes, rescaled
 from pdekern.runtime.measurements import Array
+from pdekern.runtime.observed import Observed
 from pdekern.runtime.options import Options
 from pdekern.runtime.outcome import Notice, Outcome
 from pdekern.runtime.pigpi_constraints import Constraints, Refactorised
@@ -26,7 +27,7 @@ from pdekern.runtime.plain_fit import (
     refuse_unsuited,
     states_a_value,
 )
-from pdekern.runtime.problem import Observed, Problem
+from pdekern.runtime.problem import Problem
 from pdekern.runtime.unobserved import first_guesses, unobserved_fields, with_guessed_priors
 
 _PLAIN_SITES = 500

@@ -3,8 +3,9 @@
 import numpy as np
 
 from pdekern.runtime.measurements import Array
+from pdekern.runtime.observed import Observed
 from pdekern.runtime.pigpi_rows import Processes, data_rows
-from pdekern.runtime.problem import Observed, Problem
+from pdekern.runtime.problem import Problem
 
 
 class Likelihood:

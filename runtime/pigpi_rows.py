@@ -8,8 +8,9 @@ import numpy as np
 
 from pdekern.runtime.karhunen_loeve import Process, Side, derivative
 from pdekern.runtime.measurements import Array
+from pdekern.runtime.observed import Observed
 from pdekern.runtime.plain_fit import reads_parameters
-from pdekern.runtime.problem import Linearised, Observed, Problem
+from pdekern.runtime.problem import Linearised, Problem
 
 Source = tuple[int, Array]  # a process, and the orders of a derivative of it
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pdekern.errors import DataError
+from pdekern.runtime.first_fit import rough_fit
 from pdekern.runtime.kernel_algebra import KernelField
-from pdekern.runtime.kernel_solver import rough_fit
 from pdekern.runtime.measurements import Array
+from pdekern.runtime.observed import Observed
 from pdekern.runtime.points import spread_points
-from pdekern.runtime.problem import Observed, Problem
+from pdekern.runtime.problem import Problem
 from pdekern.runtime.starts import guess_parameters
 
 

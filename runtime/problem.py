@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from pdekern.errors import DataError
 from pdekern.runtime.measurements import Array, Series
+from pdekern.runtime.observed import Observed, logarithm, merged, pooled
 
 
 @dataclass(frozen=True)
@@ -34,43 +35,78 @@ class Linearised:
         return np.divide(size, rates, out=np.full(len(rates), np.inf), where=(rates > 0) & (size > 0))
 
 
-@dataclass(frozen=True)
-class Observed:
-    """A series with its repeats pooled, which loses nothing under normal noise."""
-
-    name: str
-    points: Array  # distinct
-    values: Array  # the mean at each
-    counts: Array
-    scatter: float  # the sum of squares about those means
-
-    @cached_property
-    def spread(self) -> float:
-        return float(self.values.std() or abs(self.values.mean()) or 1.0)
-
-
 class Problem:
-    def __init__(self, module: ModuleType, series: Sequence[Series]) -> None:
+    """`module` is a generated one, or one bound to a run. Ranges left open are taken from `sites`."""
+
+    def __init__(self, module: Any, series: Sequence[Series | Observed], sites: Array | None = None) -> None:
         self.module = module
         self.terms = np.array(module.TERMS)
-        self.observed = tuple(_pooled(one) for one in series)
-        self.constraints = tuple(i for i, r in enumerate(module.RELATIONS) if r["kind"] != "let")
+        self.observed = tuple(one if isinstance(one, Observed) else pooled(one) for one in series)
+        kinds = [relation["kind"] for relation in module.RELATIONS]
+        self.constraints = tuple(i for i, kind in enumerate(kinds) if kind in ("equation", "condition"))
+        self.walls = tuple(i for i, kind in enumerate(kinds) if kind == "where")
+        self.fluxes = tuple(i for i, kind in enumerate(kinds) if kind == "flux")
         self.lets = {r["name"]: i for i, r in enumerate(module.RELATIONS) if r["kind"] == "let"}
         self.lower = np.array([facts["lower"] for facts in module.PARAMETER_FACTS], float)
         self.upper = np.array([facts["upper"] for facts in module.PARAMETER_FACTS], float)
-        for k, facts in enumerate(module.PARAMETER_FACTS):
-            if facts["prior"] and facts["prior"][0] == "lognormal":
-                self.lower[k] = max(self.lower[k], 0.0)
-        self.box = self._box()
+        # What is known of the parameters from elsewhere: a cost of |belief @ (params, 1)|^2 / 2.
+        self.belief = np.zeros((0, len(self.lower) + 1))
+        self.box = box_of(module, np.vstack([o.points for o in self.observed]) if sites is None else sites)
+        self.scales = self._scales()
 
     @property
     def linear(self) -> bool:
         used = [*self.constraints, *(self.lets[o.name] for o in self.observed if o.name in self.lets)]
-        return all(self.module.RELATIONS[index]["linear"] for index in used)
+        return all(self.module.RELATIONS[index]["linear"] for index in used) and not any(
+            o.logged for o in self.observed
+        )
+
+    def direct(self) -> list[Observed]:
+        """The readings of each field itself, on its own scale, whether in its column or through sensors."""
+        found: dict[str, list[Observed]] = {}
+        for observed in self.observed:
+            name = self._field_read_by(observed)
+            if name and observed.logged:
+                observed = replace(
+                    observed, values=np.exp(observed.values), scatter=0.0, known=None, logged=False
+                )
+            if name:
+                found.setdefault(name, []).append(replace(observed, name=name))
+        return [parts[0] if len(parts) == 1 else merged(name, parts) for name, parts in found.items()]
+
+    def _field_read_by(self, observed: Observed) -> str | None:
+        if observed.name not in self.lets:
+            return observed.name
+        relation = self.module.RELATIONS[self.lets[observed.name]]
+        (term, *others), values = relation["terms"], np.full((len(self.terms), 1), 0.7)
+        if others or term >= len(self.module.FIELDS) or relation["integral"]:
+            return None
+        let = self.quantity(observed.name, observed.points[:1], values, np.full(len(self.lower), 0.3))
+        return self.module.FIELDS[term] if let.value[0] == 0.7 and not relation["axes"] else None
+
+    def _scales(self) -> Array:
+        """Each field's (mean, spread). One that is never read directly is taken to be like the other readings."""
+        direct = {one.name: (one.values.mean(), one.spread) for one in self.direct()}
+        level = np.mean([mean for mean, _ in direct.values()] or [0.0])
+        sizes = [spread for _, spread in direct.values()] or [o.spread for o in self.observed]
+        return np.array(
+            [direct.get(name, (level, np.exp(np.log(sizes).mean()))) for name in self.module.FIELDS]
+        )
 
     @property
     def readings(self) -> int:
-        return int(sum(observed.counts.sum() for observed in self.observed))
+        return round(sum(observed.counts.sum() for observed in self.observed))
+
+    @property
+    def declared(self) -> Array:
+        """Each parameter's start, or else the middle of its prior, or else NaN."""
+        starts = []
+        for facts in self.module.PARAMETER_FACTS:
+            family, mean, _ = facts["prior"] or ("normal", np.nan, 0)
+            middle = mean if family == "normal" else np.exp(mean)
+            usable = middle if facts["lower"] < middle < facts["upper"] else np.nan
+            starts.append(usable if facts["start"] is None else facts["start"])
+        return np.array(starts, float)
 
     def with_series(self, observed: Sequence[Observed]) -> "Problem":
         """The same model and box, with other readings."""
@@ -93,11 +129,7 @@ class Problem:
 
     def typical_values(self, count: int) -> Array:
         """Stand-ins for the terms at so many points, before any fit: each field at its mean, and not flat."""
-        observed = {one.name: one for one in self.observed}
-        fields = [observed.get(name) for name in self.module.FIELDS]
-        levels = np.array(
-            [(one.values.mean() or one.spread, one.spread) if one else (1.0, 1.0) for one in fields]
-        )
+        levels = np.where(self.scales == 0, self.scales[:, 1:], self.scales)
         orders, widths = self.terms[:, 1:], np.ptp(self.bounded().box, axis=0)
         sizes = levels[self.terms[:, 0], orders.any(axis=1).astype(int)] / np.prod(widths**orders, axis=1)
         return np.tile(sizes[:, None], count)
@@ -145,6 +177,14 @@ class Problem:
         by_terms[field] = 1.0
         return Linearised(values[field], by_terms, np.zeros((len(params), len(points))))
 
+    def measured(self, observed: Observed, points: Array, values: Array, params: Array) -> Linearised:
+        """What a series reads, on the scale that its noise is normal on."""
+        quantity = self.quantity(observed.name, points, values, params)
+        if not observed.logged:
+            return quantity
+        value, slope = logarithm(observed, quantity.value)
+        return Linearised(value, slope * quantity.by_terms, slope * quantity.by_params)
+
     def prior_rows(self, params: Array) -> tuple[Array, Array]:
         """Residuals and their Jacobian: half the sum of squares is minus the log prior, up to a constant."""
         residuals, slopes = np.zeros(len(params)), np.zeros(len(params))
@@ -155,32 +195,26 @@ class Problem:
                     residuals[k], slopes[k] = (params[k] - mean) / sd, 1 / sd
                 else:  # the density's factor 1/x moves the centre by the variance
                     residuals[k], slopes[k] = (np.log(params[k]) - mean + sd**2) / sd, 1 / (sd * params[k])
-        return residuals, np.diag(slopes)
-
-    def _box(self) -> Array:
-        """Declared ranges; the others span the data and the conditions."""
-        sites = np.vstack([observed.points for observed in self.observed])
-        box = np.array([sites.min(axis=0), sites.max(axis=0)])
-        for index in self.constraints:
-            for axis, lower, upper in self.module.RELATIONS[index]["region"]:
-                if lower == upper:
-                    box[:, axis] = min(box[0, axis], lower), max(box[1, axis], upper)
-        for axis, (name, declared) in enumerate(
-            zip(self.module.COORDINATES, self.module.DOMAIN, strict=True)
-        ):
-            if declared["lower"] is not None:
-                box[:, axis] = declared["lower"], declared["upper"]
-            if box[0, axis] == box[1, axis]:
-                raise DataError(
-                    f"every row has {name} = {box[0, axis]:g}, so the data do not show how the field changes "
-                    f"with {name}. Add rows at other values, or give the model a condition at one."
-                )
-        return box
+        return np.r_[residuals, self.belief @ np.r_[params, 1]], np.vstack(
+            [np.diag(slopes), self.belief[:, :-1]]
+        )
 
 
-def _pooled(series: Series) -> Observed:
-    points, site, counts = np.unique(series.points, axis=0, return_inverse=True, return_counts=True)
-    means = np.bincount(site, series.values) / counts
-    return Observed(
-        series.name, points, means, counts * 1.0, float(np.sum((series.values - means[site]) ** 2))
-    )
+def box_of(module: Any, sites: Array) -> Array:
+    """Declared ranges; the others span the sites, the conditions and the integrals."""
+    box = np.array([sites.min(axis=0), sites.max(axis=0)])
+    for relation in module.RELATIONS:
+        places = [(axis, lower) for axis, lower, upper in relation["region"] if lower == upper]
+        if relation["integral"]:
+            places += [(relation["integral"][0], end) for end in relation["integral"][1:]]
+        for axis, place in places:
+            box[:, axis] = min(box[0, axis], place), max(box[1, axis], place)
+    for axis, (name, declared) in enumerate(zip(module.COORDINATES, module.DOMAIN, strict=True)):
+        if declared["lower"] is not None:
+            box[:, axis] = declared["lower"], declared["upper"]
+        if box[0, axis] == box[1, axis]:
+            raise DataError(
+                f"every row has {name} = {box[0, axis]:g}, so the data do not show how the field changes "
+                f"with {name}. Add rows at other values, or give the model a condition at one."
+            )
+    return box

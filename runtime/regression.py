@@ -13,8 +13,9 @@ from pdekern.runtime import marginal
 from pdekern.runtime.extent import finite_box
 from pdekern.runtime.kernel_algebra import Factor, KernelField, Rows
 from pdekern.runtime.measurements import Array
+from pdekern.runtime.observed import Observed
 from pdekern.runtime.points import spread_points
-from pdekern.runtime.problem import Observed, Problem
+from pdekern.runtime.problem import Problem
 from pdekern.runtime.settings import is_size
 
 MAX_ROWS = 2000

@@ -5,8 +5,9 @@ import numpy as np
 from pdekern.errors import FitError
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.outcome import Field
-from pdekern.runtime.points import spread_points, thinned
+from pdekern.runtime.points import thinned
 from pdekern.runtime.problem import Problem
+from pdekern.runtime.shapes import places_of
 from pdekern.runtime.steps import bounded_step
 
 Sample = tuple[int, Array, Array]  # a relation, points, and the values of the terms there
@@ -16,7 +17,7 @@ _AGREEING = 4  # tries that must reach the best cost before the search stops
 
 
 def find_start(problem: Problem, field: Field, rng: np.random.Generator) -> Array:
-    declared = np.array([facts["start"] for facts in problem.module.PARAMETER_FACTS], float)
+    declared = problem.declared
     if not len(declared):
         return declared
     samples = _samples(problem, field)
@@ -44,9 +45,7 @@ def _samples(problem: Problem, field: Field) -> list[Sample]:
     """Equations are read at the data's own sites, where a plain fit is at its best."""
     sites = np.vstack([observed.points for observed in problem.observed])
     sites = sites[thinned(len(sites), 400)]
-    places = [
-        sites if problem.is_equation(i) else spread_points(problem.region(i), 20) for i in problem.constraints
-    ]
+    places = [sites if problem.is_equation(i) else places_of(problem, i, 20) for i in problem.constraints]
     samples = []
     for index, points in zip(problem.constraints, places, strict=True):
         values = field.values(problem.terms, points)
@@ -82,7 +81,7 @@ def guess_parameters(problem: Problem, rng: np.random.Generator, wildness: float
         elif not lower < value < upper:
             value = lower + abs(value or size) if np.isfinite(lower) else upper - abs(value or size)
         guess[k] = value or size
-    return guess
+    return guess.clip(problem.lower, problem.upper)
 
 
 def _descend(problem: Problem, samples: list[Sample], params: Array) -> tuple[float, Array]:

@@ -9,7 +9,7 @@ from pdekern.errors import DataError, FitError
 from pdekern.runtime.diagnosis import conclude
 from pdekern.runtime.gauss_newton import Local, Solution, settle
 from pdekern.runtime.kernel_algebra import Factor, KernelField
-from pdekern.runtime.kernel_solver import MAX_SITES
+from pdekern.runtime.kernel_refinement import MAX_SITES
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.options import Options
 from pdekern.runtime.outcome import Notice, Outcome

@@ -19,7 +19,7 @@ def with_stable_signs(problem: Problem) -> Problem:
         return bounded
     time, points = module.COORDINATES.index("t"), spread_points(problem.bounded().box, 16)
     values = problem.typical_values(len(points))
-    starts = np.array([facts["start"] for facts in module.PARAMETER_FACTS], float)
+    starts = problem.declared
     params = np.where(np.isnan(starts), np.where(problem.upper > 0, 1.0, -1.0), starts)
     params = params.clip(problem.lower, problem.upper)
     for index in filter(problem.is_equation, problem.constraints):

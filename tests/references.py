@@ -54,11 +54,36 @@ def burgers(a=1.0, nu=0.1):
     return {"t": t, "s": s, "u": (np.cos(np.outer(sites, k)) @ modes).T.ravel()}
 
 
-def lines(rate, start, x, t_at, x_at):
-    """A field on the grid `x` stepped by LSODA, then read at scattered points."""
-    times, which = np.unique(t_at, return_inverse=True)
-    u = solve_ivp(rate, (0, times[-1]), start, "LSODA", times, rtol=1e-9, atol=1e-11, lband=2, uband=2).y
-    return CubicSpline(x, u)(x_at)[np.arange(len(which)), which]
+def varying_conductivity(seed):
+    """A model, a table by finite volumes with a random smooth conductivity, and that conductivity at `x`."""
+    rng, cells = np.random.default_rng(seed), 400
+    amplitudes, phases = rng.normal(0, 0.3, 3) / np.arange(1, 4), rng.uniform(0, 2 * np.pi, 3)
+
+    def conductivity(x):
+        return 0.3 * np.exp(amplitudes @ np.cos(np.outer([3, 6, 10], x) + phases[:, None]))
+
+    nodes, times, sites = np.linspace(0, 1, cells + 1), np.linspace(0.05, 1, 20), np.linspace(0.05, 0.95, 13)
+    faces = conductivity((nodes[1:] + nodes[:-1]) / 2) * cells**2
+
+    def rate(t, u):
+        return np.diff(faces * np.diff(np.r_[np.sin(6 * t), u, t]))
+
+    u = solve_ivp(
+        rate, (0, 1), np.zeros(cells - 1), "LSODA", times, rtol=1e-8, atol=1e-10, lband=1, uband=1
+    ).y
+    t, x = grid(times, sites)
+    table = {"t": t, "x": x, "u": CubicSpline(nodes[1:-1], u)(sites).T.ravel() + rng.normal(0, 0.005, len(t))}
+    text = (
+        "domain t in [0, 1], x in [0, 1]\nparam k(x) > 0\nu_t = d(k(x)*u_x, x)\n"
+        "u = 0 at t = 0\nu = sin(6*t) at x = 0\nu = t at x = 1"
+    )
+    return text, table, nodes[::10], conductivity(nodes[::10])
+
+
+def assert_covers(fit, **truth):
+    """Four standard deviations: one honest estimate in 16,000 is further out."""
+    for name, value in truth.items():
+        assert abs(fit.params[name] - value) < 4 * fit.sd[name] < 0.2 * abs(value), fit
 
 
 def noisy(table, sd, seed, column="u"):

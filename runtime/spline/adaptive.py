@@ -1,14 +1,16 @@
 """The conditioned method on splines: find a start, then refine until a finer mesh changes nothing."""
 
-import os
 from contextlib import suppress
 from copy import copy
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from pdekern.errors import FitError
+from pdekern.runtime.first_fit import first_fit
 from pdekern.runtime.gauss_newton import Progress, Solution, settle, spread
-from pdekern.runtime.kernel_solver import KernelSolver, rough_fit
+from pdekern.runtime.kernel_solver import KernelSolver
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.misfit import find_misfit
 from pdekern.runtime.problem import Problem
@@ -36,15 +38,15 @@ def solve(structure: Structure, rng: np.random.Generator, progress: Progress) ->
     progress("fitting the data alone")
     with np.errstate(all="ignore"):  # a wild trial step may overflow, and is then rejected
         if structure.free:
-            return _solve_free(problem, rough_fit(problem.bounded(), rng, sites=500), progress)
-        all_seen = {one.name for one in problem.observed} >= set(problem.module.FIELDS)
-        rough = rough_fit(problem.bounded(), rng, sites=200) if all_seen else None
+            return _solve_free(problem, first_fit(problem.bounded(), rng, sites=500), progress)
+        all_seen = len(problem.direct()) == len(problem.module.FIELDS)
+        rough = first_fit(problem.bounded(), rng, sites=200) if all_seen else None
         return _solve_complete(structure, rough, rng, progress)
 
 
-def refine(solver: SplineSolver, progress: Progress) -> Solution:
-    """Alternate Gauss-Newton with checks of the mesh."""
-    problem, best, error, stalls = solver.problem, None, np.inf, 0
+def refine(solver: SplineSolver, progress: Progress, error: float = np.inf) -> Solution:
+    """Alternate Gauss-Newton with checks of the mesh, whose `error` is in tolerances."""
+    problem, best, stalls = solver.problem, None, 0
     with suppress(TooLarge, Diverged, np.linalg.LinAlgError):
         for _ in range(_ROUNDS):
             solver.march(trusted=True)
@@ -54,19 +56,8 @@ def refine(solver: SplineSolver, progress: Progress) -> Solution:
             local, converged = settle(solver, 12 if error < 30 else 5, solver.tolerance)
             verdict = Verdict(solver, local)
             error = worst_error(verdict.checks)
-            if os.environ.get("V"):
-                print(
-                    shape,
-                    solver.faces.counts,
-                    solver.params,
-                    spread(problem, solver.params, local),
-                    solver.noise,
-                    np.exp(solver.hyper),
-                    converged,
-                    [np.round(c.errors, 1) for c in verdict.checks],
-                )
             if converged:
-                best = verdict.solution()
+                best = replace(verdict.solution(), resume=partial(_resumed, verdict.solver))
             stalls += not converged and error <= 1
             if not (error < 1e6 and stalls < 4):
                 break
@@ -82,15 +73,21 @@ def refine(solver: SplineSolver, progress: Progress) -> Solution:
     raise FitError(_UNSETTLED)
 
 
+def _resumed(solver: SplineSolver, problem: Problem) -> Solution:
+    other = copy(solver)
+    other.problem = problem
+    with np.errstate(all="ignore"):
+        return refine(other, lambda message: None, error=1.0)
+
+
 def _solve_free(problem: Problem, rough: KernelSolver, progress: Progress) -> Solution:
     """Tighten the equation on the kernel solver until the parameters slow down, and go on from its field.
 
     A soft equation has no false minima to speak of. If the result is poor, tighten further and try again.
     """
     evidence, found = rough.evidence, []
-    evidence.lower[evidence.noise] = 2 * np.log(
-        3e-3 * evidence.sizes
-    )  # too small a noise makes a rigid start
+    for limit in (evidence.lower, evidence.upper):  # too small a noise makes a rigid start
+        limit[evidence.noise] = np.maximum(limit[evidence.noise], 2 * np.log(3e-3 * evidence.sizes))
     for stage, (points, slack) in enumerate(_APPROACH):
         progress("bringing in the equation")
         before = rough.params
@@ -101,9 +98,10 @@ def _solve_free(problem: Problem, rough: KernelSolver, progress: Progress) -> So
         with suppress(Diverged, TooLarge, Unsuited, np.linalg.LinAlgError):
             found.append(_handed_over(problem, rough))
             noise = found[-1].noise
-            if os.environ.get("V"):
-                print("attempt", stage, rough.params, found[-1].params, noise, rough.noise)
-            if np.all(noise < 1.5 * np.maximum(rough.noise, 0.02 * evidence.sizes)):
+            if np.all(
+                noise
+                < 1.5 * np.maximum(_noise_from(rough, problem), [0.02 * o.spread for o in problem.observed])
+            ):
                 break
             if len(found) > 1 and np.allclose(noise, found[-2].noise, rtol=0.2):
                 break  # the same again, so the model itself is off
@@ -120,6 +118,11 @@ def _solve_free(problem: Problem, rough: KernelSolver, progress: Progress) -> So
     return refine(min(found, key=lambda solver: np.log(solver.noise).sum()), progress)
 
 
+def _noise_from(rough: KernelSolver, problem: Problem) -> Array:
+    known = dict(zip((observed.name for observed in rough.problem.observed), rough.noise, strict=True))
+    return np.array([known.get(observed.name, 0.1 * observed.spread) for observed in problem.observed])
+
+
 def _handed_over(problem: Problem, rough: KernelSolver) -> SplineSolver:
     """The first steps are taken from the kernel's field without solving, which keeps them near the data."""
     roomier = copy(problem)
@@ -129,10 +132,8 @@ def _handed_over(problem: Problem, rough: KernelSolver) -> SplineSolver:
     mesh = first_mesh(structure, rough.params, first_elements(problem, rough.lengths))
     solver = SplineSolver(structure, mesh, Faces(structure, counts, rough.means), rough.params)
     solver.adopt(rough.field, rough.hyper[rough.evidence.kernel])
-    solver.noise, solver.tolerance = rough.noise, 0.5
+    solver.noise, solver.tolerance = _noise_from(rough, problem), 0.5
     settle(solver, 1 if problem.linear else 4, solver.tolerance)
-    if os.environ.get("V"):
-        print("loose", rough.params, solver.params, solver.noise)
     solver.march(trusted=True)
     settle(solver, 8, solver.tolerance)
     return solver
@@ -143,7 +144,7 @@ def _solve_complete(
 ) -> Solution:
     """Descend from the data's own start and any declared one. If that leaves misfit, search widely too."""
     problem = structure.problem
-    declared = np.array([facts["start"] for facts in problem.module.PARAMETER_FACTS], float)
+    declared = problem.declared
     centre = rough.params if rough else guess_parameters(problem.bounded(), rng, 0)
     starts = [centre, np.where(np.isnan(declared), centre, declared)][: 1 + (not np.isnan(declared).all())]
     elements = first_elements(problem, 2 * rough.lengths if rough else None)
@@ -188,7 +189,7 @@ def _solve_complete(
 
 def _scattered(problem: Problem, starts: list[Array], rng: np.random.Generator) -> list[Array]:
     """Multiples of the starts from a hundredth to a hundred, and guesses from the data's scales."""
-    count, core = 8 + 6 * len(problem.lower), problem.bounded()
+    count, core = 8 + 6 * int(np.sum(problem.lower < problem.upper)), problem.bounded()
     guesses = [guess_parameters(core, rng, wildness=k / count) for k in range(count // 2)]
     for k in range(count):
         fallback = guess_parameters(core, rng, wildness=0.5)

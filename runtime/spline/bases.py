@@ -16,15 +16,18 @@ class Splines:
     """B-splines with `density` coefficients an element, and as many continuous derivatives, less one, as
     the equation's order. An equation at the Gauss points and `order` end conditions then fix them."""
 
-    def __init__(self, breaks: Array, order: int, density: int, periodic: bool) -> None:
+    def __init__(self, breaks: Array, order: int, density: int, periodic: bool, kinks: list[float]) -> None:
+        """At each of `kinks`, which are breaks, the highest continuous derivative may jump."""
         self.breaks, self.periodic, self.density = breaks, periodic, density
         self.degree = density + order - 1
-        self.size = density * (len(breaks) - 1) + order * (not periodic)
+        self.size = density * (len(breaks) - 1) + order * (not periodic) + len(kinks)
         if periodic:
             period = breaks[-1] - breaks[0]
             self.knots = np.repeat(np.r_[breaks[-3:-1] - period, breaks, breaks[1:3] + period], density)
         else:
-            self.knots = np.r_[[breaks[0]] * order, np.repeat(breaks, density), [breaks[-1]] * order]
+            self.knots = np.sort(
+                np.r_[[breaks[0]] * order, np.repeat(breaks, density), [breaks[-1]] * order, kinks]
+            )
         # At any point the splines that are not zero have different indices modulo degree + 1.
         local = np.arange(len(self.knots) - self.degree - 1) % (self.degree + 1)
         self._local = BSpline.construct_fast(self.knots, np.eye(self.degree + 1)[local], self.degree)

@@ -6,6 +6,8 @@ import numpy as np
 
 from pdekern.errors import DataError
 from pdekern.runtime.measurements import Array
+from pdekern.runtime.problem import Problem
+from pdekern.runtime.spline.readings import Reader
 from pdekern.runtime.spline.space import Space
 
 _CHUNK = 4096
@@ -50,6 +52,19 @@ class SplineField:
                     :, 0
                 ] ** 2
         return variance, slopes
+
+    def integral(
+        self, problem: Problem, index: int, points: Array, params: Array
+    ) -> tuple[Array, Array, Array]:
+        """An integral `let`: its mean, its variance at known parameters, and its slopes by them."""
+        self._require_served(problem.terms[:1], points)
+        mean, reader, by_params = Reader(self.space, problem, index, points).linearise(self.mean, params)
+        variance = np.sum((reader @ self.spread) ** 2, axis=1)
+        for finer, correction, absorbed in self.corrections:
+            carried = self.space.carry(self.mean.reshape(self.space.shape), finer)
+            finer_reader = Reader(finer, problem, index, points).linearise(carried, params)[1]
+            variance += (finer_reader @ correction - reader @ absorbed) ** 2
+        return mean, variance, (reader @ self.slopes + by_params).T
 
     def _require_served(self, terms: Array, points: Array) -> None:
         structure = self.space.structure

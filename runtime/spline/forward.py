@@ -1,5 +1,6 @@
 """The solution at known parameters, refined until a finer mesh no longer changes it at the points."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from types import ModuleType
 
@@ -7,14 +8,16 @@ import numpy as np
 from scipy import sparse
 
 from pdekern.errors import DataError, FitError, ModelError
-from pdekern.runtime.measurements import Array, Series
-from pdekern.runtime.problem import Problem
+from pdekern.runtime.binding import Bound
+from pdekern.runtime.measurements import Array, Logged, Series
+from pdekern.runtime.problem import Problem, box_of
 from pdekern.runtime.spline.field import SplineField
-from pdekern.runtime.spline.readings import Readings
-from pdekern.runtime.spline.refinement import check_mesh, refined, worst_error
+from pdekern.runtime.spline.readings import Reader, Readings
+from pdekern.runtime.spline.refinement import Check, check_mesh, refined, worst_error
 from pdekern.runtime.spline.solver import SplineSolver, first_elements, solved_at
 from pdekern.runtime.spline.structure import Structure, Unsuited
 from pdekern.runtime.spline.system import Diverged, System, TooLarge
+from pdekern.runtime.study import require_inputs
 from pdekern.runtime.well_posed import with_stable_signs
 
 _WANTED = {1: 1e-7, 2: 1e-6, 3: 1e-4}  # error, as a fraction of a field's range, by the number of coordinates
@@ -22,8 +25,13 @@ _ACCEPTED = 2e-3  # if the limit on size comes first
 _ROUNDS = 25
 
 
-def solve_at(module: ModuleType, params: Array, points: Array) -> dict[str, Array]:
+def solve_at(
+    generated: ModuleType, named: Mapping[str, float], given: Mapping[str, Logged | float], points: Array
+) -> dict[str, Array]:
+    module = Bound(generated, given, box_of(generated, points))
+    params = np.array([named[name] for name in module.PARAMETERS], float)
     problem = Problem(module, [Series(name, points, np.zeros(len(points))) for name in module.FIELDS])
+    require_inputs(problem)
     stable = with_stable_signs(problem)
     for name in np.array(module.PARAMETERS)[(params < stable.lower) | (params > stable.upper)]:
         raise DataError(
@@ -47,7 +55,7 @@ def solve_at(module: ModuleType, params: Array, points: Array) -> dict[str, Arra
             where = points.copy()
             for axis, place, _ in module.RELATIONS[index]["region"]:
                 where[:, axis] = place
-            columns[name] = problem.quantity(name, where, field.values(problem.terms, where), params).value
+            columns[name] = Reader(field.space, problem, index, where).linearise(field.mean, params)[0]
     return columns
 
 
@@ -74,7 +82,7 @@ def _refined_field(structure: Structure, params: Array) -> SplineField:
     return best
 
 
-def _check(solver: SplineSolver, wanted: float) -> list:
+def _check(solver: SplineSolver, wanted: float) -> list[Check]:
     space = solver.system.space
     own = [
         solver.field[:, space.owner == space.structure.unknowns.index((k, 0))]

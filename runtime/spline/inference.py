@@ -41,14 +41,18 @@ class Inference:
         self.by_free, self.columns = matrix[:, : faces.size], matrix[:, faces.size :]
         self.readings = np.array([observed.counts.sum() for observed in problem.observed])
         self.scatter = np.array([observed.scatter for observed in problem.observed])
-        self.floor = LEAST_NOISE * np.array([observed.spread for observed in problem.observed])
+        # The least and the greatest noise of each series.
+        self.limits = np.array([o.spread * np.array([LEAST_NOISE, 10]) for o in problem.observed])
+        for limits, observed in zip(self.limits, problem.observed, strict=True):
+            if observed.known is not None:
+                limits[:] = max(observed.known, limits[0])
 
     def plain_noise(self, noise: Array) -> Array:
         """With nothing free: each series' own residual, after the best step."""
         matrix = self.columns / noise[self.series, None]
         left = np.bincount(self.series, (_after_best_step(matrix) * noise[self.series]) ** 2) + self.scatter
         freedom = self.readings - (matrix.shape[1] - 1) * self.readings / self.readings.sum()
-        return np.maximum(np.sqrt(left / np.maximum(freedom, 1)), self.floor)
+        return np.sqrt(left / np.maximum(freedom, 1)).clip(*self.limits.T)
 
     def tune(
         self, hyper: Array, noise: Array, bounds: Array, centre: Array, tolerance: float
@@ -68,9 +72,7 @@ class Inference:
             costs.append(cost + 0.5 * away @ away)
             return costs[-1] - costs[0], gradient * units
 
-        limits = (
-            np.vstack([bounds, np.log(self.floor)[:, None] + [0, np.log(10 / LEAST_NOISE)]]) / units[:, None]
-        )
+        limits = np.vstack([bounds, np.log(self.limits)]) / units[:, None]
         start = (np.r_[hyper, np.log(noise)] / units).clip(*limits.T)
         options = {"gtol": np.sqrt(tolerance) / 2, "ftol": 1e-9, "maxfun": 25}
         found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=limits, options=options)

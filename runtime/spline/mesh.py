@@ -47,7 +47,7 @@ def first_mesh(structure: Structure, params: Array, elements: Array) -> Mesh:
     core, sites = problem.bounded(), np.vstack([observed.points for observed in problem.observed])
     breaks, corners = [], []
     for axis, (lower, upper) in enumerate(core.box.T):
-        relations = [problem.module.RELATIONS[index] for index in problem.constraints]
+        relations = [problem.module.RELATIONS[index] for index in problem.constraints + problem.fluxes]
         marks = [x for r in relations for x in r["switches"][axis]]
         marks += [x for r in relations for along, *ends in r["region"] if along == axis for x in ends]
         ends, extra = [lower, upper], []

@@ -22,6 +22,7 @@ class Group:
     relations: tuple[int, ...] = ()
     fixed: tuple[tuple[Term, int, float], ...] = ()  # a term, a further order in time, and a weight
     slot: Slot | None = None
+    across: int | None = None  # the rows are the relation's jump across this coordinate
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,19 @@ class Rows:
         terms += dict.fromkeys(
             (t, extra) for group in groups for t, extra, _ in group.fixed if (t, extra) not in terms
         )
+        # For a jump, the model's terms come again, read just short of each site.
+        short, own = self.sites.copy(), len(terms)
+        for k, group in enumerate(groups):
+            if group.across is not None:
+                short[member == k, group.across] = np.nextafter(short[member == k, group.across], -np.inf)
+        terms += terms[: len(self.problem.terms)] if structure.interfaces else []
         self._timed = np.array(
             [marching and structure.unknown_of(term)[1] + extra > 0 for term, extra in terms]
         )
         self._fixed = np.zeros((len(terms), 1, len(order)))
-        stencils = [space.stencil(term, self.sites) for term, _ in terms]
+        stencils = [
+            space.stencil(term, self.sites if k < own else short) for k, (term, _) in enumerate(terms)
+        ]
         self._matrix = sparse.vstack(
             [matrix_of(stencil, space.shape[1]) for stencil in stencils], format="csr"
         )
@@ -80,6 +89,7 @@ class Rows:
         # Rows are numbered node by node. Each relation and each free pin gets its numbers, and its points.
         points = space.at_times(space.times[1:] if marching else space.times[:1], self.sites)
         self._relations: list[tuple[int, np.ndarray, Array]] = []
+        self._jumps: dict[int, Array] = {}  # for a flux, a tiny step across its interfaces
         self.pins: list[tuple[Slot, np.ndarray, Array]] = []
         for k, group in enumerate(groups):
             for term, extra, weight in group.fixed:
@@ -92,6 +102,9 @@ class Rows:
                         inside &= (lower <= points[rows, axis]) & (points[rows, axis] <= upper)
                 self._relations.append((index, rows[inside], points[rows[inside]]))
                 rows = rows[~inside]
+            if group.across is not None:
+                step = 1e-12 * np.abs(self.problem.bounded().box[:, group.across]).max()
+                self._jumps[group.relations[0]] = step * np.eye(points.shape[1])[group.across]
             if group.slot and group.slot.free and len(rows):
                 self.pins.append((group.slot, rows, points[rows]))
 
@@ -130,10 +143,17 @@ class Rows:
             if not len(rows):
                 continue
             here = values[:model].take(rows, axis=1)
-            relation = self.problem.relation(index, points[part], here, params)
+            relation = self.problem.relation(index, points[part] + self._jumps.get(index, 0.0), here, params)
             residual[rows], by_params[:, rows] = relation.value, relation.by_params
             slopes[:model, rows], slopes[model:, rows] = relation.by_terms, 0.0
             reach = np.minimum(reach, relation.reach(here, self.problem.slight_terms))
+            if index in self._jumps:
+                before = self.problem.relation(
+                    index, points[part] - self._jumps[index], values[-model:, rows], params
+                )
+                residual[rows] -= before.value
+                by_params[:, rows] -= before.by_params
+                slopes[-model:, rows] = -before.by_terms
         return Linear(
             residual.reshape(shape), slopes.reshape(-1, *shape), by_params.reshape(-1, *shape), reach
         )
@@ -201,6 +221,9 @@ def _interior(space: Space) -> list[Group]:
             slot.axis: np.array([end])
         }
         groups.append(Group(space.sites(slot.pin[0], chosen), slot.relations, ((slot.pin, 0, 1.0),), slot))
+    for index, field, across, place in structure.interfaces:
+        chosen = {axis: sites for axis, sites in gauss.items() if axis < across} | {across: np.array([place])}
+        groups.append(Group(space.sites(field, chosen), (index,), across=across))
     for field, level in structure.unknowns:
         if level:
             lower, own = (structure.term(field, structure.time, order) for order in (level - 1, level))

@@ -192,10 +192,8 @@ class SplineSolver:
     def _hyper_limits(self) -> tuple[Array, Array]:
         """The bounds and the centre of the search. What the data cannot tune is held broad."""
         faces, widths = self.faces, np.ptp(self.faces.box, axis=0)
-        observed = {one.name: one.spread for one in self.problem.observed}
         rows = []
-        for name in self.problem.module.FIELDS:
-            size = observed[name] ** 2
+        for size in self.problem.scales[:, 1] ** 2:
             rows.append((1e-2 * size, 1e4 * size, size) if faces.axes else (1e4 * size,) * 3)
             for axis, width in enumerate(widths):
                 longest = width * (0.3 if self.structure.periodic[axis] else 10)

@@ -24,10 +24,16 @@ class Space:
         density = max(4, structure.orders[:, structure.space].max(initial=0))
         self.splines = [
             {
-                axis: Splines(mesh.breaks[axis], orders[axis], density, structure.periodic[axis])
+                axis: Splines(
+                    mesh.breaks[axis],
+                    orders[axis],
+                    density,
+                    structure.periodic[axis],
+                    structure.kinks(field, axis),
+                )
                 for axis in structure.space
             }
-            for orders in structure.orders
+            for field, orders in enumerate(structure.orders)
         ]
         self.time_breaks = np.zeros(1) if structure.time is None else mesh.breaks[structure.time]
         self.steps = np.diff(self.time_breaks)
@@ -87,6 +93,20 @@ class Space:
         indices = (nodes[:, :, None] * self.shape[1] + columns[:, None]).reshape(len(points), -1)
         weights = (in_time[:, :, None] * in_space[:, None]).reshape(len(points), -1)
         return matrix_of((indices, weights), self.shape[0] * self.shape[1])
+
+    def quadrature(self, index: int, points: Array) -> tuple[Array, sparse.csr_array]:
+        """Where to evaluate a `let`, and the matrix that sums those values for each point."""
+        integral = self.structure.problem.module.RELATIONS[index]["integral"]
+        if not integral:
+            return points, sparse.eye_array(len(points), format="csr")
+        axis, *ends = integral
+        breaks = np.unique(self.mesh.breaks[axis].clip(min(ends), max(ends)))
+        nodes, weights = np.polynomial.legendre.leggauss(5)
+        places = (breaks[:-1, None] + np.diff(breaks)[:, None] * (nodes + 1) / 2).ravel()
+        weights = np.outer(np.diff(breaks), weights).ravel() / 2 * np.sign(ends[1] - ends[0])
+        expanded = np.repeat(points, len(places), axis=0)
+        expanded[:, axis] = np.tile(places, len(points))
+        return expanded, sparse.kron(sparse.eye_array(len(points)), weights[None], format="csr")
 
     def interpolate(self, function: Callable[[Term, Array, Array], Array]) -> Array:
         """Coefficients that match `function(term, times, sites)`, of shape (times, sites), for each unknown."""

@@ -33,7 +33,7 @@ class Slot:
 class Structure:
     def __init__(self, problem: Problem, params: Array) -> None:
         module = problem.module
-        self.problem, self._params = problem, params
+        self.problem, self.params = problem, params
         self.equations = [index for index in problem.constraints if problem.is_equation(index)]
         self.periodic = [axis["periodic"] for axis in module.DOMAIN]
         if len(self.periodic) > 3 or len(self.equations) != len(module.FIELDS):
@@ -41,6 +41,8 @@ class Structure:
         used = problem.terms[[term for index in self.equations for term in module.RELATIONS[index]["terms"]]]
         self.orders = np.zeros((len(module.FIELDS), len(self.periodic)), int)  # of each field along each axis
         np.maximum.at(self.orders, used[:, 0], used[:, 1:])
+        if problem.walls:
+            raise Unsuited("it does not serve 'where'")
         self._faces = self._conditions_by_face()
         self.time = self._marched_axis()
         self.space = [axis for axis in range(len(self.periodic)) if axis != self.time]
@@ -51,6 +53,7 @@ class Structure:
         self.unknowns = [
             (field, level) for field, depth in enumerate(self.depth) for level in range(max(depth, 1))
         ]
+        self.interfaces = [one for index in problem.fluxes for one in self._interfaces(index)]
         self.cut: set[tuple[int, int]] = set()  # ends where a condition is a limit
         self.start = self._start_slots() if self.time is not None else []
         self.walls = [
@@ -68,6 +71,23 @@ class Structure:
 
     def term(self, field: int, axis: int | None = None, order: int = 0) -> Term:
         return (field, *(order * (other == axis) for other in range(len(self.periodic))))
+
+    def kinks(self, field: int, axis: int) -> list[float]:
+        return [place for _, own, across, place in self.interfaces if (own, across) == (field, axis)]
+
+    def _interfaces(self, index: int) -> list[tuple[int, int, int, float]]:
+        """Where a flux must be continuous: the relation, the field whose slope jumps, the axis, the place."""
+        relation = self.problem.module.RELATIONS[index]
+        axis = relation["across"]
+        field = int(
+            max(self.problem.terms[list(relation["terms"])].tolist(), key=lambda term: term[1 + axis])[0]
+        )
+        if axis == self.time or self.periodic[axis] or self.orders[field, axis] != 2:
+            raise Unsuited(
+                "it serves layers only in a second-order equation, across a coordinate with two ends"
+            )
+        lower, upper = self.problem.box[:, axis]
+        return [(index, field, axis, place) for place in relation["switches"][axis] if lower < place < upper]
 
     def roomier_box(self) -> Array:
         """The box, with a free outflow wall moved clear of a lone sensor that stands on it.
@@ -229,7 +249,7 @@ class Structure:
         symbol = np.zeros((self.orders[:, axis].max() + 1, len(self.equations), len(self.equations)))
         for row, index in enumerate(self.equations):
             slopes = np.median(
-                core.relation(index, points, core.typical_values(len(points)), self._params).by_terms, axis=1
+                core.relation(index, points, core.typical_values(len(points)), self.params).by_terms, axis=1
             )
             for (field, *orders), slope in zip(self.problem.terms, slopes, strict=True):
                 if slope and not any(orders[other] for other in self.space if other != axis):
@@ -246,9 +266,9 @@ class Structure:
             return False
         points = spread_points(core.box, 8)
         values = core.typical_values(len(points))
-        inside = np.abs(core.relation(index, points, values, self._params).by_terms[lead])
+        inside = np.abs(core.relation(index, points, values, self.params).by_terms[lead])
         points[:, axis] = core.box[side, axis]
-        slopes = np.abs(core.relation(index, points, values, self._params).by_terms)
+        slopes = np.abs(core.relation(index, points, values, self.params).by_terms)
         return bool(not np.isfinite(slopes).all() or slopes[lead].max() < 1e-14 * inside.max())
 
 

@@ -105,7 +105,9 @@ class System:
             change[nodes, :, 0] = -linear.residual
             rows.solve(linear, bands, steps, change)
             size = self._relative(change[nodes, :, 0], field[: nodes.stop])
-            if not np.isfinite(size) or (rows.marching and iteration > 1 and size > previous):
+            # After a long correction it may well converge, but to a root that is no solution of the equation.
+            straying = (iteration > 0 and size > 0.25) or (iteration > 1 and size > previous)
+            if not np.isfinite(size) or (rows.marching and straying):
                 return False
             # A steady field has no earlier time to lean on, so its long steps are shortened instead.
             field[nodes] += change[nodes, :, 0] * (

@@ -70,6 +70,7 @@ class Verdict:
             phantom=self._phantom,
             trusted=0.003 if size else 0.02,
             evidence=self._evidence,
+            errors=None if size else self._errors,
         )
 
     def _probe(self, params: Array, noise: Array | None = None) -> Probe | None:
@@ -107,7 +108,19 @@ class Verdict:
             / shape[1]
         )
 
+    def _errors(self, params: Array) -> list[Array] | None:
+        with np.errstate(all="ignore"), suppress(Diverged):
+            other = self.solver.moved(params, self.solver.noise)
+            return other.residuals(other.field, params)
+        return None
+
     def _evidence(self, params: Array, noise: Array) -> float:
+        if not self.solver.faces.size:  # no sensitivities are needed
+            errors = self._errors(params) or [np.full(len(o.points), np.inf) for o in self.problem.observed]
+            each = zip(self.problem.observed, errors, noise, strict=True)
+            return -sum(
+                0.5 * (o.counts @ r**2 + o.scatter) / sd**2 + o.counts.sum() * np.log(sd) for o, r, sd in each
+            )
         probe = self._probe(params, noise)
         return -probe.cost if probe and np.isfinite(probe.cost) else -np.inf
 
@@ -115,7 +128,7 @@ class Verdict:
         solver, fields = self.solver, self.problem.module.FIELDS
         readers = [reader for _, reader, _ in Readings(system.space).linearise(field, solver.params)]
         for observed, noise in zip(self.problem.observed, solver.noise, strict=True):
-            if observed.name in fields and not solver.faces.size:
+            if observed.name in fields and not observed.logged and not solver.faces.size:
                 term, everywhere = (
                     solver.structure.term(fields.index(observed.name)),
                     spread_points(solver.faces.box, 100),

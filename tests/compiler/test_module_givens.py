@@ -143,12 +143,6 @@ def test_missing_columns_are_refused(module) -> None:
         module.residual(0, X, np.ones((len(module.TERMS), len(X))), PARAMS)
 
 
-@pytest.mark.parametrize("target", ["c", "cuda"])
-def test_other_targets_refuse_given_columns_by_name(target: str) -> None:
-    with pytest.raises(pdekern.ModelError, match=f"'{target}' cannot take an input"):
-        pdekern.compile(GIVEN).emit(target)
-
-
 def test_c_takes_edges_and_layers(tmp_path) -> None:
     text = "domain x, y; where x^2 + y^2 < 1; div(if(x < 0, a, 1)*grad(u)) = 1; dn(u) = u at x^2 + y^2 = 1"
     pdekern.compile(text).write(tmp_path / "disc.h", "c")

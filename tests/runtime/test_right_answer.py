@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from references import grid, noisy
+from references import assert_covers, grid, noisy
+from scipy.integrate import solve_ivp
 from scipy.optimize import brentq
 from scipy.special import erfc, exp1
 
@@ -17,12 +18,6 @@ def two_modes(t, x, D=0.1):
 
 
 DIFFUSING = noisy({"t": T, "x": X, "u": two_modes(T, X)}, 0.01, seed=0)
-
-
-def assert_covers(fit, **truth):
-    """Four standard deviations: one honest estimate in 16,000 is further out."""
-    for name, value in truth.items():
-        assert abs(fit.params[name] - value) < 4 * fit.sd[name] < 0.2 * abs(value), fit
 
 
 def codes(fit):
@@ -221,8 +216,6 @@ def test_a_steady_plate_with_a_source():
 
 
 def test_an_epidemic_with_no_special_names():
-    from scipy.integrate import solve_ivp
-
     t = np.linspace(0, 40, 41)
     path = solve_ivp(
         lambda _, y: [-0.5 * y[0] * y[1] / 1000, 0.5 * y[0] * y[1] / 1000 - 0.2 * y[1]],

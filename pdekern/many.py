@@ -1,0 +1,93 @@
+"""One model fitted to many tables."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import joblib
+import pandas as pd
+
+from pdekern.api import checked_request, fit_reading
+from pdekern.errors import DataError, Error
+from pdekern.layout import layout_of
+from pdekern.model import Model, compile
+from pdekern.runtime.options import Options, silent
+from pdekern.tables import Reading, read_measurements
+
+
+def fit_many(
+    model: str | os.PathLike[str] | Model,
+    data: Any,
+    by: str | None = None,
+    method: str = "auto",
+    seed: int = 0,
+    *,
+    kernel: str | None = None,
+    columns: Mapping[str, str | None] | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    jobs: int = -1,
+    progress: Callable[[str], None] | None = None,
+    **settings: Any,
+) -> pd.DataFrame:
+    """A row for each value of the column `by`, or for each table in a list.
+
+    Each parameter gets its estimate, `.sd`, `.lower` and `.upper`. A fit that fails leaves its row blank,
+    with the cause under `error`. The fits run on joblib's current back end, on `jobs` workers.
+    """
+    settings, report = checked_request(method, seed, settings), progress or silent
+    model = compile(model, kernel)
+    layout = layout_of(model.module)
+    if by is None:
+        if not isinstance(data, Sequence) or isinstance(data, str):
+            raise DataError(
+                "name the column that tells the tables apart, as in by='well', or pass a list of tables."
+            )
+        labels, readings = (
+            list(map(str, range(len(data)))),
+            [_attempt(read_measurements, one, layout, columns, inputs) for one in data],
+        )
+    elif layout.runs:
+        raise DataError(
+            "'by' fits each group alone, and 'runs by' fits them together. Keep one of the two, or pass a list of tables."
+        )
+    else:
+        whole = read_measurements(data, replace(layout, runs=(by,)), columns, inputs)
+        labels = [run.label for run in whole.runs]
+        readings = [replace(whole, runs=(replace(run, label=""),)) for run in whole.runs]
+    options, rows = Options(int(seed), model.kernel_named), []
+    tasks = (joblib.delayed(_row)(model, reading, method, options, settings) for reading in readings)
+    for label, row in zip(labels, joblib.Parallel(jobs, return_as="generator")(tasks), strict=True):
+        rows.append({by or "table": label} | row)
+        report(f"fitted {len(rows)} of {len(labels)}")
+    table = pd.DataFrame(rows)
+    return table[sorted(table, key=lambda name: name in ("warnings", "error"))]
+
+
+def _row(
+    model: Model, reading: Reading | Error, method: str, options: Options, settings: dict[str, Any]
+) -> dict[str, Any]:
+    fit = (
+        reading
+        if isinstance(reading, Error)
+        else _attempt(fit_reading, model, reading, method, options, settings)
+    )
+    if isinstance(fit, Error):
+        return {"warnings": "", "error": str(fit)}
+    row: dict[str, Any] = {}
+    for name, (lower, upper) in fit.interval().items():
+        row |= {
+            name: fit.params[name],
+            f"{name}.sd": fit.sd[name],
+            f"{name}.lower": lower,
+            f"{name}.upper": upper,
+        }
+    row |= {f"{name}.noise": sd for name, sd in fit.noise.items()}
+    return row | {"warnings": " ".join(notice.code for notice in fit.warnings), "error": ""}
+
+
+def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except Error as error:
+        return error

@@ -1,0 +1,112 @@
+"""Saved fits: a zip of one JSON document and the arrays that it names. Nothing in it is run or unpickled."""
+
+import io
+import json
+import os
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pdekern import __version__
+from pdekern.errors import DataError
+from pdekern.files import write_output
+from pdekern.model import Model
+from pdekern.result import Fit
+from pdekern.runtime.options import Options
+from pdekern.runtime.storage import pack_findings, pack_run, unpack_findings, unpack_run
+from pdekern.runtime.threads import one_thread
+from pdekern.tables import Reading
+
+FORMAT = 1
+MAX_BYTES = 4_000_000_000  # unpacked
+_DOCUMENT = "pdekern-fit.json"
+
+
+def save(fit: Fit, path: str | os.PathLike[str]) -> None:
+    document = {
+        "format": FORMAT,
+        "written_by": __version__,
+        "model": {"text": fit.model.text, "kernel": fit.model.kernel if fit.model.kernel_named else None},
+        "reading": {
+            "runs": [pack_run(run) for run in fit.reading.runs],
+            "clock": fit.reading.clock,
+            "summary": fit.reading.summary,
+        },
+        "options": {
+            "seed": fit.options.seed,
+            "collocation": fit.options.collocation,
+            "settings": fit.settings,
+        },
+        "findings": pack_findings(fit.findings),
+    }
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+
+        def named(value: Any) -> Any:
+            if isinstance(value, np.generic):
+                return value.item()
+            name = f"{len(archive.filelist)}.npy"
+            with archive.open(name, "w", force_zip64=True) as member:
+                np.save(member, np.asarray(value), allow_pickle=False)
+            return {"#array": name}
+
+        archive.writestr(_DOCUMENT, json.dumps(document, default=named, indent=1))
+    write_output(path, content.getvalue())
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """A fit that `Fit.save` wrote. Its model is compiled again, or taken from the cache."""
+    try:
+        document = _document(Path(path))
+        model, reading, options = Model(**document["model"]), document["reading"], document["options"]
+        runs = tuple(map(unpack_run, reading["runs"]))
+        clock = reading["clock"] and {name: tuple(count) for name, count in reading["clock"].items()}
+        with one_thread():
+            findings = unpack_findings(model.module, runs, document["findings"])
+        return Fit(
+            model,
+            Reading(runs=runs, clock=clock, summary=tuple(reading["summary"])),
+            findings,
+            Options(options["seed"], model.kernel_named, options["collocation"]),
+            options["settings"],
+            loaded=True,
+        )
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror or 'it is damaged'}.") from None
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+    ):
+        raise DataError(
+            f"{path} is not a whole pdekern fit: it is cut off, damaged or of another kind. Save the fit again."
+        ) from None
+
+
+def _document(path: Path) -> dict[str, Any]:
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.filelist) > MAX_BYTES:
+            raise DataError(f"{path} unpacks to more than {MAX_BYTES / 1e9:g} GB, the limit for a saved fit.")
+        text = archive.read(_DOCUMENT)
+        version = json.loads(text)["format"]
+        if version > FORMAT:
+            raise DataError(
+                f"{path} is in format {version}, and this pdekern reads up to {FORMAT}. Upgrade pdekern."
+            )
+
+        def with_arrays(entry: dict[str, Any]) -> Any:
+            return (
+                np.load(io.BytesIO(archive.read(entry["#array"])), allow_pickle=False)
+                if "#array" in entry
+                else entry
+            )
+
+        return json.loads(text, object_hook=with_arrays)

@@ -1,0 +1,75 @@
+"""Where a fit begins: a plain Gaussian process through the data, and parameters to match it."""
+
+from contextlib import suppress
+from copy import copy
+
+import numpy as np
+
+from pdekern.errors import FitError
+from pdekern.runtime.kernel_algebra import Level
+from pdekern.runtime.kernel_evidence import Evidence
+from pdekern.runtime.kernel_solver import KernelSolver
+from pdekern.runtime.observed import subset
+from pdekern.runtime.problem import Problem
+from pdekern.runtime.starts import find_start, guess_parameters
+
+
+def rough_fit(problem: Problem, rng: np.random.Generator, sites: int) -> KernelSolver:
+    """A plain fit to at most so many sites of each series, with parameters to match it."""
+    solver = KernelSolver(problem.with_series([subset(observed, sites) for observed in problem.observed]))
+    solver.fit_plain()
+    solver.params = find_start(problem, solver.field, rng)
+    return solver
+
+
+def first_fit(problem: Problem, rng: np.random.Generator, sites: int) -> KernelSolver:
+    """Ready for the equation to be imposed, whatever is read: fields, sensors, logarithms or other `let`s."""
+    relations = problem.module.RELATIONS
+    few = problem.with_series(
+        [
+            subset(o, sites)
+            for o in problem.observed
+            if not (o.name in problem.lets and relations[problem.lets[o.name]]["integral"])
+        ]
+    )
+    if not few.observed:
+        raise FitError("with only integrals in the table, the model's conditions must be complete.")
+    solver, plain = KernelSolver(few), KernelSolver(few.with_series([subset(o, sites) for o in few.direct()]))
+    evidence, seen = solver.evidence, [problem.module.FIELDS.index(o.name) for o in plain.problem.observed]
+    if seen:
+        plain.fit_plain()
+        solver.hyper[evidence.kernel], solver.field = plain.hyper[evidence.kernel], plain.field
+        unseen = np.delete(evidence.lengths, seen, axis=0)
+        solver.hyper[unseen] = plain.hyper[evidence.lengths[seen]].min(axis=0)
+        noises = dict(
+            zip((o.name for o in plain.problem.observed), plain.hyper[plain.evidence.noise], strict=True)
+        )
+        for k, observed in enumerate(few.observed, evidence.noise.start):
+            if observed.name in noises:
+                solver.hyper[k] = noises[observed.name] - 2 * observed.logged * observed.values.mean()
+    else:
+        solver.field = Level(solver.means)  # type: ignore[assignment]
+    solver.hyper = solver.hyper.clip(evidence.lower, evidence.upper)
+    if len(seen) == len(problem.module.FIELDS):
+        solver.params = find_start(few.with_series(plain.problem.observed), solver.field, rng)
+        return solver
+    return _best_guess(solver, rng)
+
+
+def _best_guess(solver: KernelSolver, rng: np.random.Generator) -> KernelSolver:
+    """With a field unread there are no derivatives to start from, so guesses compete under a soft equation."""
+    problem, found = solver.problem, []
+    declared = problem.declared
+    for attempt in range(6 if np.isnan(declared).any() else 1):
+        other = copy(solver)
+        other.evidence = Evidence(problem, problem.scales[:, 1])
+        other.params = np.where(np.isnan(declared), guess_parameters(problem, rng, 0.06 * attempt), declared)
+        with suppress(FitError, np.linalg.LinAlgError):
+            other.impose(solver.collocation(0.5, most=300), slack=1e-3)
+            other.converge(15, 0.5)
+            found.append(other)
+    if not found:
+        raise FitError(
+            "no start was found with a field unobserved. Give starts, as in 'param k = 0.5', or more conditions."
+        )
+    return min(found, key=lambda other: other.trial.cost)

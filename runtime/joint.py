@@ -1,0 +1,279 @@
+"""The conditioned method over several runs, declared noise and unknown functions.
+
+Each run is fitted by itself, with what the other runs say of the shared parameters as its prior. Between
+passes the noise, the weights of wild readings and the priors of unknown functions follow the joint fit.
+"""
+
+from dataclasses import replace
+from types import ModuleType
+
+import numpy as np
+
+from pdekern.errors import FitError
+from pdekern.runtime import conditioned
+from pdekern.runtime.diagnosis import conclude
+from pdekern.runtime.functions import Unknown
+from pdekern.runtime.gauss_newton import Local, Probe, Solution, spread, with_priors
+from pdekern.runtime.measurements import Array
+from pdekern.runtime.noise import Noisy, best_scale
+from pdekern.runtime.options import Options
+from pdekern.runtime.problem import Problem
+from pdekern.runtime.steps import bounded_step
+from pdekern.runtime.study import Findings, Part, Study
+
+_PASSES = 40
+_AMPLITUDES, _LENGTHS = np.geomspace(0.01, 2, 12), np.geomspace(0.04, 1, 7)  # of an unknown function
+
+
+def fit(study: Study, options: Options) -> Findings:
+    joint = _Joint(study, options)
+    families = [noisy.family for part in study.parts for noisy in part.noises]
+    sized = any(noisy.parameter is not None for part in study.parts for noisy in part.noises)
+    if len(study.parts) > 1 or study.visible < len(study.names) or sized or "student" in families:
+        joint.iterate()
+    return joint.findings()
+
+
+class _Joint:
+    def __init__(self, study: Study, options: Options) -> None:
+        self.study, self.parts, self.progress = study, study.parts, options.progress
+        self.solutions = []
+        for part in self.parts:
+            try:
+                self.solutions.append(conditioned.solve(part.problem, options))
+            except FitError as error:
+                raise FitError(f"in the run '{part.label}', {error}" if part.label else str(error)) from None
+        self.params = np.zeros(len(study.names))
+        for part, solution in zip(self.parts, self.solutions, strict=True):
+            self.params[part.columns] = solution.params
+        self.noise_parameters: dict[str, tuple[float, float]] = {}
+
+    @property
+    def whole(self) -> Problem:
+        labelled = len(self.parts) > 1
+        return self.study.whole(
+            [
+                replace(o, name=f"{o.name}[{p.label}]") if labelled else o
+                for p in self.parts
+                for o in p.problem.observed
+            ]
+        )
+
+    def iterate(self) -> None:
+        for count in range(_PASSES):
+            self.progress(f"joining the runs and the noise, pass {count + 1}")
+            change = max(self._tune_functions(), self._tune_noise())
+            before = [solution.params for solution in self.solutions]
+            for k, part in enumerate(self.parts):
+                belief = self._belief(k)
+                part.problem = part.problem.with_series([noisy.observed() for noisy in part.noises])
+                resume, believing = self.solutions[k].resume, part.problem.with_series(part.problem.observed)
+                believing.belief = belief
+                assert resume
+                self.solutions[k] = resume(believing)
+                self.params[part.columns] = self.solutions[k].params
+            whole, local = self.whole, self._local(self.solutions)
+            sd = spread(whole, self.params, local)
+            moves = [
+                np.abs(now.params - old) / sd[p.columns]
+                for p, now, old in zip(self.parts, self.solutions, before, strict=True)
+            ]
+            if count and change < 0.03 and np.max(moves, initial=0) < 0.1:
+                residual, slopes = with_priors(whole, self.params, local)
+                if len(self.parts) > 1:
+                    room = (
+                        np.maximum(0.5 * (whole.lower - self.params), -0.3 * sd),
+                        np.minimum(0.5 * (whole.upper - self.params), 0.3 * sd),
+                    )
+                    self.params = self.params + bounded_step(
+                        slopes, residual, *room, resolution=1e-3 / local.reach
+                    )
+                return
+        raise FitError(
+            "the runs, the noise and the parameters did not settle together. The runs may disagree about a shared "
+            "parameter: make it 'per run', or fit them one at a time to see."
+        )
+
+    def findings(self) -> Findings:
+        study, solutions, whole = self.study, self.solutions, self.whole
+        local, hidden = self._local(solutions), np.arange(len(self.params)) >= study.visible
+        gains = [self._spread_out(part, one.gain) for part, one in zip(self.parts, solutions, strict=True)]
+        shifts = [
+            self._spread_out(part, one.shift[None]) for part, one in zip(self.parts, solutions, strict=True)
+        ]
+        joined = Solution(
+            solver=" and ".join(dict.fromkeys(one.solver for one in solutions)),
+            params=self.params,
+            # The priors of an unknown function hold it, so its directions are never open.
+            local=replace(local, reach=np.where(hidden, 1e3, 1) * local.reach),
+            gain=np.vstack(gains),
+            residuals=np.concatenate([one.residuals for one in solutions]),
+            noise=np.concatenate([one.noise for one in solutions]),
+            fitted=sum(one.fitted for one in solutions),
+            shift=np.vstack(shifts).sum(axis=0),
+            field=_Fields(one.field for one in solutions),
+            probe=self._probe,
+            phantom=self._phantom,
+            trusted=np.inf if hidden.any() else min(one.trusted for one in solutions),
+        )
+        outcome = conclude(whole, joined, shown=study.visible)
+        noise = {}
+        for part, solution in zip(self.parts, solutions, strict=True):
+            for noisy, sd in zip(part.noises, solution.noise, strict=True):
+                noise[noisy.name] = float(sd if noisy.scale is None else noisy.scale)
+        runs = tuple(
+            replace(
+                part.share(outcome, field), noise=noise, evidence=solution.evidence, errors=solution.errors
+            )
+            for part, solution, field in zip(self.parts, solutions, outcome.field, strict=True)  # type: ignore[call-overload]
+        )
+        return Findings(
+            study, whole, replace(outcome, noise=noise, field=runs[0].field), runs, self.noise_parameters
+        )
+
+    def _spread_out(self, part: Part, columns: Array) -> Array:
+        out = np.zeros((len(columns), len(self.params)))
+        out[:, part.columns] = columns
+        return out
+
+    def _local(self, each: list[Solution] | list[Probe]) -> Local:
+        """The runs' quadratics, about the joint parameters. Probes are at theirs already."""
+        residuals, slopes, reach = [], [], np.full(len(self.params), np.inf)
+        for part, one in zip(self.parts, each, strict=True):
+            step = self.params[part.columns] - one.params if isinstance(one, Solution) else 0.0 * part.columns
+            residuals.append(one.local.residual + one.local.slopes @ step)
+            slopes.append(self._spread_out(part, one.local.slopes))
+            reach[part.columns] = np.minimum(reach[part.columns], one.local.reach)
+        return Local(np.concatenate(residuals), np.vstack(slopes), reach, (-reach, reach), 0.0)
+
+    def _rows(self, runs: list[int], with_prior: Array) -> Array:
+        """Rows whose product with (params, 1) is the residual of these runs, and of the chosen priors."""
+        blocks = []
+        for k in runs:
+            one = self.solutions[k]
+            small = np.linalg.qr(np.column_stack([one.local.slopes, one.local.residual]), mode="r")
+            blocks.append(
+                np.column_stack(
+                    [
+                        self._spread_out(self.parts[k], small[:, :-1]),
+                        small[:, -1] - small[:, :-1] @ one.params,
+                    ]
+                )
+            )
+        residual, slopes = self.whole.prior_rows(self.params)
+        return np.vstack([*blocks, np.column_stack([slopes, residual - slopes @ self.params])[with_prior]])
+
+    def _belief(self, k: int) -> Array:
+        own = np.isin(np.arange(len(self.params)), self.parts[k].columns)
+        rows = _without(self._rows([other for other in range(len(self.parts)) if other != k], ~own), ~own)
+        return np.linalg.qr(rows, mode="r") if len(rows) else rows
+
+    def _tune_noise(self) -> float:
+        """Returns the largest relative change."""
+        module, groups = self.study.module, {}  # type: ignore[var-annotated]
+        for part, solution in zip(self.parts, self.solutions, strict=True):
+            ends = np.cumsum([len(observed.points) for observed in part.problem.observed])[:-1]
+            for noisy, observed, residuals in zip(
+                part.noises, part.problem.observed, np.split(solution.residuals, ends), strict=True
+            ):
+                groups.setdefault(noise_key(module, part, noisy), []).append(
+                    (noisy, noisy.errors(observed, residuals))
+                )
+        whole, local = self.whole, self._local(self.solutions)
+        slopes = with_priors(whole, self.params, local)[1][:, whole.lower < whole.upper]
+        basis, singular, _ = np.linalg.svd(
+            slopes / np.maximum(np.linalg.norm(slopes, axis=0), 1e-300), full_matrices=False
+        )
+        spent = np.sum(basis[: len(local.residual), singular > 1e-6] ** 2) + sum(
+            one.fitted for one in self.solutions
+        )
+        change = 0.0
+        for key, group in groups.items():
+            first: Noisy = group[0][0]
+            if not first.stated:
+                facts = None if first.parameter is None else module.PARAMETER_FACTS[first.parameter]
+                scale, sd = best_scale(
+                    group, spent * sum(len(errors) for _, errors in group) / whole.readings, facts
+                )
+                scale = max(scale, 1e-6 * first.observed().spread)
+                change = max(change, abs(np.log(scale / (first.scale or scale))))
+                if facts:
+                    self.noise_parameters[key] = scale, sd
+                for noisy, _ in group:
+                    noisy.scale = scale
+            change = max(change, *(noisy.reweigh(errors) for noisy, errors in group))
+        return change
+
+    def _tune_functions(self) -> float:
+        """Give each unknown function the spectrum of its amplitude and length, averaged by their evidence."""
+        first, change = self.parts[0], 0.0
+        for function in getattr(first.problem.module, "functions", ()):
+            if not isinstance(function, Unknown):
+                continue
+            level, *modes = np.arange(len(first.columns))[first.problem.module.slices[function.name]]
+            own = np.isin(np.arange(len(self.params)), first.columns[modes])
+            rows = np.linalg.qr(_without(self._rows(list(range(len(self.parts))), ~own), ~own), mode="r")
+            unit = 1.0 if function.bounded else self.solutions[0].local.reach[level] / 2
+            spectra = np.array(
+                [(unit * a) ** 2 * function.spectrum(length) for a in _AMPLITUDES for length in _LENGTHS]
+            )
+            costs = np.array([_surprise(rows, spectrum) for spectrum in spectra])
+            sd = np.sqrt(np.average(spectra, axis=0, weights=np.exp(costs.min() - costs)))
+            for mode, size in zip(modes, sd, strict=True):
+                facts = self.study.facts[first.columns[mode]]
+                change = max(change, 0.1 * abs(np.log(size / facts["prior"][2])) if facts["prior"] else 1.0)
+                for holder in (facts, *(part.problem.module.PARAMETER_FACTS[mode] for part in self.parts)):
+                    holder["prior"] = ("normal", 0.0, size)
+            for part in self.parts:
+                part.problem.lower[modes], part.problem.upper[modes] = -np.inf, np.inf
+        return change
+
+    def _probe(self, params: Array) -> Probe | None:
+        probes = [
+            one.probe(params[part.columns]) for part, one in zip(self.parts, self.solutions, strict=True)
+        ]
+        found = [probe for probe in probes if probe]
+        if len(found) < len(probes):
+            return None
+        return Probe(
+            sum(probe.cost for probe in found), self._local(found), _Fields(probe.field for probe in found)
+        )
+
+    def _phantom(self, noise: Array) -> Array:
+        total, ends = (
+            np.zeros(2 * self.params.shape),
+            np.cumsum([len(one.residuals) for one in self.solutions])[:-1],
+        )
+        for part, solution, share in zip(self.parts, self.solutions, np.split(noise, ends), strict=True):
+            total[np.ix_(part.columns, part.columns)] += solution.phantom(share)
+        return total
+
+
+class _Fields(tuple):  # type: ignore[type-arg]
+    """A field for each run, passed through the diagnosis as one."""
+
+
+def noise_key(module: ModuleType, part: Part, noisy: Noisy) -> str:
+    """Series with the same key share one size of noise."""
+    if noisy.parameter is None:
+        return f"{noisy.name}.noise"
+    name, facts = module.PARAMETERS[noisy.parameter], module.PARAMETER_FACTS[noisy.parameter]
+    return f"{name}[{part.label}]" if facts["per_run"] else name
+
+
+def _without(rows: Array, dropped: Array) -> Array:
+    """The rows with the dropped parameters at their best, whatever the others are."""
+    nuisance, kept = rows[:, :-1][:, dropped], rows[:, np.r_[~dropped, True]]
+    if not nuisance.size:
+        return kept
+    nuisance = nuisance / np.maximum(np.linalg.norm(nuisance, axis=0), 1e-300)
+    return kept - nuisance @ np.linalg.lstsq(nuisance, kept, rcond=1e-9)[0]
+
+
+def _surprise(rows: Array, variances: Array) -> float:
+    """Minus the log evidence of the rows, if their unknowns are independent with these variances."""
+    prior = np.eye(len(variances), len(variances) + 1)
+    diagonal = np.abs(
+        np.linalg.qr(np.vstack([rows * np.r_[np.sqrt(variances), 1], prior]), mode="r").diagonal()
+    )
+    return float(np.log(diagonal[:-1]).sum() + 0.5 * diagonal[-1] ** 2)

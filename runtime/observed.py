@@ -1,0 +1,71 @@
+"""A series of readings, pooled by site."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pdekern.runtime.measurements import Array, Series
+from pdekern.runtime.points import thinned
+
+
+@dataclass(frozen=True)
+class Observed:
+    """A series with its repeats pooled, which loses nothing under normal noise."""
+
+    name: str
+    points: Array  # distinct
+    values: Array  # the mean at each
+    counts: Array  # of readings at each, or their weights, scaled to the same sum
+    scatter: float  # the sum of squares about those means
+    known: float | None = None  # the noise of a reading whose count is 1, unless it is to be estimated
+    logged: bool = False  # the values are logarithms
+
+    @cached_property
+    def spread(self) -> float:
+        return float(self.values.std() or abs(self.values.mean()) or 1.0)
+
+
+def logarithm(observed: Observed, values: Array) -> tuple[Array, Array]:
+    """With its slope. Far below any reading it goes on as a straight line, so that a poor trial stays finite."""
+    safe = np.maximum(values, 0.01 * np.exp(observed.values.min()))
+    return np.log(safe) + values / safe - 1, 1 / safe
+
+
+def pooled(series: Series, weights: Array | None = None) -> Observed:
+    points, site = distinct_sites(series.points)
+    weights = np.ones(len(site)) if weights is None else weights / weights.mean()
+    counts = np.bincount(site, weights)
+    means = np.bincount(site, weights * series.values) / counts
+    return Observed(series.name, points, means, counts, float(weights @ (series.values - means[site]) ** 2))
+
+
+def distinct_sites(points: Array) -> tuple[Array, np.ndarray]:
+    """The distinct rows, sorted, and which of them each row is. Far quicker than `np.unique` along an axis."""
+    order = np.lexsort(points.T[::-1])
+    ordered, site = points[order], np.empty(len(points), np.intp)
+    new = np.r_[True, np.any(ordered[1:] != ordered[:-1], axis=1)]
+    site[order] = np.cumsum(new) - 1
+    return ordered[new], site
+
+
+def merged(name: str, parts: Sequence[Observed]) -> Observed:
+    points, values, counts = (
+        np.concatenate([getattr(p, key) for p in parts]) for key in ("points", "values", "counts")
+    )
+    return Observed(name, points, values, counts, sum(part.scatter for part in parts))
+
+
+def subset(observed: Observed, sites: int) -> Observed:
+    if len(observed.points) <= sites:
+        return observed
+    kept = thinned(len(observed.points), sites)
+    scatter = observed.scatter * np.sum(observed.counts[kept] - 1) / max(np.sum(observed.counts - 1), 1)
+    return replace(
+        observed,
+        points=observed.points[kept],
+        values=observed.values[kept],
+        counts=observed.counts[kept],
+        scatter=max(scatter, 0.0),
+    )

@@ -61,7 +61,10 @@ def parameter_study(cell, draws, kernel):
             [a <= value <= b for value, (a, b) in zip(truth, fit.interval().values(), strict=True)]
         )
         warned += bool(fit.warnings)
-    line = f"{fit.solver}, RMSE x 1000 {rms(errors)}, covers {np.mean(covered, axis=0).round(3)}, {warned} warned"
+    line = (
+        f"{fit.solver}, RMSE x 1000 {rms(errors)}, covers {np.mean(covered, axis=0).round(3)}, {warned} "
+        "warned"
+    )
     if known == "known":
         exact = solution()["u"]
         slopes = [(solution(*(truth + step))["u"] - exact) / 1e-4 for step in 1e-4 * np.eye(len(truth))]

@@ -33,7 +33,8 @@ def study(name, case, draws):
     covered, z = (lower <= truth) & (truth <= upper), (value - truth) / sd
     width = np.median(sd, axis=0) / np.sqrt(np.mean((value - truth) ** 2, axis=0))
     print(
-        f"| {name} | {solver} | {covered.mean():.0%} | {np.abs(z).max(initial=0):.1f} | {z.mean(axis=0).round(1)} | "
+        f"| {name} | {solver} | {covered.mean():.0%} | {np.abs(z).max(initial=0):.1f} | "
+        f"{z.mean(axis=0).round(1)} | "
         f"{width.round(1)} | {' '.join(troubles)} | {(time.process_time() - began) / draws:.2f} |",
         flush=True,
     )
@@ -53,6 +54,7 @@ if __name__ == "__main__":
             results = [study(name, cases[name], arguments.draws) for name in names]
             covered, z, width, troubles = map(np.concatenate, zip(*results, strict=True))
             print(
-                f"| **All {half}** | | {covered.mean():.1%} | {np.abs(z).max():.1f} | | {np.median(width):.2f} | "
+                f"| **All {half}** | | {covered.mean():.1%} | {np.abs(z).max():.1f} | | "
+                f"{np.median(width):.2f} | "
                 f"{troubles.mean():.1%} | |"
             )

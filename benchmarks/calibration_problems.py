@@ -118,7 +118,8 @@ TUNED = {
         0.03,
     ),
     "plucked string, three sensors": Case(
-        "domain t in [0, 3], x in [0, 1]\nu_tt = c^2*u_xx\nparam c > 0\nu = sin(pi*x) + 0.4*sin(3*pi*x) at t = 0\nu_t = 0 at t = 0\nu = 0 at x = 0\nu = 0 at x = 1",
+        "domain t in [0, 3], x in [0, 1]\nu_tt = c^2*u_xx\nparam c > 0\n"
+        "u = sin(pi*x) + 0.4*sin(3*pi*x) at t = 0\nu_t = 0 at t = 0\nu = 0 at x = 0\nu = 0 at x = 1",
         {"c": 1.3},
         closed(
             u=lambda t, x: sum(
@@ -144,7 +145,8 @@ TUNED = {
         0.03,
     ),
     "Fisher front": Case(
-        "domain t in [0, 6], x in [0, 10]\nu_t = D*u_xx + r*u*(1 - u/K)\nu = 0.5*exp(-x^2) at t = 0\nu_x = 0 at x = 0\nu_x = 0 at x = 10",
+        "domain t in [0, 6], x in [0, 10]\nu_t = D*u_xx + r*u*(1 - u/K)\nu = 0.5*exp(-x^2) at t = 0\n"
+        "u_x = 0 at x = 0\nu_x = 0 at x = 10",
         {"D": 0.2, "r": 1.5, "K": 2.0},
         lines(
             lambda t, x, u, d, dd: 0.2 * dd + 1.5 * u * (1 - u / 2),
@@ -199,7 +201,8 @@ TUNED = {
         0.1,
     ),
     "cooled slab, Robin ends": Case(
-        "domain t in [0, 2], x in [0, 1]\nu_t = D*u_xx\nu = 1 at t = 0\ndn(u) = -h1*u at x = 0\ndn(u) = -h2*u at x = 1",
+        "domain t in [0, 2], x in [0, 1]\nu_t = D*u_xx\nu = 1 at t = 0\ndn(u) = -h1*u at x = 0\n"
+        "dn(u) = -h2*u at x = 1",
         {"D": 0.15, "h1": 4.0, "h2": 0.7},
         lines(lambda t, x, u, d, dd: 0.15 * dd, np.ones_like, (cooled(4), cooled(0.7)), (0, 1), 2),
         grid(t=(0.05, 2, 25), x=[0.05, 0.5, 0.95]),
@@ -268,7 +271,8 @@ UNSEEN = {
         0.03,
     ),
     "acoustics, a first-order system": Case(
-        "domain t in [0, 2], x in [0, 1]\np_t + K*w_x = 0\nrho*w_t + p_x = 0\np = cos(pi*x) + cos(4*pi*x)/3 at t = 0\nw = 0 at t = 0\nw = 0 at x = 0\nw = 0 at x = 1",
+        "domain t in [0, 2], x in [0, 1]\np_t + K*w_x = 0\nrho*w_t + p_x = 0\n"
+        "p = cos(pi*x) + cos(4*pi*x)/3 at t = 0\nw = 0 at t = 0\nw = 0 at x = 0\nw = 0 at x = 1",
         {"K": 2.0, "rho": 1.28},
         closed(
             p=lambda t, x: sum(
@@ -317,7 +321,9 @@ UNSEEN = {
         0.05,
     ),
     "Poisson with an unknown source": Case(
-        "domain x in [0, 1], y in [0, 2]\nu_xx + k*u_yy = -q*sin(pi*x)*sin(pi*y/2) - sin(2*pi*x)*sin(2*pi*y)\nu = 0 at x = 0\nu = 0 at x = 1\nu = 0 at y = 0\nu = 0 at y = 2",
+        "domain x in [0, 1], y in [0, 2]\n"
+        "u_xx + k*u_yy = -q*sin(pi*x)*sin(pi*y/2) - sin(2*pi*x)*sin(2*pi*y)\nu = 0 at x = 0\n"
+        "u = 0 at x = 1\nu = 0 at y = 0\nu = 0 at y = 2",
         {"k": 0.4, "q": 0.3},
         closed(
             u=lambda x, y: (

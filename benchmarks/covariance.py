@@ -143,7 +143,10 @@ def compare(name, n):
         n,
     )
     cells = [f"{value:.2f}" for value in (general, symmetric, *theirs)]
-    return f"| {name} | {n} | {' | '.join(cells)} | {min(theirs) / general:.1f} | {min(theirs) / symmetric:.1f} |"
+    return (
+        f"| {name} | {n} | {' | '.join(cells)} | {min(theirs) / general:.1f} | "
+        f"{min(theirs) / symmetric:.1f} |"
+    )
 
 
 FIRST_RESULT = """

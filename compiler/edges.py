@@ -52,8 +52,8 @@ class Shape:
                     f"'{span.text}' is outside the domain, where {where.name}", "Correct it, or the 'where'."
                 )
         if not (edge := _parallel(level, self.edges)):
-            where = _parallel(level, self.wheres)
-            edge = Relation(span.text, where.expression if where else level, place_of(span))
+            wall = _parallel(level, self.wheres)
+            edge = Relation(span.text, wall.expression if wall else level, place_of(span))
             self.edges.append(edge)
         return self.edges.index(edge)
 

@@ -91,7 +91,8 @@ def fit_reading(
             found = run(study if method == "auto" else study.parts[0].problem, options, **settings)
     except np.linalg.LinAlgError:
         raise FitError(
-            "the fit ran into values that are not finite. Check the model for a division by zero or a root or "
+            "the fit ran into values that are not finite. Check the model for a division by zero or a root "
+            "or "
             "logarithm of a negative value, and give starts and bounds, as in 'param k > 0 = 0.5'."
         ) from None
     findings = found if method == "auto" else Findings(study, study.parts[0].problem, found, (found,))

@@ -57,7 +57,7 @@ def draw_field(axes: Axes, plane: Plane, title: str, peers: Sequence[Plane] = ()
     norm = Normalize(least, most)
     if view.spans_decades and most > (floor := max(least, view.readings.values.min())):
         norm = LogNorm(floor, most, clip=True)
-    shown = plane.guess.mean.clip(norm.vmin) if isinstance(norm, LogNorm) else plane.guess.mean
+    shown = plane.guess.mean.clip(norm.vmin or 0.0) if isinstance(norm, LogNorm) else plane.guess.mean
     mesh = axes.pcolormesh(*plane.edges, shown, norm=norm, cmap="viridis", rasterized=True)
     _finish(axes, plane, mesh, title, view.name)
 

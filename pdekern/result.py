@@ -64,7 +64,10 @@ class Fit:
     def cov(self) -> Array:
         """The covariance of the equations' parameters, which come first in `params`, in that order."""
         shown = slice(self.findings.study.visible)
-        cov, unfixed = self.outcome.cov[shown, shown].copy(), self.outcome.open_directions.any(axis=0)[shown]
+        cov, unfixed = (
+            self.outcome.cov[shown, shown].copy(),
+            self.outcome.open_directions[:, shown].any(axis=0),
+        )
         cov[unfixed] = cov[:, unfixed] = np.nan
         cov[unfixed, unfixed] = np.inf
         return cov

@@ -87,7 +87,8 @@ def load(path: str | os.PathLike[str]) -> Fit:
         RuntimeError,
     ):
         raise DataError(
-            f"{path} is not a whole pdekern fit: it is cut off, damaged or of another kind. Save the fit again."
+            f"{path} is not a whole pdekern fit: it is cut off, damaged or of another kind. Save the fit "
+            "again."
         ) from None
 
 

@@ -25,7 +25,8 @@ def solve(problem: Problem, options: Options) -> Solution:
     except Unsuited as reason:
         if feature := _beyond_the_kernel(problem):
             raise FitError(
-                f"the kernel solver does not serve {feature}, and the spline solver cannot take this fit: {reason}."
+                f"the kernel solver does not serve {feature}, and the spline solver cannot take this fit: "
+                f"{reason}."
             ) from None
         return kernel_refinement.solve(problem, rng, options.progress, options.collocation)
     from pdekern.runtime.spline import adaptive
@@ -39,7 +40,8 @@ def _spline_structure(problem: Problem, options: Options) -> Structure:
     structure = Structure(problem, guess_parameters(problem.bounded(), np.random.default_rng(0), wildness=0))
     few = FEW_STEADY_SITES if structure.time is None else FEW_SITES
     sites = sum(len(observed.points) for observed in problem.observed)
-    if structure.free and problem.box.shape[1] > 1 and sites <= few and not _beyond_the_kernel(problem):
+    sparse = sites <= few and (structure.time is None or not problem.few_sensors or sites <= FEW_SITES / 3)
+    if structure.free and problem.box.shape[1] > 1 and sparse and not _beyond_the_kernel(problem):
         raise Unsuited("there are few sites")
     return structure
 

@@ -5,6 +5,7 @@ from fractions import Fraction
 import numpy as np
 from scipy.special import chdtrc
 
+from pdekern.errors import FitError
 from pdekern.runtime.gauss_newton import Solution, with_priors
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.misfit import find_misfit
@@ -16,6 +17,20 @@ from pdekern.runtime.profile import OPEN, profile
 def conclude(problem: Problem, solution: Solution, method: str = "auto", shown: int | None = None) -> Outcome:
     """Only the first `shown` parameters, if given, are named in warnings."""
     params, reach = solution.params, solution.local.reach
+    free = sum(not facts["prior"] for facts in problem.module.PARAMETER_FACTS[:shown])
+    # A free face's prior lends a scale to the doubt even when the fit passes through every reading.
+    rigid = solution.fitted < 0.5 or problem.box.shape[1] == 1
+    if (
+        rigid
+        and free
+        and problem.readings - solution.fitted - free < 0.2
+        and any(o.known is None for o in problem.observed)
+    ):
+        raise FitError(
+            f"{problem.readings} readings leave nothing over to estimate the noise from, so there is no "
+            "honest "
+            "interval. Add readings or conditions, or state the noise, as in 'noise u ~ normal(0.1)'."
+        )
     units = np.where(np.isfinite(reach), reach, np.abs(params) + (params == 0))
     _, slopes = with_priors(problem, params, solution.local)
     _, singular, directions = np.linalg.svd(slopes * units, full_matrices=False)
@@ -71,7 +86,8 @@ def _excess_noise(problem: Problem, solution: Solution) -> tuple[Notice, float] 
         ):
             factor = float(np.sqrt(squares / count))
             message = (
-                f"{observed.name} is {factor:.2g} times as far from the fit as its stated noise allows. The intervals "
+                f"{observed.name} is {factor:.2g} times as far from the fit as its stated noise allows. The "
+                "intervals "
                 "are widened by as much. The noise may be larger than stated, or the model may lack a term."
             )
             return Notice("misfit", message), factor
@@ -82,7 +98,8 @@ def _at_bounds(problem: Problem, params: Array, sd: Array, shown: int | None) ->
     return [
         Notice(
             "at-bound",
-            f"{name} is at its bound {bound:g}: the data allow any value from there to the interval's other end.",
+            f"{name} is at its bound {bound:g}: the data allow any value from there to the interval's other "
+            "end.",
         )
         for name, value, doubt, *bounds in zip(
             problem.module.PARAMETERS, params, sd, problem.lower, problem.upper, strict=True

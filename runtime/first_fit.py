@@ -57,7 +57,9 @@ def first_fit(problem: Problem, rng: np.random.Generator, sites: int) -> KernelS
 
 
 def _best_guess(solver: KernelSolver, rng: np.random.Generator) -> KernelSolver:
-    """With a field unread there are no derivatives to start from, so guesses compete under a soft equation."""
+    """With a field unread there are no derivatives to start from, so guesses compete under a soft
+    equation.
+    """
     problem, found = solver.problem, []
     declared = problem.declared
     for attempt in range(6 if np.isnan(declared).any() else 1):
@@ -70,6 +72,7 @@ def _best_guess(solver: KernelSolver, rng: np.random.Generator) -> KernelSolver:
             found.append(other)
     if not found:
         raise FitError(
-            "no start was found with a field unobserved. Give starts, as in 'param k = 0.5', or more conditions."
+            "no start was found with a field unobserved. Give starts, as in 'param k = 0.5', or more "
+            "conditions."
         )
     return min(found, key=lambda other: other.trial.cost)

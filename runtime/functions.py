@@ -35,7 +35,8 @@ class Input:
             last = np.diff(knots).max(initial=0) if self.steps else 0.0
             if lower < knots[0] - margin or upper > knots[-1] + max(margin, last):
                 raise DataError(
-                    f"the input '{self.name}' is known for {name} from {knots[0]:g} to {knots[-1]:g}, and the model "
+                    f"the input '{self.name}' is known for {name} from {knots[0]:g} to {knots[-1]:g}, and "
+                    "the model "
                     f"needs it from {lower:g} to {upper:g}. Extend its table, or narrow the domain."
                 )
 

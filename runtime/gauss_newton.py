@@ -1,7 +1,7 @@
 """The loop that every solver of the conditioned method shares, and what passes through it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -33,7 +33,10 @@ class Solver(Protocol):
         """Linearise about the current field, and improve the hyperparameters."""
 
     def advance(self, step: Array, caution: float) -> bool:
-        """Move the parameters by `step`, and the field by `caution` of its way. False if that is no better."""
+        """Move the parameters by `step`, and the field by `caution` of its way.
+
+        False if that is no better.
+        """
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,13 @@ def settle(solver: Solver, iterations: int, tolerance: float) -> tuple[Local, bo
 def with_priors(problem: Problem, params: Array, local: Local) -> tuple[Array, Array]:
     residual, slopes = problem.prior_rows(params)
     return np.r_[local.residual, residual], np.vstack([local.slopes, slopes])
+
+
+def with_rivals(problem: Problem, solution: Solution, rivals: list[Array]) -> Solution:
+    """Widen the doubt to take in other peaks of the evidence that are nearly as high."""
+    gaps = np.abs(np.array(rivals) - solution.params).max(axis=0)
+    apart = gaps > 3 * spread(problem, solution.params, solution.local)
+    return replace(solution, shift=np.hypot(solution.shift, apart * gaps / 2))
 
 
 def spread(problem: Problem, params: Array, local: Local) -> Array:

@@ -4,8 +4,10 @@ Each run is fitted by itself, with what the other runs say of the shared paramet
 passes the noise, the weights of wild readings and the priors of unknown functions follow the joint fit.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from types import ModuleType
+from typing import cast
 
 import numpy as np
 
@@ -17,8 +19,9 @@ from pdekern.runtime.gauss_newton import Local, Probe, Solution, spread, with_pr
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.noise import Noisy, best_scale
 from pdekern.runtime.options import Options
+from pdekern.runtime.outcome import Field
 from pdekern.runtime.problem import Problem
-from pdekern.runtime.steps import bounded_step
+from pdekern.runtime.steps import bounded_step, compressed
 from pdekern.runtime.study import Findings, Part, Study
 
 _PASSES = 40
@@ -90,7 +93,8 @@ class _Joint:
                     )
                 return
         raise FitError(
-            "the runs, the noise and the parameters did not settle together. The runs may disagree about a shared "
+            "the runs, the noise and the parameters did not settle together. The runs may disagree about a "
+            "shared "
             "parameter: make it 'per run', or fit them one at a time to see."
         )
 
@@ -111,7 +115,7 @@ class _Joint:
             noise=np.concatenate([one.noise for one in solutions]),
             fitted=sum(one.fitted for one in solutions),
             shift=np.vstack(shifts).sum(axis=0),
-            field=_Fields(one.field for one in solutions),
+            field=_together([one.field for one in solutions]),
             probe=self._probe,
             phantom=self._phantom,
             trusted=np.inf if hidden.any() else min(one.trusted for one in solutions),
@@ -125,7 +129,9 @@ class _Joint:
             replace(
                 part.share(outcome, field), noise=noise, evidence=solution.evidence, errors=solution.errors
             )
-            for part, solution, field in zip(self.parts, solutions, outcome.field, strict=True)  # type: ignore[call-overload]
+            for part, solution, field in zip(
+                self.parts, solutions, cast(list[Field], outcome.field), strict=True
+            )
         )
         return Findings(
             study, whole, replace(outcome, noise=noise, field=runs[0].field), runs, self.noise_parameters
@@ -136,7 +142,7 @@ class _Joint:
         out[:, part.columns] = columns
         return out
 
-    def _local(self, each: list[Solution] | list[Probe]) -> Local:
+    def _local(self, each: Sequence[Solution | Probe]) -> Local:
         """The runs' quadratics, about the joint parameters. Probes are at theirs already."""
         residuals, slopes, reach = [], [], np.full(len(self.params), np.inf)
         for part, one in zip(self.parts, each, strict=True):
@@ -151,7 +157,7 @@ class _Joint:
         blocks = []
         for k in runs:
             one = self.solutions[k]
-            small = np.linalg.qr(np.column_stack([one.local.slopes, one.local.residual]), mode="r")
+            small = compressed(np.column_stack([one.local.slopes, one.local.residual]))
             blocks.append(
                 np.column_stack(
                     [
@@ -166,11 +172,12 @@ class _Joint:
     def _belief(self, k: int) -> Array:
         own = np.isin(np.arange(len(self.params)), self.parts[k].columns)
         rows = _without(self._rows([other for other in range(len(self.parts)) if other != k], ~own), ~own)
-        return np.linalg.qr(rows, mode="r") if len(rows) else rows
+        return compressed(rows) if len(rows) else rows
 
     def _tune_noise(self) -> float:
         """Returns the largest relative change."""
-        module, groups = self.study.module, {}  # type: ignore[var-annotated]
+        module = self.study.module
+        groups: dict[str, list[tuple[Noisy, Array]]] = {}
         for part, solution in zip(self.parts, self.solutions, strict=True):
             ends = np.cumsum([len(observed.points) for observed in part.problem.observed])[:-1]
             for noisy, observed, residuals in zip(
@@ -212,7 +219,7 @@ class _Joint:
                 continue
             level, *modes = np.arange(len(first.columns))[first.problem.module.slices[function.name]]
             own = np.isin(np.arange(len(self.params)), first.columns[modes])
-            rows = np.linalg.qr(_without(self._rows(list(range(len(self.parts))), ~own), ~own), mode="r")
+            rows = compressed(_without(self._rows(list(range(len(self.parts))), ~own), ~own))
             unit = 1.0 if function.bounded else self.solutions[0].local.reach[level] / 2
             spectra = np.array(
                 [(unit * a) ** 2 * function.spectrum(length) for a in _AMPLITUDES for length in _LENGTHS]
@@ -236,7 +243,9 @@ class _Joint:
         if len(found) < len(probes):
             return None
         return Probe(
-            sum(probe.cost for probe in found), self._local(found), _Fields(probe.field for probe in found)
+            sum(probe.cost for probe in found),
+            self._local(found),
+            _together([probe.field for probe in found]),
         )
 
     def _phantom(self, noise: Array) -> Array:
@@ -249,8 +258,9 @@ class _Joint:
         return total
 
 
-class _Fields(tuple):  # type: ignore[type-arg]
-    """A field for each run, passed through the diagnosis as one."""
+def _together(fields: list[Field]) -> Field:
+    """The diagnosis never reads a field, so the runs' fields pass through it as one."""
+    return cast(Field, fields)
 
 
 def noise_key(module: ModuleType, part: Part, noisy: Noisy) -> str:
@@ -273,7 +283,5 @@ def _without(rows: Array, dropped: Array) -> Array:
 def _surprise(rows: Array, variances: Array) -> float:
     """Minus the log evidence of the rows, if their unknowns are independent with these variances."""
     prior = np.eye(len(variances), len(variances) + 1)
-    diagonal = np.abs(
-        np.linalg.qr(np.vstack([rows * np.r_[np.sqrt(variances), 1], prior]), mode="r").diagonal()
-    )
+    diagonal = np.abs(compressed(np.vstack([rows * np.r_[np.sqrt(variances), 1], prior])).diagonal())
     return float(np.log(diagonal[:-1]).sum() + 0.5 * diagonal[-1] ** 2)

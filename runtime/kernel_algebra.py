@@ -15,7 +15,9 @@ _CHUNK = 512  # points predicted at once
 
 @dataclass(frozen=True)
 class Rows:
-    """coefficients . (terms - their prior means) + slopes @ (change in parameters) = target, at each point."""
+    """coefficients . (terms - their prior means) + slopes @ (change in parameters) = target, at
+    each point.
+    """
 
     points: Array
     coefficients: Array  # (terms, rows)

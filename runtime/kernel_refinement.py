@@ -1,17 +1,21 @@
 """A whole fit on the kernel solver: add collocation points until the estimates settle."""
 
+from contextlib import nullcontext, suppress
+
 import numpy as np
 
 from pdekern.errors import FitError
 from pdekern.runtime.first_fit import first_fit
-from pdekern.runtime.gauss_newton import Progress, Solution, spread
+from pdekern.runtime.gauss_newton import Progress, Solution, spread, with_rivals
 from pdekern.runtime.kernel_evidence import LEAST_SLACK
 from pdekern.runtime.kernel_solver import KernelSolver, Places
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.problem import Problem
 from pdekern.runtime.shapes import places_of
+from pdekern.runtime.starts import rescaled
 
 MAX_SITES = 4000  # distinct sites, over all series
+_FEW = 60  # readings
 
 
 def solve(
@@ -24,11 +28,11 @@ def solve(
     progress("bringing in the equation")
     solver.impose(solver.collocation(0.4), slack=1e-3)
     solver.converge(2 if problem.linear else 5, 1.0)
-    if problem.readings <= 40:
-        _try_exact_data(solver)
+    rivals = _highest_peak(solver) if problem.readings <= _FEW else [solver.params]
 
-    tolerance = 0.1 if problem.readings <= 40 else 0.5
+    tolerance = 0.1 if problem.readings <= _FEW else 0.5
     density, imposed, shift = 0.7, 0, np.full(len(solver.params), np.inf)
+    last = np.inf
     for level in range(6):
         places = _chosen(solver, collocation) if collocation is not None else solver.collocation(density)
         count, before = sum(len(points) for _, points in places), solver.params
@@ -43,26 +47,40 @@ def solve(
         noise = np.min(solver.noise / solver.evidence.sizes)
         if level and converged and settled and residual <= max(1e-3, min(0.05, noise)):
             break
-        density *= 1.4
+        if level and residual > max(0.1, 0.7 * last):
+            break  # more points are not helping
+        density, last = density * 1.4, residual
     if residual > 0.1 or np.any(np.abs(shift) > np.maximum(2 * sd, 0.01 * local.reach)):
         raise FitError(
-            f"the kernel solver could not satisfy '{problem.module.RELATIONS[worst]['name']}' with {imposed} points: "
+            f"the kernel solver could not satisfy '{problem.module.RELATIONS[worst]['name']}' with "
+            f"{imposed} points: "
             f"between them it is off by {residual:.1%}, and the estimates had not settled. "
             "The field may have a step, a front or scales far apart, which one kernel cannot follow."
         )
-    return solver.solution(local, shift)
+    return with_rivals(problem, solver.solution(local, shift), [solver.params, *rivals[1:]])
 
 
-def _try_exact_data(solver: KernelSolver) -> None:
-    """With few readings the evidence has a peak for a noisy field and one for an exact one. Keep the higher."""
-    noisy, peaks = (solver.hyper, solver.field, solver.params), []
-    for hyper in (solver.hyper, solver.evidence.scaled(3, 0.5, 1e-5, LEAST_SLACK)):
-        solver.hyper, solver.field, solver.params = hyper, *noisy[1:]
-        for _ in range(2):
-            solver.impose(solver.collocation(0.7))
-            solver.converge(15, 0.1)
-        peaks.append((solver.trial.cost, solver.hyper, solver.field, solver.params))
-    _, solver.hyper, solver.field, solver.params = min(peaks, key=lambda peak: peak[0])
+def _highest_peak(solver: KernelSolver) -> list[Array]:
+    """Few readings give the evidence peaks for a noisy field and an exact one, and at other parameters.
+
+    Moves the solver to the highest. Returns its parameters, then those of any peak nearly as high.
+    """
+    field, peaks = solver.field, []
+    starts = [
+        (solver.hyper, solver.params),
+        (solver.evidence.scaled(3, 0.5, 1e-5, LEAST_SLACK), solver.params),
+    ]
+    starts += [(solver.hyper, params) for params in rescaled(solver.problem, solver.params)]
+    for solver.hyper, solver.params in starts:
+        solver.field = field
+        with suppress(FitError) if peaks else nullcontext():
+            for _ in range(2):
+                solver.impose(solver.collocation(0.7, most=800))
+                solver.converge(15, 0.1)
+            peaks.append((solver.trial.cost, solver.hyper, solver.field, solver.params))
+    peaks.sort(key=lambda peak: peak[0])
+    _, solver.hyper, solver.field, solver.params = peaks[0]
+    return [params for cost, *_, params in peaks if cost < peaks[0][0] + 2]
 
 
 def _chosen(solver: KernelSolver, collocation: int | Array) -> Places:

@@ -233,4 +233,7 @@ def _not_finite(problem: Problem, rows: Rows) -> str:
     place = ", ".join(
         f"{name} = {value:.4g}" for name, value in zip(problem.module.COORDINATES, point, strict=True)
     )
-    return f"the model is not finite at {place}. Check it for a division by zero, or a root or logarithm of a negative value."
+    return (
+        f"the model is not finite at {place}. Check it for a division by zero, or a root or logarithm of a "
+        "negative value."
+    )

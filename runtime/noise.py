@@ -9,7 +9,7 @@ import numpy as np
 from pdekern.runtime.measurements import Array, Series
 from pdekern.runtime.observed import Observed, distinct_sites, pooled
 
-_DEFAULT = {"family": "normal", "size": None, "df": 4.0}
+_DEFAULT: dict[str, Any] = {"family": "normal", "size": None, "df": 4.0}
 
 
 class Noisy:
@@ -78,16 +78,21 @@ def best_scale(
 
     ends = np.array([1e-4, 1e2]) * typical
     limits = np.log(ends.clip(facts["lower"], facts["upper"]) if facts else ends)
-    logs = np.linspace(*limits, 13)
+    logs = np.linspace(limits[0], limits[1], 13)
     for _ in range(5):
         best = logs[np.argmax(log_density(logs))]
-        logs = np.linspace(*(best + (logs[1] - logs[0]) * np.array([-1, 1])).clip(*limits), 13)
+        logs = np.linspace(
+            max(best - logs[1] + logs[0], limits[0]), min(best + logs[1] - logs[0], limits[1]), 13
+        )
     curvature = np.diff(log_density(best + np.array([-0.01, 0, 0.01])), 2)[0] / 1e-4
     return float(np.exp(best)), float(np.exp(best) / np.sqrt(max(-curvature, 1.0)))
 
 
 def log_prior(facts: dict[str, Any], scales: Array) -> tuple[Array, Array]:
-    """A noise parameter's prior as a density in its logarithm, and its slope there. Without one it is flat."""
+    """A noise parameter's prior as a density in its logarithm, and its slope there.
+
+    Without one it is flat.
+    """
     if not facts["prior"]:
         return 0.0 * scales, 0.0 * scales
     family, mean, sd = facts["prior"]

@@ -28,7 +28,10 @@ class Observed:
 
 
 def logarithm(observed: Observed, values: Array) -> tuple[Array, Array]:
-    """With its slope. Far below any reading it goes on as a straight line, so that a poor trial stays finite."""
+    """With its slope.
+
+    Far below any reading it goes on as a straight line, so that a poor trial stays finite.
+    """
     safe = np.maximum(values, 0.01 * np.exp(observed.values.min()))
     return np.log(safe) + values / safe - 1, 1 / safe
 
@@ -42,7 +45,10 @@ def pooled(series: Series, weights: Array | None = None) -> Observed:
 
 
 def distinct_sites(points: Array) -> tuple[Array, np.ndarray]:
-    """The distinct rows, sorted, and which of them each row is. Far quicker than `np.unique` along an axis."""
+    """The distinct rows, sorted, and which of them each row is.
+
+    Far quicker than `np.unique` along an axis.
+    """
     order = np.lexsort(points.T[::-1])
     ordered, site = points[order], np.empty(len(points), np.intp)
     new = np.r_[True, np.any(ordered[1:] != ordered[:-1], axis=1)]

@@ -82,7 +82,8 @@ class Outcome:
     field: Field
     warnings: tuple[Notice, ...] = ()
     details: Any = None  # the method's own record
-    # Where conditions fix the field: each series' residuals at other parameters, or None if it has no solution.
+    # Where conditions fix the field: each series' residuals at other parameters, or None if it has no
+    # solution.
     errors: Callable[[Array], list[Array] | None] | None = None
     evidence: Evidence | None = None  # a KernelField's is built when it is needed
     density: JointDensity | None = None

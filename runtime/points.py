@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 
 from pdekern.runtime.measurements import Array
 
-# Generators of additive recurrences with even coverage at every length: powers of the root of x^(d+1) = x + 1.
+# Generators of additive recurrences with even coverage at every length: powers of the root of x^(d+1) = x +
+# 1.
 _ROOTS = (1.618033988749895, 1.324717957244746, 1.2207440846057596, 1.1673039782614187)
 
 

@@ -12,6 +12,8 @@ from pdekern.errors import DataError
 from pdekern.runtime.measurements import Array, Series
 from pdekern.runtime.observed import Observed, logarithm, merged, pooled
 
+_FEW_SENSORS = 5
+
 
 @dataclass(frozen=True)
 class Linearised:
@@ -85,7 +87,10 @@ class Problem:
         return self.module.FIELDS[term] if let.value[0] == 0.7 and not relation["axes"] else None
 
     def _scales(self) -> Array:
-        """Each field's (mean, spread). One that is never read directly is taken to be like the other readings."""
+        """Each field's (mean, spread).
+
+        One that is never read directly is taken to be like the other readings.
+        """
         direct = {one.name: (one.values.mean(), one.spread) for one in self.direct()}
         level = np.mean([mean for mean, _ in direct.values()] or [0.0])
         sizes = [spread for _, spread in direct.values()] or [o.spread for o in self.observed]
@@ -107,6 +112,12 @@ class Problem:
             usable = middle if facts["lower"] < middle < facts["upper"] else np.nan
             starts.append(usable if facts["start"] is None else facts["start"])
         return np.array(starts, float)
+
+    @property
+    def few_sensors(self) -> bool:
+        """Whether, of several coordinates, one is read at only a few places."""
+        sites = np.vstack([observed.points for observed in self.observed])
+        return sites.shape[1] > 1 and min(len(np.unique(column)) for column in sites.T) <= _FEW_SENSORS
 
     def with_series(self, observed: Sequence[Observed]) -> "Problem":
         """The same model and box, with other readings."""

@@ -23,7 +23,10 @@ def profile(problem: Problem, solution: Solution, axes: Array, sd: Array) -> tup
     Returns the solution at the evidence's peak, and for each direction a factor of 1 or more for its sd.
     """
     widening, move = np.ones(len(sd)), np.zeros(len(sd))
-    if solution.fitted > 0.5 and len(sd) and sd.max() > 0.2 * solution.trusted:
+    vague = np.any(np.abs(axes * sd[:, None]) > 0.1 * np.abs(solution.params)) and np.isfinite(
+        solution.trusted
+    )
+    if solution.fitted > 0.5 and (vague or sd.max(initial=0) > 0.2 * solution.trusted):
         scales = np.concatenate(
             [s / np.sqrt(o.counts) for s, o in zip(solution.noise, problem.observed, strict=True)]
         )

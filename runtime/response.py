@@ -12,11 +12,15 @@ from scipy.spatial.distance import cdist
 
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.sampler.metric import Metric
+from pdekern.runtime.steps import compressed
 
 
 @dataclass(frozen=True)
 class Group:
-    """Readings that share a noise. Its log size is at `place` in the state or, if that is None, is `level`."""
+    """Readings that share a noise.
+
+    Its log size is at `place` in the state or, if that is None, is `level`.
+    """
 
     rows: np.ndarray
     df: float  # infinite for normal noise
@@ -37,7 +41,7 @@ class ResponseSurface:
         noise_prior: Callable[[Array], tuple[float, Array]],
     ) -> None:
         self._count, self._centre, self._noise_prior = count, metric.centre[:count], noise_prior
-        self._whitener = np.linalg.inv(np.linalg.qr(metric.root[:count].T, mode="r").T)
+        self._whitener = np.linalg.inv(compressed(metric.root[:count].T).T)
         self._points = (states[:, :count] - self._centre) @ self._whitener.T
         radii = np.linalg.norm(self._points, axis=1)
         self._fence, level = 1.1 * radii.max() + 1, errors[np.argmin(radii)]
@@ -46,7 +50,7 @@ class ResponseSurface:
         for group in groups:
             matrix = np.vstack([weights[:, group.rows], level[group.rows]]).T
             # Under normal noise only the errors' length matters.
-            self._groups.append((group, np.linalg.qr(matrix, mode="r") if np.isinf(group.df) else matrix))
+            self._groups.append((group, compressed(matrix) if np.isinf(group.df) else matrix))
 
     def __call__(self, state: Array) -> tuple[float, Array]:
         count = self._count

@@ -56,7 +56,8 @@ def places_of(problem: Problem, index: int, count: int, skip: int = 0, crowding:
         return spread_points(region, count, skip, crowding)
     if not len(points):
         raise FitError(
-            f"'{problem.module.RELATIONS[index]['name']}' holds nowhere in the domain. Check it against 'where'."
+            f"'{problem.module.RELATIONS[index]['name']}' holds nowhere in the domain. Check it against "
+            "'where'."
         )
     return points
 

@@ -41,6 +41,17 @@ def find_start(problem: Problem, field: Field, rng: np.random.Generator) -> Arra
     return next(params for cost, params in found if cost <= best * (1 + 1e-3) + 1e-12)
 
 
+def rescaled(problem: Problem, params: Array) -> list[Array]:
+    """Other starts, a decade or two away: for all the parameters together, and for each alone."""
+    free = problem.lower < problem.upper
+    powers = [power * free for power in (-1, 1, 2)] if free.any() else []
+    powers += (
+        [power * row for row in np.eye(len(params))[free] for power in (-1, 1)] if free.sum() > 1 else []
+    )
+    starts = [params * 10.0**power for power in powers]
+    return [start for start in starts if np.all((problem.lower <= start) & (start <= problem.upper))]
+
+
 def _samples(problem: Problem, field: Field) -> list[Sample]:
     """Equations are read at the data's own sites, where a plain fit is at its best."""
     sites = np.vstack([observed.points for observed in problem.observed])

@@ -36,6 +36,11 @@ def bounded_step(
     return np.clip(step, lower, upper)
 
 
+def compressed(rows: Array) -> Array:
+    """The fewest rows that have the same sum of squares for every combination of the columns."""
+    return np.asarray(np.linalg.qr(rows, mode="r"))
+
+
 def newton_step(gradient: Array, curvature: Array, lower: Array, upper: Array) -> Array:
     """The bounded minimum of a quadratic whose curvature is positive definite."""
     values, vectors = np.linalg.eigh(curvature)

@@ -1,4 +1,7 @@
-"""Findings as plain data (dicts, lists, text, numbers and arrays), and back. Its keys are the saved format."""
+"""Findings as plain data (dicts, lists, text, numbers and arrays), and back.
+
+Its keys are the saved format.
+"""
 
 from copy import copy
 from dataclasses import asdict
@@ -22,6 +25,7 @@ from pdekern.runtime.spline.structure import Structure
 from pdekern.runtime.study import Findings, Study
 
 Plain = dict[str, Any]
+_OUTCOME = ("method", "solver", "params", "cov", "open_directions", "freedom", "noise")
 
 
 def pack_run(run: Run) -> Plain:
@@ -37,8 +41,7 @@ def unpack_run(plain: Plain) -> Run:
 
 def pack_findings(findings: Findings) -> Plain:
     outcome = findings.outcome
-    keys = ("method", "solver", "params", "cov", "open_directions", "freedom", "noise")
-    return {key: getattr(outcome, key) for key in keys} | {
+    return {key: getattr(outcome, key) for key in _OUTCOME} | {
         "warnings": [asdict(notice) for notice in outcome.warnings],
         "bounds": np.array([findings.problem.lower, findings.problem.upper]),
         "noise_parameters": findings.noise_parameters,
@@ -52,7 +55,7 @@ def unpack_findings(module: ModuleType, runs: tuple[Run, ...], plain: Plain) -> 
         _unpack_field(part.problem, field) for part, field in zip(study.parts, plain["fields"], strict=True)
     ]
     outcome = Outcome(
-        *(plain[key] for key in ("method", "solver", "params", "cov", "open_directions", "freedom", "noise")),
+        **{key: plain[key] for key in _OUTCOME},
         field=fields[0],
         warnings=tuple(Notice(**notice) for notice in plain["warnings"]),
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from types import ModuleType, SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -68,7 +69,8 @@ class Study:
             require_inputs(problem)
             self.parts.append(Part(run.label, problem, noises, np.zeros(0, int)))
         first = self.parts[0].problem.module
-        self.names, self.facts = [], []
+        self.names: list[str] = []
+        self.facts: list[dict[str, Any]] = []
         for name, facts in zip(first.PARAMETERS, first.PARAMETER_FACTS, strict=True):
             keys = [f"{name}[{part.label}]" for part in self.parts] if facts["per_run"] else [name]
             for k, part in enumerate(self.parts):
@@ -87,6 +89,7 @@ class Study:
             "unknown": "an unknown function",
             "const": "'per run'",
             "where": "'where'",
+            "edge": "a condition on a curve",
             "flux": "layers",
         }
         found = [kinds.get(entry["kind"]) for entry in (*module.FUNCTIONS, *module.RELATIONS)]

@@ -9,7 +9,7 @@ import numpy as np
 
 from pdekern.errors import FitError
 from pdekern.runtime.first_fit import first_fit
-from pdekern.runtime.gauss_newton import Progress, Solution, settle, spread
+from pdekern.runtime.gauss_newton import Progress, Solution, settle, spread, with_rivals
 from pdekern.runtime.kernel_solver import KernelSolver
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.misfit import find_misfit
@@ -21,7 +21,7 @@ from pdekern.runtime.spline.solver import MAX_NODES, SplineSolver, first_element
 from pdekern.runtime.spline.structure import Structure, Unsuited
 from pdekern.runtime.spline.system import Diverged, TooLarge
 from pdekern.runtime.spline.verdict import Verdict
-from pdekern.runtime.starts import guess_parameters
+from pdekern.runtime.starts import guess_parameters, rescaled
 
 _ROUNDS = 20
 _UNSETTLED = (
@@ -29,7 +29,8 @@ _UNSETTLED = (
     "or a front too thin for it, the data may be too sparse, or the model may be ill-posed: check the "
     "signs, and add any conditions that you know."
 )
-# Collocation points and slack of the kernel fits that lead up to the spline solver when conditions are missing.
+# Collocation points and slack of the kernel fits that lead up to the spline solver when conditions are
+# missing.
 _APPROACH = ((500, 1e-3), (900, 1e-4), (1400, 1e-5), (2000, 1e-6))
 
 
@@ -115,7 +116,21 @@ def _solve_free(problem: Problem, rough: KernelSolver, progress: Progress) -> So
             rough.hyper[evidence.noise] = 2 * np.log(0.1 * evidence.sizes)
     if not found:
         raise FitError(_UNSETTLED)
-    return refine(min(found, key=lambda solver: np.log(solver.noise).sum()), progress)
+    best = min(found, key=lambda solver: np.log(solver.noise).sum())
+    sd = spread(problem, best.params, best.linearise())
+    if not (problem.few_sensors or np.any(sd > 0.15 * np.abs(best.params))):
+        return refine(best, progress)
+    # Between a few sensors the field is free enough to give the evidence several peaks.
+    progress("searching other starts")
+    peaks, rough = [best], copy(rough)
+    for rough.params in rescaled(problem, best.params):
+        with suppress(Diverged, TooLarge, Unsuited, np.linalg.LinAlgError):
+            peaks.append(_handed_over(problem, rough))
+    costs = np.array([peak.cost() for peak in peaks])
+    costs[0] -= 1  # a tie goes to the data's own start
+    solution = refine(peaks[np.argmin(costs)], progress)
+    rivals = [peak.params for peak, cost in zip(peaks, costs, strict=True) if cost < costs.min() + 2]
+    return with_rivals(problem, solution, rivals)
 
 
 def _noise_from(rough: KernelSolver, problem: Problem) -> Array:
@@ -166,11 +181,7 @@ def _solve_complete(
         solution = refine(solver, progress) if solver else None
     except FitError as error:
         failure = error
-    doubtful = solution is None or find_misfit(problem, solution.residuals, solution.gain) or not rough
-    doubtful = doubtful or np.any(
-        spread(problem, solution.params, solution.local) > 0.1 * solution.local.reach
-    )
-    if doubtful and len(centre):
+    if len(centre) and (not rough or not solution or _doubtful(problem, solution)):
         progress("searching other starts")
         mesh = first_mesh(structure, centre, elements)
         rival = best_of([begin(params, mesh) for params in _scattered(problem, starts, rng)], 4)
@@ -185,6 +196,11 @@ def _solve_complete(
             "'param k = 0.5', and check the equation's signs and that its solution stays finite."
         )
     return solution
+
+
+def _doubtful(problem: Problem, solution: Solution) -> bool:
+    weak = spread(problem, solution.params, solution.local) > 0.1 * solution.local.reach
+    return bool(weak.any() or find_misfit(problem, solution.residuals, solution.gain))
 
 
 def _scattered(problem: Problem, starts: list[Array], rng: np.random.Generator) -> list[Array]:

@@ -22,7 +22,10 @@ def _compiled(function: Callable[..., None]) -> Callable[..., None]:
 
 
 class Band:
-    """Rows are (site, stage) and columns (coefficient, stage). Rows are scaled to one size before pivoting."""
+    """Rows are (site, stage) and columns (coefficient, stage).
+
+    Rows are scaled to one size before pivoting.
+    """
 
     def __init__(
         self,

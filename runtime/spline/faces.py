@@ -4,6 +4,7 @@ Each is held as values at evenly spaced nodes that do not depend on the mesh, so
 as it is. All are traces of one process over the domain, so they agree where they meet.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,7 +38,10 @@ class Faces:
             points = np.tile(self.box[slot.side], (1 if along is None else counts[along], 1))
             if along is not None:
                 points[:, along] = np.linspace(
-                    *self.box[:, along], counts[along], endpoint=not structure.periodic[along]
+                    self.box[0, along],
+                    self.box[1, along],
+                    counts[along],
+                    endpoint=not structure.periodic[along],
                 )
             self._faces[slot] = _Face(slot, along, points, slice(self.size, self.size + len(points)))
             self.size += len(points)
@@ -53,7 +57,7 @@ class Faces:
                 blocks.append(self._weights(slot, points))
         return np.concatenate(numbers), np.concatenate(offsets), np.vstack(blocks)
 
-    def traces(self, values_of) -> Array:
+    def traces(self, values_of: Callable[[Array, Array], Array]) -> Array:
         """Node values read from `values_of(terms, points)`."""
         parts = [
             values_of(np.array([slot.pin]), face.points)[0] - self._level(slot)
@@ -90,7 +94,7 @@ class Faces:
                 )
                 for shift in shifts
             )
-            return total * values[:, None, None] if gradient else total
+            return np.asarray(total * values[:, None, None] if gradient else total)
 
         broad, fine = part(main), part(detail)
         if gradient:

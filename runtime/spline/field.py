@@ -41,8 +41,9 @@ class SplineField:
 
             def read(space: Space, columns: Array, part: slice = part) -> Array:
                 pairs = zip(terms, coefficients[:, part], strict=True)
-                return sum(
-                    c[:, None] * (space.reader(tuple(term), points[part]) @ columns) for term, c in pairs
+                return np.sum(
+                    [c[:, None] * (space.reader(tuple(term), points[part]) @ columns) for term, c in pairs],
+                    axis=0,
                 )
 
             variance[part] = (read(self.space, self.spread) ** 2).sum(axis=1)
@@ -75,7 +76,8 @@ class SplineField:
             beyond = points[(points[:, axis] < lower - slack) | (points[:, axis] > upper + slack), axis]
             if len(beyond):
                 raise DataError(
-                    f"{name} = {beyond[0]:g} is outside the range that was fitted, {lower:g} to {upper:g}. Declare "
+                    f"{name} = {beyond[0]:g} is outside the range that was fitted, {lower:g} to {upper:g}. "
+                    "Declare "
                     f"a range that holds it, as in 'domain {name} in [{min(lower, beyond.min()):g}, "
                     f"{max(upper, beyond.max()):g}]', and fit again."
                 )

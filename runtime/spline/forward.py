@@ -44,7 +44,8 @@ def solve_at(
     for slot in structure.free:
         place = f"{module.COORDINATES[slot.axis]} = {problem.box[slot.side, slot.axis]:g}"
         raise ModelError(
-            f"to simulate, the conditions must be complete, and {module.FIELDS[slot.pin[0]]} lacks one at {place}",
+            f"to simulate, the conditions must be complete, and {module.FIELDS[slot.pin[0]]} lacks one at "
+            f"{place}",
             f"Add one, as in '{module.FIELDS[slot.pin[0]]} = 0 at {place}'.",
         )
     with np.errstate(all="ignore"):
@@ -77,7 +78,8 @@ def _refined_field(structure: Structure, params: Array) -> SplineField:
     if best is None:
         raise FitError(
             "the spline solver reached its limit on size before the solution settled. It may grow without "
-            "limit or form a shock, or a point may lie on a jump: check the signs, the conditions and the points."
+            "limit or form a shock, or a point may lie on a jump: check the signs, the conditions and the "
+            "points."
         )
     return best
 

@@ -50,7 +50,7 @@ class Inference:
     def plain_noise(self, noise: Array) -> Array:
         """With nothing free: each series' own residual, after the best step."""
         matrix = self.columns / noise[self.series, None]
-        left = np.bincount(self.series, (_after_best_step(matrix) * noise[self.series]) ** 2) + self.scatter
+        left = np.bincount(self.series, (after_best_step(matrix) * noise[self.series]) ** 2) + self.scatter
         freedom = self.readings - (matrix.shape[1] - 1) * self.readings / self.readings.sum()
         return np.sqrt(left / np.maximum(freedom, 1)).clip(*self.limits.T)
 
@@ -82,7 +82,7 @@ class Inference:
     def surprise(self, hyper: Array, noise: Array) -> tuple[float, Array]:
         """Minus the log evidence at the best step, with its gradient by `hyper` and by log noise."""
         posterior = Posterior(self, hyper, noise)
-        white = _after_best_step(posterior.white)
+        white = after_best_step(posterior.white)
         rest = self.readings - np.bincount(self.series)
         whitener = solve_triangular(posterior.lower, np.eye(len(white)), lower=True, check_finite=False)
         weights, seen = whitener.T @ white, whitener @ self.by_free
@@ -161,7 +161,7 @@ class Posterior:
         return float(0.5 * free @ cho_solve((self.root, True), free)) if len(free) else 0.0
 
 
-def _after_best_step(matrix: Array) -> Array:
+def after_best_step(matrix: Array) -> Array:
     """What is left of the last column after least squares on the others."""
     slopes = matrix[:, :-1] / np.maximum(np.linalg.norm(matrix[:, :-1], axis=0), 1e-300)
     return matrix[:, -1] - slopes @ np.linalg.lstsq(slopes, matrix[:, -1], rcond=1e-6)[0]

@@ -96,8 +96,10 @@ def _follow_readings(mesh: Mesh, axis: int, places: Array) -> Mesh:
 
 
 def _follow_sources(core: Problem, mesh: Mesh, axis: int, params: Array) -> Mesh:
-    """Halve elements until they show each known function, since refinement cannot see what falls between sites."""
-    along = np.linspace(*core.box[:, axis], 2049)
+    """Halve elements until they show each known function, since refinement cannot see what falls
+    between sites.
+    """
+    along = np.linspace(core.box[0, axis], core.box[1, axis], 2049)
     along = (along[1:] + along[:-1]) / 2
     profiles = []
     for index in core.constraints:

@@ -160,7 +160,8 @@ class Rows:
 
     def factorise(self, linear: Linear, steps: range) -> list[Band]:
         """Steps of one length and with the same slopes share a factor."""
-        bands, known = [], {}
+        bands: list[Band] = []
+        known: dict[str, tuple[Array, Band]] = {}
         for k, step in enumerate(steps):
             slopes = linear.slopes[:, k * self.stages : (k + 1) * self.stages]
             width = self.space.steps[step] if self.marching else 1.0

@@ -9,7 +9,7 @@ from pdekern.runtime.measurements import Array
 from pdekern.runtime.outcome import Field
 from pdekern.runtime.problem import Problem
 from pdekern.runtime.spline.faces import Faces
-from pdekern.runtime.spline.inference import Inference, Posterior, Response
+from pdekern.runtime.spline.inference import Inference, Posterior, Response, after_best_step
 from pdekern.runtime.spline.mesh import Mesh, first_mesh
 from pdekern.runtime.spline.readings import Readings
 from pdekern.runtime.spline.structure import Structure
@@ -165,6 +165,13 @@ class SplineSolver:
     def residuals(self, field: Array, params: Array) -> list[Array]:
         pairs = zip(self.problem.observed, self.readings.linearise(field, params), strict=True)
         return [observed.values - values for observed, (values, _, _) in pairs]
+
+    def cost(self) -> float:
+        """Minus the log posterior at the last linearisation, with the face values integrated out."""
+        prior = 0.5 * np.sum(self.problem.prior_rows(self.params)[0] ** 2)
+        return float(
+            np.nan_to_num(self.posterior.surprise(after_best_step(self.posterior.white)) + prior, nan=np.inf)
+        )
 
     def misfit(self) -> float:
         """Minus the log posterior of the current field, each noise at its best. Needs complete conditions."""

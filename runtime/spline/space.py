@@ -49,7 +49,9 @@ class Space:
         self.shape = len(self.times), len(order)
 
     def sites(self, field: int, chosen: dict[int, Array]) -> Array:
-        """A grid at the start time: the chosen places along some coordinates, and Greville sites along the rest."""
+        """A grid at the start time: the chosen places along some coordinates, and Greville sites
+        along the rest.
+        """
         splines = self.splines[field]
         axes = [
             chosen.get(axis, splines[axis].greville) if axis in splines else self.times[:1]
@@ -109,7 +111,9 @@ class Space:
         return expanded, sparse.kron(sparse.eye_array(len(points)), weights[None], format="csr")
 
     def interpolate(self, function: Callable[[Term, Array, Array], Array]) -> Array:
-        """Coefficients that match `function(term, times, sites)`, of shape (times, sites), for each unknown."""
+        """Coefficients that match `function(term, times, sites)`, of shape (times, sites), for each
+        unknown.
+        """
         values = [
             function(term, self.times, sites) for term, sites in zip(self._bases, self.peaks, strict=True)
         ]

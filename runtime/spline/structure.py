@@ -41,8 +41,8 @@ class Structure:
         used = problem.terms[[term for index in self.equations for term in module.RELATIONS[index]["terms"]]]
         self.orders = np.zeros((len(module.FIELDS), len(self.periodic)), int)  # of each field along each axis
         np.maximum.at(self.orders, used[:, 0], used[:, 1:])
-        if problem.walls:
-            raise Unsuited("it does not serve 'where'")
+        if problem.walls or any(relation["edge"] is not None for relation in module.RELATIONS):
+            raise Unsuited("it serves neither 'where' nor a condition on a curve")
         self._faces = self._conditions_by_face()
         self.time = self._marched_axis()
         self.space = [axis for axis in range(len(self.periodic)) if axis != self.time]
@@ -137,16 +137,11 @@ class Structure:
             started = len(self._faces.get((axis, 0), ())) >= self.orders[:, axis].sum()
             evolves = names[axis] == "t" or len(names) == 1 or (started and highest[axis] == 1)
             finite = np.isfinite(self.problem.box[:, axis])
-            if (
-                open_ended
-                and evolves
-                and highest[axis]
-                and finite[0]
-                and (finite[1] or started or names[axis] == "t")
-            ):
-                # A lone singular end, as r = 0 is, needs a wall's treatment.
-                if names[axis] == "t" or not any(self._singular(i, axis, 0) for i in self.equations):
-                    return axis
+            bounded = finite[0] and (finite[1] or started or names[axis] == "t")
+            # A singular end, as r = 0 is, needs a wall's treatment.
+            regular = names[axis] == "t" or not any(self._singular(i, axis, 0) for i in self.equations)
+            if open_ended and evolves and highest[axis] and bounded and regular:
+                return axis
         if len(names) > 2 and "t" in names:
             raise Unsuited("in three coordinates it takes conditions only at the start of time")
         return None
@@ -258,7 +253,9 @@ class Structure:
         return np.nan_to_num(symbol)
 
     def _singular(self, index: int, axis: int, side: int, field: int | None = None) -> bool:
-        """Whether on a face a relation has an infinite coefficient, or loses its highest derivative across it."""
+        """Whether on a face a relation has an infinite coefficient, or loses its highest derivative
+        across it.
+        """
         core = self.problem.bounded()
         terms = core.module.RELATIONS[index]["terms"]
         lead = max(terms, key=lambda term: core.terms[term, 1 + axis])

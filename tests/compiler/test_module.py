@@ -179,7 +179,8 @@ import os, numba, numpy as np, heat
 def mine(X, hyper, params):
     cross = heat.covariance("pde", "u", X, X[:3], hyper, params)
     alpha = np.ones(3)
-    pv = heat.violation(X, X[:3], alpha, hyper, params), heat.violation_gradient(X, X[:3], alpha, hyper, params)[0]
+    inputs = X, X[:3], alpha, hyper, params
+    pv = heat.violation(*inputs), heat.violation_gradient(*inputs)[0]
     return heat.covariance("pde", "pde", X, None, hyper, params).sum(), pv, (cross.sum(axis=1) ** 2).sum()
 
 inputs = np.load("X.npy"), np.array([1.3, 0.4, 0.25]), np.array([0.5])
@@ -203,7 +204,8 @@ sys.path[:0] = {sys.path!r}
 import pdekern
 model = pdekern.compile("u_t + v*u_x = D*u_xx - k*u; u = exp(-x^2) at t = 0")
 model.module.covariance("u", "u", [[0, 0]], None, [1, 1, 1], [1, 1, 1])
-print("sympy" in sys.modules, len(model.module._block_u_u.stats.cache_misses), hashlib.md5(model.source.encode()).hexdigest())
+compiled = len(model.module._block_u_u.stats.cache_misses)
+print("sympy" in sys.modules, compiled, hashlib.md5(model.source.encode()).hexdigest())
 """
     (tmp_path / "blocked").write_text("")
     first, second, uncached = (

@@ -172,7 +172,10 @@ def test_two_layers():
     x = np.linspace(0.05, 1.95, 30)
     flux = 1 / (1 / 0.5 + 1 / 2.0)
     u = np.where(x < 1, flux * x / 0.5, 1 - flux * (2 - x) / 2.0)
-    text = "domain t in [0, 30], x in [0, 2]\nconst k1 = 0.5\nu_t = d(if(x < 1, k1, k2)*u_x, x)\nu = 0 at t = 0\nu = 0 at x = 0\nu = 1 at x = 2"
+    text = (
+        "domain t in [0, 30], x in [0, 2]\nconst k1 = 0.5\nu_t = d(if(x < 1, k1, k2)*u_x, x)\n"
+        "u = 0 at t = 0\nu = 0 at x = 0\nu = 1 at x = 2"
+    )
     fit = pdekern.fit(text, noisy({"t": np.full(30, 30.0), "x": x, "u": u}, 0.002, 0))
     assert_covers(fit, k2=2.0)
     left, right = fit.predict({"t": 30, "x": [1 - 1e-9, 1 + 1e-9]}, of="u_x").mean
@@ -230,7 +233,10 @@ def test_lynx_and_hare_posterior(public_data):
 
 def test_scratch_assay_from_its_measured_start(public_data):
     table = pd.read_csv(public_data("scratch_assay")).query("x >= 75")
-    text = "domain t in [0, 48], x in [75, 1875]\ninput u0(x)\nu_t = D*u_xx + r*u*(1 - u/0.0017)\nu = u0(x) at t = 0\nu_x = 0 at x = 75\nu_x = 0 at x = 1875"
+    text = (
+        "domain t in [0, 48], x in [75, 1875]\ninput u0(x)\nu_t = D*u_xx + r*u*(1 - u/0.0017)\n"
+        "u = u0(x) at t = 0\nu_x = 0 at x = 75\nu_x = 0 at x = 1875"
+    )
     published = zip((310, 250, 720, 570, 760, 1030), (0.044, 0.044, 0.048, 0.049, 0.054, 0.064), strict=True)
     for (_, rows), (D, r) in zip(table.groupby("seeding"), published, strict=True):
         start = rows.query("t == 0")[["x", "u"]].rename(columns={"u": "u0"})

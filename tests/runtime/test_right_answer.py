@@ -209,7 +209,10 @@ def test_periodic_with_points_outside_the_range():
 def test_a_steady_plate_with_a_source():
     x, y = np.random.default_rng(0).random((2, 60))
     u = np.sin(np.pi * x) * np.cos(np.pi * y / 2) / (0.7 * 1.25 * np.pi**2)
-    text = "domain x in [0, 1], y in [0, 1]\n-k*lap(u) = sin(pi*x)*cos(pi*y/2)\nu = 0 at x = 0\nu = 0 at x = 1\ndn(u) = 0 at y = 0\nu = 0 at y = 1"
+    text = (
+        "domain x in [0, 1], y in [0, 1]\n-k*lap(u) = sin(pi*x)*cos(pi*y/2)\nu = 0 at x = 0\n"
+        "u = 0 at x = 1\ndn(u) = 0 at y = 0\nu = 0 at y = 1"
+    )
     fit = pdekern.fit(text, noisy({"x": x, "y": y, "u": u}, 0.001, 0))
     assert fit.solver == "spline"
     assert_covers(fit, k=0.7)

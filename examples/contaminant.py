@@ -42,11 +42,11 @@ if __name__ == "__main__":
     )
     line, plan = np.linspace(0, 1, 41), axes["plan"]
     figure.colorbar(
-        plan.contourf(line, line, fit.predict({"t": 1.0, "x": line, "y": line[:, None]}).mean, 14), label="u"
+        plan.contourf(line, line, fit.predict({"t": 0.5, "x": line, "y": line[:, None]}).mean, 14), label="u"
     )
     plan.plot(x, y, "w.", markeredgecolor="gray", label="readings, at any time")
     plan.plot(fit.params["x0"], fit.params["y0"], "r*", markersize=14, label="source found")
-    plan.set(title="fitted field at t = 1", xlabel="x", ylabel="y")
+    plan.set(title="fitted field at t = 0.5", xlabel="x", ylabel="y")
     for name, truth in TRUTH.items():
         axes[name].hist(post.draws[name].ravel(), 30)
         axes[name].axvline(truth, color="k", linestyle="--", label="truth" if name == "c" else None)

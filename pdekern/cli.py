@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -81,31 +82,21 @@ def fit(
     """Estimate a model's parameters from a table of measurements."""
     tables = _pairs("--input", inputs)
     _check_outputs([output, report], [model, data, *tables.values()])
+    if by == "":
+        raise DataError("--by needs the name of a column.")
     if by and (output or report):
         raise Error("--by prints one table for many fits, so it takes neither -o nor --report.")
-    with _progress() as progress:
-        options: dict[str, Any] = {
-            "method": method,
-            "seed": seed,
-            "kernel": kernel,
-            "inputs": tables,
-            "progress": progress,
-        }
-        options |= {"columns": _pairs("--column", column), "starts": starts, "weight": weight}
-        result = (
-            pdekern.fit_many(_model(model), data, by, **options)
-            if by
-            else pdekern.fit(_model(model), data, **options)
-        )
+    options: dict[str, Any] = {"method": method, "seed": seed, "kernel": kernel, "inputs": tables}
+    options |= {"columns": _pairs("--column", column), "starts": starts, "weight": weight}
     if by:
-        print(
-            result.to_json(orient="records", indent=2, double_precision=15)
-            if as_json
-            else result.to_csv(index=False).rstrip()
-        )
-        if all(result["error"]):
+        with _progress() as progress:
+            table = pdekern.fit_many(_model(model), data, by, progress=progress, **options)
+        print(_json_rows(table) if as_json else table.to_csv(index=False).rstrip())
+        if all(table["error"]):
             raise FitError("no group could be fitted. The causes are in the table.")
         return
+    with _progress() as progress:
+        result = pdekern.fit(_model(model), data, progress=progress, **options)
     print(json.dumps(result.as_dict(), indent=2) if as_json else result.summary())
     _warn(result.warnings)
     if output:
@@ -170,23 +161,48 @@ def _model(argument: str) -> str | Path:
 
 
 def _pairs(option: str, items: list[str] | None) -> dict[str, str]:
+    pairs: dict[str, str] = {}
     for item in items or []:
-        if "=" not in item:
+        name, sign, value = item.partition("=")
+        if not sign:
             raise DataError(f"{option} {item}: write it as NAME=VALUE.")
-    return {name.strip(): value for name, _, value in (item.partition("=") for item in items or [])}
+        if pairs.setdefault(name.strip(), value) != value:
+            raise DataError(f"{option} gives '{name.strip()}' twice. Keep one of the values.")
+    return pairs
 
 
 def _check_outputs(outputs: list[Path | None], sources: list[str | Path]) -> None:
-    """Before any long work: each output has a folder, and would overwrite neither a source nor another output."""
-    taken = [Path(source).resolve() for source in sources if os.path.isfile(source)]
+    """Before any long work: each output has a folder, and would overwrite no source or other output."""
+    # Models are opened as named, and tables after expanding a "~".
+    names = [name for source in sources for name in (source, os.path.expanduser(source))]
+    read, written = list(filter(os.path.isfile, names)), []
     for output in filter(None, outputs):
-        if output.resolve() in taken:
+        try:
+            path = output.expanduser().resolve()
+            taken = path in written or (path.exists() and any(map(path.samefile, read)))
+        except (OSError, RuntimeError) as error:
+            raise Error(f"cannot write {output}: {str(error).rstrip('.')}.") from None
+        if taken:
             raise Error(
                 f"{output} is also read or written by this command. Choose another name for the output."
             )
-        if not output.resolve().parent.is_dir():
+        if path.is_dir():
+            raise Error(f"cannot write {output}: it is a folder. Name a file.")
+        if not path.parent.is_dir():
             raise Error(f"cannot write {output}: its folder does not exist.")
-        taken.append(output.resolve())
+        written.append(path)
+
+
+def _json_rows(table: Any) -> str:
+    """pandas' own writer keeps 15 decimal places, which leaves 3 digits of a diffusivity of 1e-13."""
+    rows = [
+        {
+            name: None if isinstance(cell, float) and not math.isfinite(cell) else cell
+            for name, cell in row.items()
+        }
+        for row in table.to_dict("records")
+    ]
+    return json.dumps(rows, indent=2)
 
 
 def _warn(notices: Iterable[Any]) -> None:

@@ -1,7 +1,10 @@
 """One model fitted to many tables."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +12,7 @@ import joblib
 import pandas as pd
 
 from pdekern.api import checked_request, fit_reading
-from pdekern.errors import DataError, Error
+from pdekern.errors import DataError, Error, FitError
 from pdekern.layout import layout_of
 from pdekern.model import Model, compile
 from pdekern.runtime.options import Options, silent
@@ -36,6 +39,8 @@ def fit_many(
     with the cause under `error`. The fits run on joblib's current back end, on `jobs` workers.
     """
     settings, report = checked_request(method, seed, settings), progress or silent
+    if jobs == 0:
+        raise DataError("'jobs' is a number of workers, or -1 for one on each core, and cannot be 0.")
     model = compile(model, kernel)
     layout = layout_of(model.module)
     if by is None:
@@ -43,13 +48,16 @@ def fit_many(
             raise DataError(
                 "name the column that tells the tables apart, as in by='well', or pass a list of tables."
             )
+        if not data:
+            raise DataError("there are no tables in the list.")
         labels, readings = (
             list(map(str, range(len(data)))),
             [_attempt(read_measurements, one, layout, columns, inputs) for one in data],
         )
     elif layout.runs:
         raise DataError(
-            "'by' fits each group alone, and 'runs by' fits them together. Keep one of the two, or pass a list of tables."
+            "'by' fits each group alone, and 'runs by' fits them together. "
+            "Keep one of the two, or pass a list of tables."
         )
     else:
         whole = read_measurements(data, replace(layout, runs=(by,)), columns, inputs)
@@ -57,11 +65,30 @@ def fit_many(
         readings = [replace(whole, runs=(replace(run, label=""),)) for run in whole.runs]
     options, rows = Options(int(seed), model.kernel_named), []
     tasks = (joblib.delayed(_row)(model, reading, method, options, settings) for reading in readings)
-    for label, row in zip(labels, joblib.Parallel(jobs, return_as="generator")(tasks), strict=True):
-        rows.append({by or "table": label} | row)
-        report(f"fitted {len(rows)} of {len(labels)}")
+    with _ctrl_c_ignored():
+        results = joblib.Parallel(jobs, return_as="generator")(tasks)
+    try:
+        for label, row in zip(labels, results, strict=True):
+            rows.append({by or "table": label} | row)
+            report(f"fitted {len(rows)} of {len(labels)}")
+    except KeyboardInterrupt as interrupt:
+        results.throw(interrupt)  # joblib then stops its workers, without a warning of unused results
     table = pd.DataFrame(rows)
     return table[sorted(table, key=lambda name: name in ("warnings", "error"))]
+
+
+@contextmanager
+def _ctrl_c_ignored() -> Iterator[None]:
+    """Workers started meanwhile inherit this, and so leave Ctrl-C to their parent and print no traceback."""
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _row(
@@ -91,3 +118,5 @@ def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
     except Error as error:
         return error
+    except Exception as error:  # whatever one table does, it must not cost the others their fits
+        return FitError(f"{type(error).__name__}: {error}")

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from pdekern.runtime.compiled import cached_njit
 from pdekern.runtime.measurements import Array
 
 # The memory, tolerances and Wolfe constants are SciPy's defaults.
@@ -24,7 +24,7 @@ STATUS = np.dtype(
     + [(name, np.int64) for name in ("pairs", "trials", "evaluations")]
 )
 
-compiled = njit(cache=True, nogil=True, error_model="numpy")
+compiled = cached_njit(nogil=True, error_model="numpy")
 
 
 class Search(NamedTuple):

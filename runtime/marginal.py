@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite.binding import add_symbol
-from numba import boolean, float64, from_dtype, int64, njit, types
+from numba import boolean, float64, from_dtype, int64, types
 from numba.extending import get_cython_function_address
 
+from pdekern.runtime.compiled import cached_njit
 from pdekern.runtime.lbfgsb import STATUS, Minimum, Search, advance, compiled, new_search, restart
 from pdekern.runtime.measurements import Array
 
@@ -126,7 +127,7 @@ _TRAINING = types.NamedTuple((_terms, _matrix, _matrix, *[_vector] * 4, float64)
 _LOOPS = types.FunctionType(_SUMS), types.FunctionType(_VIOLATION)
 
 
-@njit(types.void(*_LOOPS, _SEARCH, _TRAINING, _matrix, float64, _matrix), cache=True, nogil=True)
+@cached_njit(types.void(*_LOOPS, _SEARCH, _TRAINING, _matrix, float64, _matrix), nogil=True)
 def _descend(
     sums: Any,
     violation_gradient: Any,

@@ -1,9 +1,9 @@
 """Maximum projection designs (Joseph, Gul and Ba, 2015), which fill the unit cube and each of its shadows."""
 
 import numpy as np
-from numba import njit
 from scipy.optimize import minimize
 
+from pdekern.runtime.compiled import cached_njit
 from pdekern.runtime.measurements import Array
 
 _SWAPS = 200  # tried for each entry of the design
@@ -36,7 +36,7 @@ def _log_crowding(flat: Array, dimensions: int) -> tuple[float, Array]:
     return np.log(pairs.sum()), -4 * np.sum(pairs / gaps, axis=2).T.ravel() / pairs.sum()
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
+@cached_njit(nogil=True, error_model="numpy", fastmath={"reassoc"})
 def _anneal(levels: Array, swaps: np.ndarray, thresholds: Array) -> None:
     dimensions, count = levels.shape
     from_a, from_b = np.empty(count), np.empty(count)

@@ -1,24 +1,15 @@
 """The banded matrix of one time step: assembly, factorisation and solves."""
 
-from collections.abc import Callable
-from typing import Any
-
-import numba
 import numpy as np
 from scipy.linalg import lapack
 
+from pdekern.runtime.compiled import cached_njit
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.spline.bases import Indices
 
 _WIDE = 6  # right sides from which it pays to sweep them together
 
-
-def _compiled(function: Callable[..., None]) -> Callable[..., None]:
-    options: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "nogil": True}
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:  # nowhere to keep the compiled code
-        return numba.njit(function, **options)
+_compiled = cached_njit(fastmath={"contract"}, error_model="numpy", nogil=True)
 
 
 class Band:

@@ -14,6 +14,7 @@ import typer
 
 import pdekern
 from pdekern.errors import DataError, Error, FitError
+from pdekern.files import expanded
 
 app = typer.Typer(
     help="Compile a PDE to Gaussian-process kernels, and fit measurements with them.",
@@ -28,6 +29,10 @@ FitArgument = Annotated[Path, typer.Argument(metavar="FILE.fit", help="A fit sav
 Points = Annotated[Path, typer.Argument(metavar="POINTS", help="A table with a column for each coordinate.")]
 Kernel = Annotated[str | None, typer.Option(help="se, matern32, matern52, matern72, ...")]
 Inputs = Annotated[list[str] | None, typer.Option("--input", metavar="f=FILE", help="An input's table.")]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="u=NAME", help="Read u from the column NAME. 'NAME=' ignores NAME."),
+]
 
 
 @app.command("compile")
@@ -63,10 +68,7 @@ def fit(
     method: Annotated[str, typer.Option(help="auto, mle, pmle, mcmc, pigpi or two-stage.")] = "auto",
     kernel: Kernel = None,
     inputs: Inputs = None,
-    column: Annotated[
-        list[str] | None,
-        typer.Option(metavar="u=NAME", help="Read u from the column NAME. 'NAME=' ignores NAME."),
-    ] = None,
+    column: Columns = None,
     by: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Fit each value of it alone, and print CSV.")
     ] = None,
@@ -115,9 +117,11 @@ def predict(
     run: Annotated[
         str | None, typer.Option(metavar="LABEL", help="Which run, if the points do not say.")
     ] = None,
+    column: Columns = None,
 ) -> None:
     """Print the fitted field and its standard deviation at the points, as CSV."""
-    print(pdekern.load(saved).predict_table(points, of, run).to_csv(index=False), end="")
+    table = pdekern.load(saved).predict_table(points, of, run, columns=_pairs("--column", column))
+    print(table.to_csv(index=False), end="")
 
 
 @app.command()
@@ -148,9 +152,11 @@ def simulate(
         list[str] | None, typer.Option("--set", metavar="D=0.1", help="A parameter's value.")
     ] = None,
     inputs: Inputs = None,
+    column: Columns = None,
 ) -> None:
     """Solve a model whose conditions are complete, and print it at the points as CSV."""
-    table = pdekern.simulate(_model(model), _pairs("--set", values), points, _pairs("--input", inputs))
+    tables, columns = _pairs("--input", inputs), _pairs("--column", column)
+    table = pdekern.simulate(_model(model), _pairs("--set", values), points, tables, columns=columns)
     print(table.to_csv(index=False), end="")
 
 
@@ -174,11 +180,11 @@ def _pairs(option: str, items: list[str] | None) -> dict[str, str]:
 def _check_outputs(outputs: list[Path | None], sources: list[str | Path]) -> None:
     """Before any long work: each output has a folder, and would overwrite no source or other output."""
     # Models are opened as named, and tables after expanding a "~".
-    names = [name for source in sources for name in (source, os.path.expanduser(source))]
+    names = [name for source in sources for name in (source, expanded(source))]
     read, written = list(filter(os.path.isfile, names)), []
     for output in filter(None, outputs):
         try:
-            path = output.expanduser().resolve()
+            path = expanded(output).resolve()
             taken = path in written or (path.exists() and any(map(path.samefile, read)))
         except (OSError, RuntimeError) as error:
             raise Error(f"cannot write {output}: {str(error).rstrip('.')}.") from None

@@ -19,6 +19,7 @@ from pdekern.runtime.extent import finite_box, sites_of
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.points import spread_points
 from pdekern.runtime.settings import is_size, whole
+from pdekern.tables.points import OwnNames
 
 if TYPE_CHECKING:
     from pdekern.result import Fit
@@ -106,7 +107,7 @@ def next_points(
         candidates = finite("candidates", [np.ravel(candidates[name]) for name in names]).T
     points = point_rows("candidates", candidates, len(names))
     count = whole("count", count, 1, len(points))
-    doubt = fit.predict(dict(zip(names, points.T, strict=True)), of).sd
+    doubt = fit.predict(OwnNames(zip(names, points.T, strict=True)), of).sd
     unit, sites = points / np.ptp(box, axis=0), sites_of(fit.problem) / np.ptp(box, axis=0)
     # The doubt took about the distance to the nearest reading to grow, so a new one removes it as far.
     reach, chosen = np.maximum(KDTree(sites).query(unit)[0], 1e-12), []

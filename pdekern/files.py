@@ -17,11 +17,16 @@ def decode(content: bytes) -> str | None:
     return None if text is None else str(text)
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With "~" as the home folder. A name such as "~$soil.xlsx", which is nobody's home, stays as it is."""
+    return Path(os.path.expanduser(path))
+
+
 def write_output(path: str | os.PathLike[str], content: bytes) -> None:
     """A file that the user asked for."""
     try:
-        write_atomically(Path(path).expanduser(), content)
-    except (OSError, ValueError) as error:
+        write_atomically(expanded(path), content)
+    except (OSError, ValueError, RuntimeError) as error:
         raise Error(f"cannot write {path}: {getattr(error, 'strerror', error)}.") from None
 
 

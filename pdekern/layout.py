@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pdekern.errors import DataError
 from pdekern.runtime.measurements import Array
 from pdekern.tables import Clock, Layout, read_points
+from pdekern.tables.columns import Choices, checked_choices, require_known_names
 from pdekern.tables.points import RUN
 
 
@@ -60,22 +61,29 @@ def points_of(
 
 
 def labelled_points_of(
-    table: Any, layout: Layout, clock: Clock | None, name: str = ""
+    table: Any,
+    layout: Layout,
+    clock: Clock | None,
+    name: str = "",
+    columns: Choices | None = None,
+    usual: Choices | None = None,
 ) -> tuple[Array, tuple[int, ...], NDArray[np.str_] | None]:
     """As `points_of`, and the label of each point's run if the table gives one.
 
     For an input or an unknown function, the coordinates that it does not depend on are NaN.
+    `columns` and `usual` choose headers, as in `read_points`.
     """
+    require_known_names(checked_choices(columns), layout)
     needed = layout.axes_of(name)
     fixed = {axis: np.nan for axis in layout.coordinates if axis not in needed} | {
         **layout.lets.get(name, {})
     }
-    columns = read_points(table, layout.without(fixed), clock) | fixed
-    keys = [*layout.coordinates, *([RUN] if layout.runs and RUN in columns else [])]
+    read = read_points(table, layout.without(fixed), clock, columns, usual) | fixed
+    keys = [*layout.coordinates, *([RUN] if layout.runs and RUN in read else [])]
     try:
-        grids = np.broadcast_arrays(*(columns[key] for key in keys))
+        grids = np.broadcast_arrays(*(read[key] for key in keys))
     except ValueError:
-        shapes = ", ".join(f"{key} {np.shape(columns[key])}" for key in keys)
+        shapes = ", ".join(f"{key} {np.shape(read[key])}" for key in keys)
         raise DataError(f"the points' shapes do not broadcast together: {shapes}.") from None
     count = len(layout.coordinates)
     points = np.column_stack([grid.ravel() for grid in grids[:count]]).astype(float, copy=False)

@@ -13,6 +13,7 @@ from pdekern.runtime.measurements import Array, Run, Series
 from pdekern.runtime.observed import distinct_sites
 from pdekern.runtime.outcome import Prediction
 from pdekern.tables import Layout
+from pdekern.tables.points import OwnNames
 
 if TYPE_CHECKING:
     from pdekern.result import Fit
@@ -132,7 +133,7 @@ class View:
         needs_domain = len(self.axes) > 1 or not (self.name in self.layout.unknowns or self._is_integral)
         inside = self.fit.contains(points) if needs_domain else np.ones(len(points), bool)
         if inside.any():
-            table = {self.layout.coordinates[axis]: points[inside, axis] for axis in self.axes}
+            table = OwnNames({self.layout.coordinates[axis]: points[inside, axis] for axis in self.axes})
             guess = self.fit.predict(table, of=self.name, run=self.run.label if self.layout.runs else None)
             mean[inside], sd[inside] = guess.mean, guess.sd
         return Prediction(*(np.where(np.isfinite(each), each, np.nan) for each in (mean, sd)))

@@ -1,7 +1,7 @@
 """A fitted model, as users see it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -97,19 +97,37 @@ class Fit:
             intervals[name] = float(ends[0]), float(ends[1])
         return intervals
 
-    def predict(self, points: Any, of: str | None = None, run: object = None) -> Prediction:
+    def predict(
+        self,
+        points: Any,
+        of: str | None = None,
+        run: object = None,
+        *,
+        columns: Mapping[str, str | None] | None = None,
+    ) -> Prediction:
         """A field, a derivative, a `let` or an unknown function at these points, without noise.
 
         Arrays broadcast. With several runs, name one as `run`, or give the points the run columns.
+        `columns` maps a model's name to a column. The fit's own mapping serves where the points
+        have its header.
         """
+        return self._predicted(points, of, run, columns)[0]
+
+    def _predicted(
+        self, points: Any, of: str | None, run: object, columns: Mapping[str, str | None] | None
+    ) -> tuple[Prediction, Array, np.ndarray | None]:
+        """The prediction, its points, and their labels if the table gave any."""
         module, parts = self.model.module, self.findings.study.parts
         if of is None and len(module.FIELDS) > 1:
             raise DataError(
                 f"the model has several fields: say which with of={module.FIELDS[0]!r}, for example."
             )
         name, labels = module.FIELDS[0] if of is None else str(of), [part.label for part in parts]
-        sites, shape, chosen = labelled_points_of(points, layout_of(module), self.reading.clock, name)
+        sites, shape, given = labelled_points_of(
+            points, layout_of(module), self.reading.clock, name, columns, self.reading.columns
+        )
         shared = len(parts) == 1 or name in getattr(parts[0].problem.module, "slices", ())
+        chosen = given
         if run is not None or chosen is None:
             chosen = np.full(len(sites), labels[0] if run is None and shared else label_of(run))
         mean, sd = np.empty((2, len(sites)))
@@ -126,15 +144,22 @@ class Fit:
             with one_thread():
                 guess = outcome.predict(problem, self.findings.runs[labels.index(found)], name, sites[own])
             mean[own], sd[own] = guess.mean, guess.sd
-        return Prediction(mean.reshape(shape), sd.reshape(shape))
+        return Prediction(mean.reshape(shape), sd.reshape(shape)), sites, given
 
-    def predict_table(self, points: Any, of: str | None = None, run: object = None) -> "pd.DataFrame":
+    def predict_table(
+        self,
+        points: Any,
+        of: str | None = None,
+        run: object = None,
+        *,
+        columns: Mapping[str, str | None] | None = None,
+    ) -> "pd.DataFrame":
         """As `predict`, with a row for each point: its coordinates, the value and its `.sd`."""
         import pandas as pd
 
-        module, guess = self.model.module, self.predict(points, of, run)
+        guess, sites, labels = self._predicted(points, of, run, columns)
+        module = self.model.module
         name = of or module.FIELDS[0]
-        sites, _, labels = labelled_points_of(points, layout_of(module), self.reading.clock, name)
         table = pd.DataFrame(sites, columns=module.COORDINATES).dropna(axis=1)
         if labels is not None:
             table.insert(0, ",".join(module.RUNS), labels)

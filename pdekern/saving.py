@@ -12,7 +12,7 @@ import numpy as np
 
 from pdekern import __version__
 from pdekern.errors import DataError
-from pdekern.files import write_output
+from pdekern.files import expanded, write_output
 from pdekern.model import Model
 from pdekern.result import Fit
 from pdekern.runtime.options import Options
@@ -34,6 +34,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
             "runs": [pack_run(run) for run in fit.reading.runs],
             "clock": fit.reading.clock,
             "summary": fit.reading.summary,
+            "columns": dict(fit.reading.columns),
         },
         "options": {
             "seed": fit.options.seed,
@@ -60,7 +61,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str]) -> Fit:
     """A fit that `Fit.save` wrote. Its model is compiled again, or taken from the cache."""
     try:
-        document = _document(Path(path))
+        document = _document(expanded(path))
         model, reading, options = Model(**document["model"]), document["reading"], document["options"]
         runs = tuple(map(unpack_run, reading["runs"]))
         clock = reading["clock"] and {name: tuple(count) for name, count in reading["clock"].items()}
@@ -68,7 +69,7 @@ def load(path: str | os.PathLike[str]) -> Fit:
             findings = unpack_findings(model.module, runs, document["findings"])
         return Fit(
             model,
-            Reading(runs=runs, clock=clock, summary=tuple(reading["summary"])),
+            Reading(runs, clock, tuple(reading["summary"]), dict(reading.get("columns", {}))),
             findings,
             Options(options["seed"], model.kernel_named, options["collocation"]),
             options["settings"],

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from pdekern.errors import DataError
-from pdekern.layout import layout_of, points_of
+from pdekern.layout import labelled_points_of, layout_of
 from pdekern.model import Model, compile
 from pdekern.runtime.spline.forward import solve_at
 from pdekern.runtime.threads import one_thread
 from pdekern.tables import read_inputs
+from pdekern.tables.columns import checked_choices, require_known_names
 
 
 def simulate(
@@ -22,11 +23,14 @@ def simulate(
     params: Mapping[str, Any],
     points: Any,
     inputs: Mapping[str, Any] | None = None,
+    *,
+    columns: Mapping[str, str | None] | None = None,
 ) -> pd.DataFrame:
     """A row for each point, with its coordinates, each field and each `let` that depends on a field.
 
     The model needs complete conditions. `params` also takes each `const ... per run`, for the one run that
-    is simulated. Arrays in a dict of points broadcast.
+    is simulated. Arrays in a dict of points broadcast. `columns` maps a model's name to a column, in
+    whichever of the points and the inputs' tables has it.
     """
     module = compile(model).module
     layout = replace(layout_of(module), runs=())
@@ -35,13 +39,19 @@ def simulate(
             f"'{name}' is an unknown function. To simulate, declare it as an 'input' and give its table."
         )
     values = _parameters(module, params, layout.constants)
-    given = {name: values[name] for name in layout.constants} | read_inputs(inputs or {}, layout, None)
-    sites, _ = points_of(points, layout, None)
+    columns = checked_choices(columns)
+    require_known_names(columns, layout)
+    logs = read_inputs(inputs or {}, layout, None, columns=columns)
+    given = {name: values[name] for name in layout.constants} | logs
+    # A header that no input's table could supply must be among the points'.
+    shared = {axis for axes in layout.inputs.values() for axis in axes}
+    own = {name: header for name, header in columns.items() if name not in shared or not header}
+    sites = labelled_points_of(points, layout, None, columns=own, usual=columns)[0]
     if not len(sites):
         raise DataError("there are no points to simulate at.")
     with one_thread():
-        columns = solve_at(module, values, given, sites)
-    return pd.DataFrame(dict(zip(module.COORDINATES, sites.T, strict=True)) | columns)
+        solved = solve_at(module, values, given, sites)
+    return pd.DataFrame(dict(zip(module.COORDINATES, sites.T, strict=True)) | solved)
 
 
 def _parameters(module: ModuleType, given: Mapping[str, Any], constants: tuple[str, ...]) -> dict[str, float]:

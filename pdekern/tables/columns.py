@@ -59,6 +59,15 @@ def checked_choices(columns: Choices | None) -> Choices:
     return columns
 
 
+def require_known_names(choices: Choices, layout: Layout) -> None:
+    for name, header in choices.items():
+        if header and name not in layout.names:
+            raise DataError(
+                f"columns maps {name!r}, which is not among the model's names ({', '.join(layout.names)}). "
+                f"The model's name comes first: {how_to_map(layout.fields[-1])}."
+            )
+
+
 def has_column(table: Table, header: str) -> bool:
     return bool(_candidates(header, table.columns, table, ()))
 
@@ -74,15 +83,11 @@ def require_columns(names: Iterable[str], table: Table, matching: Matching) -> N
 
 def match_columns(table: Table, layout: Layout, choices: Choices, others: Sequence[str] = ()) -> Matching:
     """`others` are names that this table does not supply, but that may put a header's case in doubt."""
+    require_known_names(choices, layout)
     model = (*layout.names, *layout.parameters, *others)
     free = [column for column in table.columns if column.header]
     found = {}
     for name, header in choices.items():
-        if header and name not in layout.names:
-            raise DataError(
-                f"columns maps {name!r}, which is not among the model's names ({', '.join(layout.names)}). "
-                f"The model's name comes first: {how_to_map(layout.fields[-1])}."
-            )
         candidates = _candidates(header or name, table.columns, table, ())
         if header and not candidates:
             raise DataError(f"{table.source} has no column {header!r}. Its columns: {headers_of(table)}.")

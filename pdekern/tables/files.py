@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from pdekern.errors import DataError
-from pdekern.files import decode
+from pdekern.files import decode, expanded
 from pdekern.tables.cells import decimal_mark
 from pdekern.tables.columns import loosest_key
 from pdekern.tables.grid import HEAD_ROWS, Header, build_table, find_header, holds_readings
@@ -36,8 +36,8 @@ def read_file(path: Path, names: Collection[str], labels: Collection[str] = ()) 
     they are written, since sample 1.10 is not sample 1.1.
     """
     try:
-        _require_size(path, path.expanduser().stat().st_size, MAX_TEXT_BYTES)
-        content = path.expanduser().read_bytes()
+        _require_size(path, expanded(path).stat().st_size, MAX_TEXT_BYTES)
+        content = expanded(path).read_bytes()
     except (OSError, ValueError) as error:
         raise DataError(f"Cannot read {str(path)[:200]!r}: {getattr(error, 'strerror', error)}.") from None
     if content.startswith(b"PK\x03\x04"):

@@ -18,14 +18,18 @@ Inputs = Mapping[str, Any]
 
 
 def read_inputs(
-    inputs: Inputs | None, layout: Layout, clock: Clock | None, run: str | None = None
+    inputs: Inputs | None,
+    layout: Layout,
+    clock: Clock | None,
+    run: str | None = None,
+    columns: Choices | None = None,
 ) -> dict[str, Logged]:
     """Every input of the model, each from its own table. `run` chooses where a table holds several."""
     inputs, logs = checked_inputs(inputs, layout), {}
     for name in layout.inputs:
         if name not in inputs:
             raise DataError(f"The input {name} needs a table. Give one with {how_to_give(name)}.")
-        by_run, _ = read_input_table(name, inputs[name], layout, clock, {})
+        by_run, _ = read_input_table(name, inputs[name], layout, clock, columns or {})
         if run is None and len(by_run) > 1:
             raise DataError(
                 f"The table of the input {name} holds several runs ({listed(list(by_run))}). "

@@ -8,27 +8,42 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdekern.errors import DataError
-from pdekern.tables.columns import Choices, checked_choices, match_columns, require_columns
+from pdekern.tables.columns import (
+    Choices,
+    Matching,
+    checked_choices,
+    has_column,
+    match_columns,
+    require_columns,
+)
 from pdekern.tables.coordinates import place_in_range, read_coordinate
-from pdekern.tables.records import Clock, Column, Layout
+from pdekern.tables.records import Clock, Column, Layout, Table
 from pdekern.tables.runs import read_labels
 from pdekern.tables.sources import load_table
 
 RUN = "run"
 
 
+class OwnNames(dict[str, Any]):
+    """Points keyed by the model's own names, whatever headers the measurements had."""
+
+
 def read_points(
-    data: Any, layout: Layout, clock: Clock | None, columns: Choices | None = None
+    data: Any,
+    layout: Layout,
+    clock: Clock | None,
+    columns: Choices | None = None,
+    usual: Choices | None = None,
 ) -> dict[str, NDArray[Any]]:
     """Read the coordinates and, under "run", the labels if the table has the columns of `runs by`.
 
     Arrays in a dict keep their shapes. Dates are counted as `clock` says, which is that of the
-    measurements if there were any.
+    measurements if there were any. The table must have each header in `columns`, while one in `usual`
+    serves only if it is there.
     """
     columns, wanted = checked_choices(columns), (*layout.coordinates, *layout.runs)
-    table = load_table(data, layout, columns)
-    choices = {name: header for name, header in columns.items() if name in wanted}
-    matching = match_columns(table, layout, choices | {n: None for n in layout.names if n not in wanted})
+    table = load_table(data, layout, columns, usual)
+    matching = _match(table, layout, columns, {} if isinstance(data, OwnNames) else usual or {})
     found = matching.found
     is_labelled = any(name in found for name in layout.runs)
     require_columns(wanted if is_labelled else layout.coordinates, table, matching)
@@ -48,6 +63,23 @@ def read_points(
         for row in np.flatnonzero(blank & kept)[:1]:
             raise DataError(f"{column.place(row)}: {name} is blank. Fill it in or drop the row.")
     return {name: values[kept] for name, values in points.items()} if is_file else points
+
+
+def _match(table: Table, layout: Layout, columns: Choices, usual: Choices) -> Matching:
+    wanted = (*layout.coordinates, *layout.runs)
+    choices = {name: header for name, header in columns.items() if name in wanted}
+    choices |= {name: None for name in layout.names if name not in wanted}
+    present = {
+        name: header
+        for name, header in usual.items()
+        if header and name in wanted and header not in choices.values() and has_column(table, header)
+    }
+    matching = match_columns(table, layout, present | choices)
+    if present and not matching.found.keys() >= set(layout.coordinates):
+        # A usual header may be another coordinate's own name.
+        plain = match_columns(table, layout, choices)
+        return plain if plain.found.keys() >= set(layout.coordinates) else matching
+    return matching
 
 
 def _labels(columns: list[Column]) -> NDArray[np.str_]:

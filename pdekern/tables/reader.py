@@ -56,7 +56,8 @@ def read_measurements(
             logs[name] = logs_of(name, axes, numbers)
     runs = _gather_runs(series, logs, numbers, layout)
     summary = (*_summary(table, numbers, (*names, *layout.runs), runs, layout), *accounts)
-    return Reading(runs, numbers.clock or None, summary)
+    chosen = {name: header for name, header in columns.items() if header}
+    return Reading(runs, numbers.clock or None, summary, chosen, numbers.labels.names)
 
 
 def _names_to_read(

@@ -60,6 +60,8 @@ class Reading:
     runs: tuple[Run, ...]
     clock: Clock | None
     summary: tuple[str, ...]
+    columns: Mapping[str, str | None] = field(default_factory=dict)  # the headers chosen for names
+    labels: tuple[str, ...] = ()  # in the table's order, with those of runs that have no readings
 
     @property
     def series(self) -> tuple[Series, ...]:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,16 @@ from pdekern.tables.columns import Choices
 from pdekern.tables.records import Column, Layout, Table
 
 
-def load_table(data: Any, layout: Layout, columns: Choices) -> Table:
+def load_table(data: Any, layout: Layout, columns: Choices, usual: Choices | None = None) -> Table:
+    """`usual` holds further headers that a file may have."""
     if isinstance(data, str | os.PathLike):
         from pdekern.tables.files import read_file
 
-        headers = {name: columns.get(name) or name for name in layout.names}
-        return read_file(Path(data), headers.values(), [headers[name] for name in layout.runs])
+        def headers(names: Sequence[str]) -> list[str]:
+            further = [header for name, header in (usual or {}).items() if header and name in names]
+            return [*(columns.get(name) or name for name in names), *further]
+
+        return read_file(Path(data), headers(layout.names), headers(layout.runs))
     if isinstance(data, Mapping):
         return Table("the table", tuple(_array_column(str(key), data[key]) for key in data))
     pandas = sys.modules.get("pandas")

@@ -326,7 +326,7 @@ def test_bad_input_ends_with_2_and_its_cause(cli, line, cause):
         ("sample rod.fit -o rod.fit", "also read or written"),
         ("fit rod.pde rod.csv -o absent/new.fit", "folder does not exist"),
         ("fit rod.pde rod.csv --report folder", "is a folder"),
-        ("fit rod.pde rod.csv -o '~$new.fit'", "cannot write ~$new.fit"),
+        ("fit rod.pde rod.csv -o '~$no/new.fit'", "cannot write ~$no/new.fit"),
     ],
 )
 def test_a_bad_output_is_refused_before_any_work(cli, monkeypatch, line, cause):
@@ -346,3 +346,29 @@ def test_the_scratch_assay_from_its_equation_alone(cli, public_data):
     found = json_of(cli("fit 'u_t = D*u_xx + r*u*(1 - u/0.0017)' assay.csv --json"))["parameters"]
     assert 620 < found["D"]["estimate"] < 1020
     assert 0.049 < found["r"]["estimate"] < 0.058
+
+
+def test_predict_takes_the_column_option_that_it_advises(cli):
+    Path("timed.csv").write_text("Time,x\n0.2,0.3\n0.7,0.5\n")
+    assert "--column t=NAME" in cli("predict rod.fit timed.csv", 2).err
+    assert cli("predict rod.fit timed.csv --column t=Time").out == cli("predict rod.fit points.csv").out
+    assert "no column 'Time'" in cli("predict rod.fit points.csv --column t=Time", 2).err
+    assert "name comes first" in cli("predict rod.fit timed.csv --column Time=t", 2).err
+
+
+def test_simulate_maps_columns_of_the_points_and_of_the_inputs(cli):
+    Path("timed.csv").write_text("Time,Inlet\n0,2\n4,2\n")
+    line = "simulate tank.pde {} --set k=1 --input f={}"
+    plain = cli(line.format("flow.csv", "flow.csv")).out
+    for points in ("flow.csv", "timed.csv"):
+        assert cli(line.format(points, "timed.csv") + " --column t=Time --column f=Inlet").out == plain
+    assert "no column 'Time'" in cli("simulate rod.pde points.csv --set D=1 --column t=Time", 2).err
+
+
+def test_a_tilde_that_names_no_home_is_part_of_the_name(cli, fit):
+    assert "Cannot read '~$soil.xlsx'" in cli("fit rod.pde '~$soil.xlsx'", 2).err
+    Path("~$points.csv").write_text(Path("points.csv").read_text())
+    fit.save("~$rod.fit")
+    assert cli("predict '~$rod.fit' '~$points.csv'").out == cli("predict rod.fit points.csv").out
+    cli("compile rod.pde -o '~$rod.py'")
+    assert Path("~$rod.py").is_file()

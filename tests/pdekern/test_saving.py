@@ -11,6 +11,7 @@ import pytest
 from references import grid, noisy, varying_conductivity
 
 import pdekern
+from pdekern.tables.points import OwnNames
 
 T, X = grid(np.linspace(0, 1, 9), np.linspace(0, 1, 9))
 TABLE = noisy({"t": T, "x": X, "u": np.exp(-0.9 * T) * np.sin(3 * X + 0.4)}, 0.01, 0)
@@ -90,3 +91,25 @@ def test_cut_off_foreign_and_newer_files_are_named(tmp_path):
         pdekern.load(path)
     with pytest.raises(pdekern.DataError, match="cannot read"):
         pdekern.load(tmp_path / "absent.fit")
+
+
+def test_a_fit_remembers_its_columns(tmp_path):
+    table = {"x": TABLE["t"], "depth": TABLE["x"], "u": TABLE["u"]}
+    fit = pdekern.fit("u_t = D*u_xx", table, "two-stage", columns={"t": "x", "x": "depth"})
+    fit.save(tmp_path / "a.fit")
+    t, x = POINTS.values()
+    expected = fit.predict(POINTS).mean
+    for each in (fit, pdekern.load(tmp_path / "a.fit")):
+        for points, columns in [
+            ({"x": t, "depth": x}, None),
+            ({"t": t, "depth": x}, None),
+            ({"x": t, "depth": 0, "z": x}, {"x": "z"}),
+        ]:
+            np.testing.assert_allclose(each.predict_table(points, columns=columns)["u"], expected)
+
+
+def test_swapped_headers_leave_the_models_own_names_alone():
+    swapped = TABLE | {"t": TABLE["x"], "x": TABLE["t"]}
+    fit = pdekern.fit("u_t = D*u_xx", swapped, "two-stage", columns={"t": "x", "x": "t"})
+    for points in (swapped, OwnNames(TABLE)):
+        np.testing.assert_allclose(fit.predict(points).mean, TABLE["u"], atol=0.05)

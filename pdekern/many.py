@@ -61,8 +61,9 @@ def fit_many(
         )
     else:
         whole = read_measurements(data, replace(layout, runs=(by,)), columns, inputs)
-        labels = [run.label for run in whole.runs]
-        readings = [replace(whole, runs=(replace(run, label=""),)) for run in whole.runs]
+        alone = {run.label: replace(whole, runs=(replace(run, label=""),), labels=()) for run in whole.runs}
+        blank = DataError("there are no readings: in each of its rows the value or a coordinate is blank.")
+        labels, readings = list(whole.labels), [alone.get(label, blank) for label in whole.labels]
     options, rows = Options(int(seed), model.kernel_named), []
     tasks = (joblib.delayed(_row)(model, reading, method, options, settings) for reading in readings)
     with _ctrl_c_ignored():

@@ -148,3 +148,11 @@ def test_a_dask_cluster_gives_the_serial_result(serial, tmp_path):
         results = pdekern.fit_many(ROD, PLATE, by="well")
         assert any(client.run(lambda: "pdekern.many" in __import__("sys").modules).values())
     pd.testing.assert_frame_equal(results, serial, check_exact=True)
+
+
+def test_a_group_of_blank_readings_gets_a_row_with_the_cause():
+    plate = pd.concat([TABLES[1].assign(well="dry", u=np.nan), TABLES[0].assign(well="B2")])
+    table = pdekern.fit_many(ROD, plate, by="well", jobs=1)
+    assert list(table["well"]) == ["dry", "B2"]
+    assert list(table["D"].isna()) == [True, False]
+    assert "no readings" in table["error"][0]

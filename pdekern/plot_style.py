@@ -6,6 +6,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.ticker import AutoLocator
 
 # Okabe and Ito's colours, which stay apart for the colour-blind, and three more.
 COLOURS = (
@@ -45,6 +46,14 @@ def label(axes: Axes, title: str = "", x: str = "", y: str = "") -> None:
     axes.set_ylabel(plain(y))
     axes.tick_params(labelsize="small")
     axes.spines[["top", "right"]].set_visible(False)
+
+
+def space_ticks(axes: Axes) -> None:
+    """Matplotlib leaves room for about four characters at each tick, so longer numbers get fewer ticks."""
+    if isinstance(locator := axes.xaxis.get_major_locator(), AutoLocator):
+        texts = axes.xaxis.get_major_formatter().format_ticks(list(locator()))
+        if max(map(len, texts), default=0) > 4:
+            locator.set_params(nbins=5)
 
 
 def legend(axes: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:

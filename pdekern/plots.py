@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from pdekern.errors import Error
 from pdekern.plot_draws import plot_pairs, plot_trace
 from pdekern.plot_sections import Panel, Section, sections_of
-from pdekern.plot_style import new_figure
+from pdekern.plot_style import new_figure, space_ticks
 
 if TYPE_CHECKING:
     from pdekern.result import Fit
@@ -65,6 +65,7 @@ def _draw(panel: Panel, axes: Axes) -> None:
     """A quantity that a method cannot predict should not cost the user the other panels."""
     try:
         panel(axes)
+        space_ticks(axes)
     except Error as error:
         axes.clear()
         axes.set_axis_off()

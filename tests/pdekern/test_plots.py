@@ -164,3 +164,12 @@ def test_draws_are_traced_and_paired():
     assert len(plot_pairs(posterior, ["a"]).axes) == 1
     with pytest.raises(DataError, match="no draws of 'u'"):
         plot_trace(posterior, ["u"])
+
+
+@pytest.mark.parametrize("end", [86_400, 864_000])
+def test_long_tick_labels_stay_apart(end):
+    figure = plot_fit(StandInFit(grid(t=np.linspace(0, end, 40), x=4), {"u": lambda t, x, run: x + t / end}))
+    figure.draw_without_rendering()
+    for axes in figure.axes:
+        ends = np.array([text.get_window_extent().intervalx for text in axes.get_xticklabels()])
+        assert np.all(ends[1:, 0] - ends[:-1, 1] > 8)

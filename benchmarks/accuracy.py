@@ -32,6 +32,24 @@ PROBLEMS = {
 CELLS = [
     f"{name}-{noise}-{known}" for name, p in PROBLEMS.items() for noise in p[4] for known in ("none", "known")
 ]
+CELLS += ["contaminant-0.001-known"]
+PROBLEMS["contaminant"] = (
+    references.CONTAMINANT,
+    references.CONTAMINANT_CONDITIONS,
+    references.contaminant,
+    (5, 0.25, 0.75),
+    (0.001,),
+)
+
+
+def function_study(name, draws, kernel):
+    covered, widths = [], []
+    for seed in range(draws):
+        text, table, x, truth = references.varying_conductivity(seed)
+        band = pdekern.fit(text, table, kernel=kernel).predict({"x": x}, of="k")
+        covered.append(np.abs(band.mean - truth) < 1.96 * band.sd)
+        widths.append(band.sd / truth)
+    return f"band covers {np.mean(covered):.1%}, median sd {np.median(widths):.1%} of k"
 
 
 def field_study(name, draws, kernel):
@@ -77,15 +95,19 @@ def rms(errors):
     return " ".join(f"{value:.3g}" for value in 1000 * np.sqrt(np.mean(np.square(errors), axis=0)))
 
 
+STUDIES = (
+    dict.fromkeys(FIELDS, field_study)
+    | dict.fromkeys(CELLS, parameter_study)
+    | {"conductivity": function_study}
+)
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", help=" ".join([*FIELDS, *CELLS]))
+    parser.add_argument("studies", nargs="*", help=" ".join(STUDIES))
     parser.add_argument("--draws", type=int, default=30)
     parser.add_argument("--kernel")
     arguments = parser.parse_args()
-    for study in arguments.studies or [*FIELDS, *CELLS]:
+    for study in arguments.studies or STUDIES:
         began = time.perf_counter()
-        result = (field_study if study in FIELDS else parameter_study)(
-            study, arguments.draws, arguments.kernel
-        )
+        result = STUDIES[study](study, arguments.draws, arguments.kernel)
         print(f"{study}: {result}, {(time.perf_counter() - began) / arguments.draws:.2f} s a fit", flush=True)

@@ -3,7 +3,7 @@
 from fractions import Fraction
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import chdtrc, fdtrc
 
 from pdekern.errors import FitError
 from pdekern.runtime.gauss_newton import Solution, with_priors
@@ -51,7 +51,11 @@ def conclude(problem: Problem, solution: Solution, method: str = "auto", shown: 
     if misfit:
         warnings.append(misfit[0])
         cov = cov + misfit[1]
-    elif excess := _excess_noise(problem, solution):
+    elif (
+        excess := _excess_noise(problem, solution)
+        or _lack_of_fit(problem, solution)
+        or _above_plain(problem, solution)
+    ):
         warnings.append(excess[0])
         cov = cov * excess[1] ** 2
     warnings += _at_bounds(problem, params, np.where(unfixed, 0.0, np.sqrt(cov.diagonal())), shown)
@@ -61,7 +65,7 @@ def conclude(problem: Problem, solution: Solution, method: str = "auto", shown: 
         params=params,
         cov=cov,
         open_directions=directions[is_open] * units * unfixed,
-        freedom=max(problem.readings - solution.fitted - len(params[:shown]), 3.0),
+        freedom=max(problem.readings - solution.fitted - free, 1.0 if rigid else 3.0),
         noise={
             observed.name: float(sd) for observed, sd in zip(problem.observed, solution.noise, strict=True)
         },
@@ -91,6 +95,47 @@ def _excess_noise(problem: Problem, solution: Solution) -> tuple[Notice, float] 
                 "are widened by as much. The noise may be larger than stated, or the model may lack a term."
             )
             return Notice("misfit", message), factor
+    return None
+
+
+def _lack_of_fit(problem: Problem, solution: Solution) -> tuple[Notice, float] | None:
+    """Sites whose means are clearly further from the fit than their repeats are from each other."""
+    ends = np.cumsum([len(observed.points) for observed in problem.observed])[:-1]
+    for observed, residuals in zip(problem.observed, np.split(solution.residuals, ends), strict=True):
+        sites, repeats = len(residuals), observed.counts.sum() - len(residuals)
+        between = observed.counts @ residuals**2 / sites
+        if (
+            repeats > 0.5
+            and observed.scatter > 0
+            and fdtrc(sites, repeats, between * repeats / observed.scatter) < 1e-3
+        ):
+            message = (
+                f"the means of repeated readings of {observed.name} are further from the fit than the "
+                "repeats "
+                "explain. The intervals are widened to allow for it. The model may lack a term, or repeats "
+                "may share an error."
+            )
+            pooled = (between * sites + observed.scatter) / (sites + repeats)
+            return Notice("misfit", message), float(np.sqrt(between / pooled))
+    return None
+
+
+def _above_plain(problem: Problem, solution: Solution) -> tuple[Notice, float] | None:
+    """Residuals that a fit without the equation does not leave. They may all pull the estimates one way."""
+    if solution.plain_noise is None:
+        return None
+    for observed, sd, plain in zip(problem.observed, solution.noise, solution.plain_noise, strict=True):
+        if observed.known is None and sd > plain:
+            message = (
+                f"{observed.name} is further from the fit than from a smooth surface that ignores the "
+                "equation. The "
+                "intervals are widened to allow for it. The model may lack a term, or the field may change "
+                "too "
+                "sharply for one kernel: known conditions would help."
+            )
+            return Notice("misfit", message), float(
+                np.sqrt(1 + observed.counts.sum() * (1 - (plain / sd) ** 2) / 4)
+            )
     return None
 
 

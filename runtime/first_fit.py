@@ -11,7 +11,7 @@ from pdekern.runtime.kernel_evidence import Evidence
 from pdekern.runtime.kernel_solver import KernelSolver
 from pdekern.runtime.observed import subset
 from pdekern.runtime.problem import Problem
-from pdekern.runtime.starts import find_start, guess_parameters
+from pdekern.runtime.starts import find_start, natural_start
 
 
 def rough_fit(problem: Problem, rng: np.random.Generator, sites: int) -> KernelSolver:
@@ -39,6 +39,7 @@ def first_fit(problem: Problem, rng: np.random.Generator, sites: int) -> KernelS
     if seen:
         plain.fit_plain()
         solver.hyper[evidence.kernel], solver.field = plain.hyper[evidence.kernel], plain.field
+        spare = (plain.problem.readings - plain.fitted()) / len(seen)
         unseen = np.delete(evidence.lengths, seen, axis=0)
         solver.hyper[unseen] = plain.hyper[evidence.lengths[seen]].min(axis=0)
         noises = dict(
@@ -47,6 +48,9 @@ def first_fit(problem: Problem, rng: np.random.Generator, sites: int) -> KernelS
         for k, observed in enumerate(few.observed, evidence.noise.start):
             if observed.name in noises:
                 solver.hyper[k] = noises[observed.name] - 2 * observed.logged * observed.values.mean()
+                if spare > 30 and not observed.logged:  # enough to tell noise from signal
+                    most = np.exp(noises[observed.name] / 2) * (1.1 + 2 / np.sqrt(spare))
+                    solver.plain_noise[k - evidence.noise.start] = max(most, 3e-3 * observed.spread)
     else:
         solver.field = Level(solver.means)  # type: ignore[assignment]
     solver.hyper = solver.hyper.clip(evidence.lower, evidence.upper)
@@ -61,11 +65,12 @@ def _best_guess(solver: KernelSolver, rng: np.random.Generator) -> KernelSolver:
     equation.
     """
     problem, found = solver.problem, []
-    declared = problem.declared
-    for attempt in range(6 if np.isnan(declared).any() else 1):
+    natural, open_starts = natural_start(problem), np.isnan(problem.declared)
+    for attempt in range(6 if open_starts.any() else 1):
         other = copy(solver)
         other.evidence = Evidence(problem, problem.scales[:, 1])
-        other.params = np.where(np.isnan(declared), guess_parameters(problem, rng, 0.06 * attempt), declared)
+        scatter = np.exp(rng.normal(0, 1.5, len(natural)) * open_starts * (attempt > 0))
+        other.params = (natural * scatter).clip(problem.lower, problem.upper)
         with suppress(FitError, np.linalg.LinAlgError):
             other.impose(solver.collocation(0.5, most=300), slack=1e-3)
             other.converge(15, 0.5)

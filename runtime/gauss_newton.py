@@ -41,7 +41,7 @@ class Solver(Protocol):
 
 @dataclass(frozen=True)
 class Probe:
-    """The fit at other parameters, with the hyperparameters held."""
+    """The fit at other parameters, with the hyperparameters held unless the readings are few."""
 
     cost: float  # minus the log evidence
     local: Local
@@ -64,9 +64,10 @@ class Solution:
     probe: Callable[[Array], Probe | None]  # None where the model cannot be solved
     phantom: Callable[[Array], Array]  # from (sites, draws) of noise: the information that it alone fakes
     trusted: float  # up to this standard deviation, in reaches, the quadratic needs no probing
+    plain_noise: Array | None = None  # the most noise that a fit without the equation leaves room for
     evidence: Evidence | None = None
     errors: Callable[[Array], list[Array] | None] | None = None
-    resume: "Callable[[Problem], Solution] | None" = None  # with other weights, noise or beliefs
+    resume: "Callable[[Problem, Array], Solution] | None" = None  # with other weights, noise or beliefs
 
 
 def settle(solver: Solver, iterations: int, tolerance: float) -> tuple[Local, bool]:
@@ -91,6 +92,22 @@ def settle(solver: Solver, iterations: int, tolerance: float) -> tuple[Local, bo
         if gain + local.unrest < tolerance:
             return local, True
     return local, False
+
+
+def paths(problem: Problem, params: Array, step: Array) -> list[Array]:
+    """Where a step leads: along a straight line and, if it is long, along one in logarithms.
+
+    A rate such as A exp(-E/T) has a valley that is straight only in the logarithm of A, and a
+    conductivity that is far too large must shrink without changing sign.
+    """
+    scaled = (params != 0) & (step * np.sign(params) < 2.5 * np.abs(params))
+    ratios = np.divide(step, params, out=np.zeros(len(step)), where=scaled).clip(-2.5)
+    if np.abs(ratios).max(initial=0) < 0.05:
+        return [params + step]
+    ends = [params + step, np.where(scaled, params * np.exp(ratios), params + step)]
+    if np.sum(np.abs(ratios) > 0.05) > 1:  # or only the parameter that moves most is a factor
+        ends.append(np.where(np.abs(ratios) == np.abs(ratios).max(), ends[1], ends[0]))
+    return [end for end in ends if np.all((problem.lower <= end) & (end <= problem.upper))]
 
 
 def with_priors(problem: Problem, params: Array, local: Local) -> tuple[Array, Array]:

@@ -1,11 +1,12 @@
 """The conditioned method over several runs, declared noise and unknown functions.
 
-Each run is fitted by itself, with what the other runs say of the shared parameters as its prior. Between
-passes the noise, the weights of wild readings and the priors of unknown functions follow the joint fit.
+Each run has its own solver. Between Gauss-Newton steps on them all, the noise, the weights of wild readings
+and the priors of unknown functions follow the joint fit, and each run checks its mesh again.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import itemgetter
 from types import ModuleType
 from typing import cast
 
@@ -15,7 +16,7 @@ from pdekern.errors import FitError
 from pdekern.runtime import conditioned
 from pdekern.runtime.diagnosis import conclude
 from pdekern.runtime.functions import Unknown
-from pdekern.runtime.gauss_newton import Local, Probe, Solution, spread, with_priors
+from pdekern.runtime.gauss_newton import Local, Probe, Solution, paths, spread, with_priors
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.noise import Noisy, best_scale
 from pdekern.runtime.options import Options
@@ -25,6 +26,7 @@ from pdekern.runtime.steps import bounded_step, compressed
 from pdekern.runtime.study import Findings, Part, Study
 
 _PASSES = 40
+_SETTLED = 2e-3  # a gain in log density
 _AMPLITUDES, _LENGTHS = np.geomspace(0.01, 2, 12), np.geomspace(0.04, 1, 7)  # of an unknown function
 
 
@@ -63,40 +65,72 @@ class _Joint:
         )
 
     def iterate(self) -> None:
+        several = len(self.parts) > 1
+        if several:
+            self.progress("joining the runs")
+            # A run's own values may be right only in some combination, so several are tried.
+            starts = [self.params.copy() for _ in self.parts[:: 1 + len(self.parts) // 5]]
+            for params, k in zip(starts, range(0, len(self.parts), 1 + len(self.parts) // 5), strict=True):
+                params[self.parts[k].columns] = self.solutions[k].params
+            self._descend(starts)
         for count in range(_PASSES):
-            self.progress(f"joining the runs and the noise, pass {count + 1}")
-            change = max(self._tune_functions(), self._tune_noise())
-            before = [solution.params for solution in self.solutions]
+            self.progress(f"settling the noise and the priors, pass {count + 1}")
+            change, before = max(self._tune_functions(), self._tune_noise()), self.params
             for k, part in enumerate(self.parts):
-                belief = self._belief(k)
                 part.problem = part.problem.with_series([noisy.observed() for noisy in part.noises])
-                resume, believing = self.solutions[k].resume, part.problem.with_series(part.problem.observed)
-                believing.belief = belief
+                resume, alone = self.solutions[k].resume, part.problem.with_series(part.problem.observed)
+                if several:  # it only checks its mesh and its prior, against the joint doubt
+                    alone.belief, alone.lower, alone.upper = (
+                        self._belief(k),
+                        before[part.columns],
+                        before[part.columns],
+                    )
                 assert resume
-                self.solutions[k] = resume(believing)
-                self.params[part.columns] = self.solutions[k].params
-            whole, local = self.whole, self._local(self.solutions)
-            sd = spread(whole, self.params, local)
-            moves = [
-                np.abs(now.params - old) / sd[p.columns]
-                for p, now, old in zip(self.parts, self.solutions, before, strict=True)
-            ]
-            if count and change < 0.03 and np.max(moves, initial=0) < 0.1:
-                residual, slopes = with_priors(whole, self.params, local)
-                if len(self.parts) > 1:
-                    room = (
-                        np.maximum(0.5 * (whole.lower - self.params), -0.3 * sd),
-                        np.minimum(0.5 * (whole.upper - self.params), 0.3 * sd),
-                    )
-                    self.params = self.params + bounded_step(
-                        slopes, residual, *room, resolution=1e-3 / local.reach
-                    )
+                self.solutions[k] = resume(alone, before[part.columns])
+            if several:
+                self._descend([before])
+            else:
+                self.params = self.solutions[0].params
+            sd = spread(self.whole, self.params, self._local(self.solutions))
+            if count and change < 0.03 and np.all(np.abs(self.params - before) < 0.1 * sd):
                 return
         raise FitError(
-            "the runs, the noise and the parameters did not settle together. The runs may disagree about a "
-            "shared "
-            "parameter: make it 'per run', or fit them one at a time to see."
+            "the parameters and the noise did not settle together. Runs may disagree about a shared "
+            "parameter, "
+            "or the data may fix only a combination: fit one run at a time to see, and give starts."
         )
+
+    def _descend(self, starts: list[Array]) -> None:
+        """Gauss-Newton on all runs at once, with their meshes, priors and noise held."""
+        whole = self.whole
+
+        def priced(params: Array) -> tuple[float, Array, list[Probe]]:
+            probes = self._probes(params)
+            cost = sum(probe.cost for probe in probes) + 0.5 * np.sum(whole.prior_rows(params)[0] ** 2)
+            return cost if probes and np.isfinite(cost) else np.inf, params, probes
+
+        cost, params, probes = min(map(priced, starts), key=itemgetter(0))
+        if not probes:
+            raise FitError("no values of the shared parameters were found at which every run can be solved.")
+        for _ in range(100):
+            local = self._local(probes)
+            residual, slopes = with_priors(whole, params, local)
+            for caution in (1.0, 0.3, 0.1, 0.01):
+                lower = np.maximum(-caution * local.reach, 0.8 * (whole.lower - params))
+                upper = np.minimum(caution * local.reach, 0.8 * (whole.upper - params))
+                step = bounded_step(slopes, residual, lower, upper, resolution=1e-3 / local.reach)
+                tried = min(map(priced, paths(whole, params, step)), key=itemgetter(0))
+                if tried[0] < cost or np.sum((slopes @ step) ** 2) < _SETTLED:
+                    break
+            gain = cost - tried[0]
+            cost, params, probes = tried if gain > 0 else (cost, params, probes)
+            if gain < _SETTLED:
+                break
+        self.params = params
+        for k, (part, probe) in enumerate(zip(self.parts, probes, strict=True)):
+            self.solutions[k] = replace(
+                self.solutions[k], params=params[part.columns], local=probe.local, field=probe.field
+            )
 
     def findings(self) -> Findings:
         study, solutions, whole = self.study, self.solutions, self.whole
@@ -118,6 +152,7 @@ class _Joint:
             field=_together([one.field for one in solutions]),
             probe=self._probe,
             phantom=self._phantom,
+            plain_noise=solutions[0].plain_noise if len(solutions) == 1 else None,
             trusted=np.inf if hidden.any() else min(one.trusted for one in solutions),
         )
         outcome = conclude(whole, joined, shown=study.visible)
@@ -143,11 +178,10 @@ class _Joint:
         return out
 
     def _local(self, each: Sequence[Solution | Probe]) -> Local:
-        """The runs' quadratics, about the joint parameters. Probes are at theirs already."""
+        """The runs' quadratics as one, over the whole list of parameters."""
         residuals, slopes, reach = [], [], np.full(len(self.params), np.inf)
         for part, one in zip(self.parts, each, strict=True):
-            step = self.params[part.columns] - one.params if isinstance(one, Solution) else 0.0 * part.columns
-            residuals.append(one.local.residual + one.local.slopes @ step)
+            residuals.append(one.local.residual)
             slopes.append(self._spread_out(part, one.local.slopes))
             reach[part.columns] = np.minimum(reach[part.columns], one.local.reach)
         return Local(np.concatenate(residuals), np.vstack(slopes), reach, (-reach, reach), 0.0)
@@ -235,12 +269,15 @@ class _Joint:
                 part.problem.lower[modes], part.problem.upper[modes] = -np.inf, np.inf
         return change
 
-    def _probe(self, params: Array) -> Probe | None:
+    def _probes(self, params: Array) -> list[Probe]:
+        """One for each run, or none if any run cannot be solved."""
         probes = [
             one.probe(params[part.columns]) for part, one in zip(self.parts, self.solutions, strict=True)
         ]
-        found = [probe for probe in probes if probe]
-        if len(found) < len(probes):
+        return [probe for probe in probes if probe] if all(probes) else []
+
+    def _probe(self, params: Array) -> Probe | None:
+        if not (found := self._probes(params)):
             return None
         return Probe(
             sum(probe.cost for probe in found),

@@ -45,8 +45,15 @@ def sample_study(findings: Findings, compiled: Compiled, request: Request, progr
     def renamed(values: dict[str, Any]) -> dict[str, Any]:
         return {keys.get(name, name): value for name, value in values.items()}
 
+    warnings = tuple(
+        replace(w, message=w.message.replace(".noise.noise", ".noise")) for w in posterior.warnings
+    )
     return replace(
-        posterior, draws=renamed(posterior.draws), rhat=renamed(posterior.rhat), ess=renamed(posterior.ess)
+        posterior,
+        warnings=warnings,
+        draws=renamed(posterior.draws),
+        rhat=renamed(posterior.rhat),
+        ess=renamed(posterior.ess),
     )
 
 

@@ -6,16 +6,18 @@ import numpy as np
 
 from pdekern.errors import FitError
 from pdekern.runtime.first_fit import first_fit
-from pdekern.runtime.gauss_newton import Progress, Solution, spread, with_rivals
+from pdekern.runtime.gauss_newton import Progress, Solution, spread
+from pdekern.runtime.kernel_algebra import KernelField
 from pdekern.runtime.kernel_evidence import LEAST_SLACK
-from pdekern.runtime.kernel_solver import KernelSolver, Places
+from pdekern.runtime.kernel_solver import FEW_READINGS, KernelSolver, Places
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.problem import Problem
 from pdekern.runtime.shapes import places_of
-from pdekern.runtime.starts import rescaled
+from pdekern.runtime.starts import natural_start, rescaled
 
 MAX_SITES = 4000  # distinct sites, over all series
-_FEW = 60  # readings
+_OUTCLASSED = 12.0  # in log mass
+_TEMPER = 0.5  # a peak's height is flattered by the hyperparameters that were tuned to it
 
 
 def solve(
@@ -23,14 +25,40 @@ def solve(
 ) -> Solution:
     _refuse_unsuited(problem)
     progress("fitting the data alone")
-    rough, solver = first_fit(problem, rng, sites=500), KernelSolver(problem)
-    solver.hyper, solver.field, solver.params = rough.hyper, rough.field, rough.params
+    rough = first_fit(problem, rng, sites=500)
+    try:
+        return _refined(problem, rough, progress, collocation)
+    except FitError:
+        if (
+            collocation is not None
+            or len(problem.constraints) == len(problem.module.FIELDS)
+            or problem.box.shape[1] > 2
+        ):
+            raise
+    # Lengths that suit the readings may be too long for the conditions, as around a small hole.
+    rough.hyper[rough.evidence.lengths] -= np.log(3)
+    rough.params = np.where(np.isnan(problem.declared), rough.params, problem.declared)
+    return _refined(problem, rough, progress, None, explore=False)
+
+
+def _refined(
+    problem: Problem,
+    rough: KernelSolver,
+    progress: Progress,
+    collocation: int | Array | None,
+    explore: bool = True,
+) -> Solution:
+    solver = KernelSolver(problem)
+    solver.hyper, solver.field, solver.params = rough.hyper.copy(), rough.field, rough.params
+    solver.plain_noise = rough.plain_noise
+    if not explore:
+        solver.evidence.upper[solver.evidence.lengths] = solver.hyper[solver.evidence.lengths]
     progress("bringing in the equation")
     solver.impose(solver.collocation(0.4), slack=1e-3)
     solver.converge(2 if problem.linear else 5, 1.0)
-    rivals = _highest_peak(solver) if problem.readings <= _FEW else [solver.params]
+    peaks = _weighed_peaks(solver) if explore and problem.readings <= FEW_READINGS else []
 
-    tolerance = 0.1 if problem.readings <= _FEW else 0.5
+    tolerance = 0.1 if problem.readings <= FEW_READINGS else 0.5
     density, imposed, shift = 0.7, 0, np.full(len(solver.params), np.inf)
     last = np.inf
     for level in range(6):
@@ -52,35 +80,62 @@ def solve(
         density, last = density * 1.4, residual
     if residual > 0.1 or np.any(np.abs(shift) > np.maximum(2 * sd, 0.01 * local.reach)):
         raise FitError(
-            f"the kernel solver could not satisfy '{problem.module.RELATIONS[worst]['name']}' with "
-            f"{imposed} points: "
-            f"between them it is off by {residual:.1%}, and the estimates had not settled. "
-            "The field may have a step, a front or scales far apart, which one kernel cannot follow."
+            f"the kernel solver could not settle '{problem.module.RELATIONS[worst]['name']}' with {imposed} "
+            "points: "
+            f"between them it is off by {min(residual, 1):.1%} of its terms. The field may have a step, a "
+            "front or "
+            "scales far apart, which one kernel cannot follow. Use any symmetry to drop a coordinate, and "
+            "give "
+            "the conditions and starts that you know."
         )
-    return with_rivals(problem, solver.solution(local, shift), [solver.params, *rivals[1:]])
+    spreads = [weight * (own**2 + (params - solver.params) ** 2) for weight, params, own in peaks]
+    beyond = np.sqrt((np.sum(spreads, axis=0) - sd**2).clip(0))
+    return solver.solution(local, np.hypot(shift, beyond))
 
 
-def _highest_peak(solver: KernelSolver) -> list[Array]:
-    """Few readings give the evidence peaks for a noisy field and an exact one, and at other parameters.
+def _weighed_peaks(solver: KernelSolver) -> list[tuple[float, Array, Array]]:
+    """Few readings can be met exactly by chance, or explained at several sizes of noise and parameters.
 
-    Moves the solver to the highest. Returns its parameters, then those of any peak nearly as high.
+    Moves the solver to the explanation with the most mass, and returns each one's share of that mass, its
+    parameters and their standard deviations.
     """
-    field, peaks = solver.field, []
+    problem, evidence, field = solver.problem, solver.evidence, solver.field
+    peaks: list[tuple[float, tuple[Array, KernelField, Array, Array], Array]] = []
+    limits = evidence.lower[evidence.noise].copy(), evidence.upper[evidence.noise].copy()
+    widest = np.abs(natural_start(problem)) + 1e-300
+    # Each start has a least noise, as a fraction of the readings' spread.
     starts = [
-        (solver.hyper, solver.params),
-        (solver.evidence.scaled(3, 0.5, 1e-5, LEAST_SLACK), solver.params),
+        (solver.hyper, solver.params, 0.0),
+        (evidence.scaled(3, 0.5, 1e-5, LEAST_SLACK), solver.params, 0.0),
     ]
-    starts += [(solver.hyper, params) for params in rescaled(solver.problem, solver.params)]
-    for solver.hyper, solver.params in starts:
+    if len(solver.params):
+        natural = natural_start(problem)
+        starts += [
+            (evidence.scaled(1, 0.5, 0.1, LEAST_SLACK), natural, least) for least in (0.0, 0.003, 0.02, 0.1)
+        ]
+        starts += [
+            (evidence.scaled(1, 0.3, 0.1, LEAST_SLACK), params, 0.02)
+            for params in rescaled(problem, natural, 0.2)
+        ]
+    for solver.hyper, solver.params, least in starts:
         solver.field = field
+        evidence.lower[evidence.noise] = (2 * np.log(least * evidence.sizes + 1e-300)).clip(*limits)
         with suppress(FitError) if peaks else nullcontext():
             for _ in range(2):
                 solver.impose(solver.collocation(0.7, most=800))
-                solver.converge(15, 0.1)
-            peaks.append((solver.trial.cost, solver.hyper, solver.field, solver.params))
+                local = solver.converge(15, 0.1)[0]
+            sd = spread(problem, solver.params, local)
+            state = solver.hyper, solver.field, solver.params, evidence.lower[evidence.noise].copy()
+            # A peak whose field escapes the equation between the points explains nothing.
+            escape = 100 * (solver.fresh_residual()[0] > 0.02)
+            peaks.append((solver.trial.cost + escape - np.log(np.minimum(sd, widest)).sum(), state, sd))
     peaks.sort(key=lambda peak: peak[0])
-    _, solver.hyper, solver.field, solver.params = peaks[0]
-    return [params for cost, *_, params in peaks if cost < peaks[0][0] + 2]
+    solver.hyper, solver.field, solver.params, evidence.lower[evidence.noise] = peaks[0][1]
+    peaks = [peak for peak in peaks if peak[0] < peaks[0][0] + _OUTCLASSED]
+    weights = np.exp(_TEMPER * (peaks[0][0] - np.array([cost for cost, _, _ in peaks])))
+    return [
+        (weight, state[2], sd) for weight, (_, state, sd) in zip(weights / weights.sum(), peaks, strict=True)
+    ]
 
 
 def _chosen(solver: KernelSolver, collocation: int | Array) -> Places:

@@ -16,6 +16,7 @@ from pdekern.runtime.problem import Linearised, Problem
 from pdekern.runtime.shapes import places_of
 from pdekern.runtime.starts import guess_parameters
 
+FEW_READINGS = 60
 MAX_COLLOCATION = 2500  # rows of the equations, and as many again of the conditions
 
 Places = list[tuple[int, Array]]  # a relation, and the points where it is imposed
@@ -32,6 +33,7 @@ class KernelSolver:
         self.places: Places = []
         self.field: KernelField
         self.trial: Trial
+        self.plain_noise = np.full(len(problem.observed), np.inf)  # see Solution
         self.tolerance = 0.2
         self._radius = 1.0
 
@@ -58,11 +60,31 @@ class KernelSolver:
 
     def linearise(self) -> Local:
         design, reach = self._design()
-        first = self.evidence.trial(design, self.hyper)
+        room, sparse = design.room, self.problem.readings <= FEW_READINGS and np.isfinite(reach).any()
+        if sparse:
+            design = replace(design, room=(0 * self.params, 0 * self.params))
+        first, self.reach = self.evidence.trial(design, self.hyper), reach
         self.trial, self._radius = self.evidence.improve(design, first, self._radius, self.tolerance)
         self.hyper = self.trial.hyper
         white = self.trial.factor.whitened[design.rows.constraints :]
-        return Local(white[:, 0], -white[:, 1:], reach, design.room, first.cost - self.trial.cost)
+        residual, slopes = white[:, 0], -white[:, 1:]
+        if sparse:  # the log-determinant then counts as much as the residuals, and must steer the step too
+            units = np.where(np.isfinite(reach), reach, 0.0)
+            lacking = self._gradient(1e-3 * units) * units - residual @ (slopes * units)
+            residual = residual + np.linalg.lstsq((slopes * units).T, lacking, rcond=1e-4)[0]
+        return Local(residual, slopes, reach, room, first.cost - self.trial.cost)
+
+    def _gradient(self, steps: Array) -> Array:
+        """Of minus the log evidence, by the parameters, with the hyperparameters and the
+        linearisation held.
+        """
+        first, other, gradient = self.trial.factor.rows.constraints, copy(self), np.zeros(len(steps))
+        here = self.trial.factor.surprise(first, 0 * steps)
+        for k in np.flatnonzero(steps):
+            other.params = self.params + steps * (np.arange(len(steps)) == k)
+            factor = self.evidence.trial(other._design()[0], self.hyper).factor
+            gradient[k] = (factor.surprise(first, 0 * steps) - here) / steps[k]
+        return gradient
 
     def advance(self, step: Array, caution: float) -> bool:
         self.params = self.params + step
@@ -110,16 +132,18 @@ class KernelSolver:
             worst.append((float(np.linalg.norm(relation.value) / size), index))
         return max(worst)
 
+    def fitted(self) -> float:
+        """The degrees of freedom that the field takes from the data."""
+        factor = self.trial.factor
+        first = factor.rows.constraints
+        inverse = np.linalg.inv(factor.lower[first:, first:])
+        return float(len(inverse) - factor.noise[first:] @ (inverse**2).sum(axis=0))
+
     def solution(self, local: Local, shift: Array) -> Solution:
         factor = self.trial.factor
         first, white = factor.rows.constraints, np.zeros_like(factor.whitened[:, 1:])
         white[first:] = local.slopes
-        noise = np.concatenate(
-            [sd**2 / o.counts for sd, o in zip(self.noise, self.problem.observed, strict=True)]
-        )
-        residuals = noise * self.field.weights[first:]
-        inverse = np.linalg.inv(factor.lower[first:, first:])
-        fitted = len(noise) - noise @ (inverse**2).sum(axis=0)
+        residuals = factor.noise[first:] * self.field.weights[first:]
         gain = -factor.unwhiten(white)[first:]
         return Solution(
             "kernel",
@@ -128,17 +152,18 @@ class KernelSolver:
             gain,
             residuals,
             self.noise,
-            fitted,
+            self.fitted(),
             shift,
             self.field,
             self.probe,
             self.phantom,
             0.01,
+            plain_noise=self.plain_noise,
             resume=partial(self.resumed, shift),
         )
 
-    def resumed(self, shift: Array, problem: Problem) -> Solution:
-        other, noise = copy(self), self.evidence.noise
+    def resumed(self, shift: Array, problem: Problem, params: Array) -> Solution:
+        other, noise = self._moved(params), self.evidence.noise
         other.problem, other.evidence = problem, Evidence(problem, self.problem.scales[:, 1])
         for new, old in (
             (other.evidence.lower, self.evidence.lower),
@@ -165,17 +190,36 @@ class KernelSolver:
         return total / noise.shape[1]
 
     def probe(self, params: Array) -> Probe | None:
-        other = copy(self)
-        other.advance(params - self.params, 1.0)
+        other = self._moved(params)
         with suppress(FitError):
             for _ in range(1 if self.problem.linear else 2):
                 design, reach = other._design()
                 other.trial = self.evidence.trial(design, self.hyper)
                 other.advance(0 * params, 1.0)
+            if (
+                self.problem.readings <= FEW_READINGS
+            ):  # so few let the lengths trade off against the parameters
+                return other._retuned_probe(design, reach)
             factor, first = other.trial.factor, design.rows.constraints
             local = Local(factor.whitened[first:, 0], -factor.whitened[first:, 1:], reach, design.room, 0.0)
             return Probe(factor.surprise(first, 0 * params), local, other.field)
         return None
+
+    def _retuned_probe(self, design: Design, reach: Array) -> Probe:
+        held, radius = replace(design, room=(0 * self.params, 0 * self.params)), 1.0
+        self.trial = self.evidence.trial(held, self.hyper)
+        for _ in range(6):
+            self.trial, radius = self.evidence.improve(held, self.trial, radius, 0.05)
+        self.advance(0 * self.params, 1.0)
+        white = self.trial.factor.whitened[design.rows.constraints :]
+        return Probe(self.trial.cost, Local(white[:, 0], -white[:, 1:], reach, design.room, 0.0), self.field)
+
+    def _moved(self, params: Array) -> "KernelSolver":
+        other, step = copy(self), params - self.params
+        if np.all(np.abs(step) < self.reach):  # further off, the tangent is no guide
+            other.advance(step, 1.0)
+        other.params = params
+        return other
 
     def _prior_values(self) -> Array:
         terms = self.problem.terms

@@ -14,6 +14,8 @@ from pdekern.runtime.problem import Problem
 
 OPEN = 0.3  # a direction is open if its standard deviation is this fraction of the parameters' reach
 _CLEAR = 8  # or if it has less than so many times the information that noise alone would fake
+_CLEAR_ALONE = 2.5  # the same for a single parameter, which has no other to trade with
+_SKEWED = 0.03  # from this standard deviation, in reaches, the two sides may differ much
 _DRAWS = 8
 
 
@@ -33,7 +35,9 @@ def profile(problem: Problem, solution: Solution, axes: Array, sd: Array) -> tup
         faked = solution.phantom(
             scales[:, None] * np.random.default_rng(0).normal(size=(len(scales), _DRAWS))
         )
-        widening[np.einsum("ka,ab,kb->k", axes, faked, axes) * sd**2 > 1 / _CLEAR] = np.inf
+        shares = np.abs(axes) / np.where(np.isfinite(solution.local.reach), solution.local.reach, 1.0)
+        clear = np.where(shares.max(axis=1) > 0.99, _CLEAR_ALONE, _CLEAR)
+        widening[np.einsum("ka,ab,kb->k", axes, faked, axes) * sd**2 > 1 / clear] = np.inf
     weak = np.flatnonzero((sd > solution.trusted) & (sd * widening < OPEN))
     centre = solution.probe(solution.params) if len(weak) else None
     if centre is None:
@@ -49,7 +53,13 @@ def profile(problem: Problem, solution: Solution, axes: Array, sd: Array) -> tup
             widening[k] = np.inf
         elif min(left, right) > 1 and np.isfinite(fall + rise) and fall / left + rise / right > 0:
             curvature = 2 * (fall / left + rise / right) / (left + right)
-            widening[k] = max(1.0, curvature**-0.5)
+            # A symmetric interval must reach as far as the flatter side does.
+            flatter = (
+                min(2 * fall / left**2, 2 * rise / right**2)
+                if min(fall, rise) > 0 and sd[k] > _SKEWED
+                else curvature
+            )
+            widening[k] = max(1.0, min(curvature, flatter) ** -0.5)
             move += (
                 np.clip((curvature * right / 2 - rise / right) / curvature, -left, right) * sd[k] * axes[k]
             )

@@ -1,5 +1,7 @@
 """Starting parameters, from least squares on the equation with a plain fit's derivatives put in."""
 
+from copy import copy
+
 import numpy as np
 
 from pdekern.errors import FitError
@@ -13,6 +15,8 @@ from pdekern.runtime.steps import bounded_step
 Sample = tuple[int, Array, Array]  # a relation, points, and the values of the terms there
 
 _TRIES = 48
+_WILD = 1e15  # times a balanced value
+_USELESS = 1e100  # a cost
 _AGREEING = 4  # tries that must reach the best cost before the search stops
 
 
@@ -22,11 +26,14 @@ def find_start(problem: Problem, field: Field, rng: np.random.Generator) -> Arra
         return declared
     samples = _samples(problem, field)
     found: list[tuple[float, Array]] = []
+    natural = natural_start(problem)
     for attempt in range(_TRIES):
-        guess = guess_parameters(problem, rng, wildness=attempt / _TRIES)
-        if attempt == 0:
-            guess = np.where(np.isnan(declared), guess, declared)
-        found.append(_descend(problem, samples, guess))
+        guess = guess_parameters(problem, rng, wildness=attempt / _TRIES) if attempt else natural
+        cost, params = _descend(problem, samples, guess)
+        # A relation can often be met by letting a parameter grow without limit.
+        found.append(
+            (cost, params) if np.all(np.abs(params) <= _WILD * np.abs(natural)) else (_USELESS, natural)
+        )
         best = min(cost for cost, _ in found)
         if (
             best < 0.9 * len(problem.module.FIELDS)
@@ -41,14 +48,63 @@ def find_start(problem: Problem, field: Field, rng: np.random.Generator) -> Arra
     return next(params for cost, params in found if cost <= best * (1 + 1e-3) + 1e-12)
 
 
-def rescaled(problem: Problem, params: Array) -> list[Array]:
-    """Other starts, a decade or two away: for all the parameters together, and for each alone."""
+def balanced(problem: Problem, params: Array) -> Array:
+    """The nearest parameters, in logarithms, at which each relation's terms are of one size across the domain.
+
+    It needs no field, and puts a diffusivity near width^2 / duration in any units.
+    """
+    core, params = problem.bounded(), params.copy()
+    free = np.flatnonzero((problem.lower < problem.upper) & (params != 0))
+    places = {index: places_of(core, index, 8) for index in core.constraints}
+
+    def imbalance(logs: Array) -> Array:
+        at, gaps = params.copy(), []
+        at[free] *= np.exp(logs)
+        for index, points in places.items():
+            values = core.typical_values(len(points))
+            relation = core.relation(index, points, values, at)
+            source = core.relation(index, points, 0 * values, at).value
+            sizes = np.log(np.median(np.abs(np.vstack([relation.by_terms * values, source])), axis=1))
+            used = np.isfinite(sizes)
+            gaps.append(np.where(used, sizes - np.sum(sizes, where=used) / max(used.sum(), 1), 0.0))
+        return np.concatenate(gaps)
+
+    logs = np.zeros(len(free))
+    with np.errstate(all="ignore"):
+        for _ in range(4 if len(free) else 0):
+            now = imbalance(logs)
+            slopes = np.transpose(
+                [(imbalance(logs + 0.01 * unit) - now) / 0.01 for unit in np.eye(len(free))]
+            )
+            logs -= np.linalg.solve(slopes.T @ slopes + 1e-3 * np.eye(len(free)), slopes.T @ now).clip(
+                -30, 30
+            )
+    moved = params.copy()
+    moved[free] *= np.exp(logs)
+    return np.where((problem.lower < moved) & (moved < problem.upper), moved, params)
+
+
+def natural_start(problem: Problem) -> Array:
+    """Declared starts, and balanced values for the other parameters."""
+    declared = problem.declared
+    guess = np.where(
+        np.isnan(declared), guess_parameters(problem.bounded(), np.random.default_rng(0), 0), declared
+    )
+    held = copy(problem)
+    held.lower, held.upper = (
+        np.where(np.isnan(declared), bound, declared) for bound in (problem.lower, problem.upper)
+    )
+    return balanced(held, guess)
+
+
+def rescaled(problem: Problem, params: Array, factor: float) -> list[Array]:
+    """Other starts, a factor or two away: for all the parameters together, and for each alone."""
     free = problem.lower < problem.upper
     powers = [power * free for power in (-1, 1, 2)] if free.any() else []
     powers += (
         [power * row for row in np.eye(len(params))[free] for power in (-1, 1)] if free.sum() > 1 else []
     )
-    starts = [params * 10.0**power for power in powers]
+    starts = [params * factor**power for power in powers]
     return [start for start in starts if np.all((problem.lower <= start) & (start <= problem.upper))]
 
 

@@ -1,13 +1,16 @@
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 
 
-@pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    """A cache of the tests' own, unless the caller has named one to reuse."""
-    os.environ.setdefault("PDEKERN_CACHE", str(tmp_path_factory.mktemp("cache")))
+def pytest_configure(config):
+    """One cache for all the workers, of the tests' own unless the caller has named one to reuse."""
+    if "PDEKERN_CACHE" not in os.environ:
+        folder = os.environ["PDEKERN_CACHE"] = tempfile.mkdtemp(prefix="pdekern-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
 @pytest.fixture

@@ -111,3 +111,23 @@ def ten_of_200(seed):
         if shortfall(swapped) <= short + 0.002:
             chosen = swapped
     return points[chosen], np.delete(points, chosen, axis=0)
+
+
+CONTAMINANT = (
+    "domain t in [0, 1], x in [0, 1], y in [0, 1]\nconst w = 0.15\n"
+    "u_t - lap(u) = c/(2*pi*w^2)*exp(-((x - x0)^2 + (y - y0)^2)/(2*w^2))\n"
+)
+CONTAMINANT_CONDITIONS = "u = 0 at t = 0; u = 0 at x = 0; u = 0 at x = 1; u = 0 at y = 0; u = 0 at y = 1"
+
+
+@cache
+def contaminant(c=5.0, x0=0.25, y0=0.75):
+    """At 120 space-filling points: a double sine series, with the source's coefficients by quadrature."""
+    (t, x, y), k = qmc.Halton(3, rng=0).random(120).T, np.pi * np.arange(1, 81)
+    nodes, weights = np.polynomial.legendre.leggauss(400)
+    nodes = (nodes + 1) / 2
+    a, b = (np.sin(np.outer(k, nodes)) @ (weights * np.exp(-((nodes - m) ** 2) / 0.045)) for m in (x0, y0))
+    rates = np.add.outer(k**2, k**2)
+    growth = -np.expm1(-rates * t[:, None, None]) / rates
+    u = np.einsum("nij,ni,nj->n", growth, a * np.sin(np.outer(x, k)), b * np.sin(np.outer(y, k)))
+    return {"t": t, "x": x, "y": y, "u": c / (0.045 * np.pi) * u}

@@ -21,7 +21,7 @@ from pdekern.runtime.spline.solver import MAX_NODES, SplineSolver, first_element
 from pdekern.runtime.spline.structure import Structure, Unsuited
 from pdekern.runtime.spline.system import Diverged, TooLarge
 from pdekern.runtime.spline.verdict import Verdict
-from pdekern.runtime.starts import guess_parameters, rescaled
+from pdekern.runtime.starts import guess_parameters, natural_start, rescaled
 
 _ROUNDS = 20
 _UNSETTLED = (
@@ -74,9 +74,9 @@ def refine(solver: SplineSolver, progress: Progress, error: float = np.inf) -> S
     raise FitError(_UNSETTLED)
 
 
-def _resumed(solver: SplineSolver, problem: Problem) -> Solution:
-    other = copy(solver)
-    other.problem = problem
+def _resumed(solver: SplineSolver, problem: Problem, params: Array) -> Solution:
+    other = solver.moved(params, solver.noise, solve=False)
+    other.problem, other.tuning = problem, True
     with np.errstate(all="ignore"):
         return refine(other, lambda message: None, error=1.0)
 
@@ -123,7 +123,7 @@ def _solve_free(problem: Problem, rough: KernelSolver, progress: Progress) -> So
     # Between a few sensors the field is free enough to give the evidence several peaks.
     progress("searching other starts")
     peaks, rough = [best], copy(rough)
-    for rough.params in rescaled(problem, best.params):
+    for rough.params in [natural_start(problem), *rescaled(problem, best.params, 10.0)]:
         with suppress(Diverged, TooLarge, Unsuited, np.linalg.LinAlgError):
             peaks.append(_handed_over(problem, rough))
     costs = np.array([peak.cost() for peak in peaks])
@@ -159,9 +159,10 @@ def _solve_complete(
 ) -> Solution:
     """Descend from the data's own start and any declared one. If that leaves misfit, search widely too."""
     problem = structure.problem
-    declared = problem.declared
-    centre = rough.params if rough else guess_parameters(problem.bounded(), rng, 0)
-    starts = [centre, np.where(np.isnan(declared), centre, declared)][: 1 + (not np.isnan(declared).all())]
+    natural = natural_start(problem)
+    centre = rough.params if rough else natural
+    wild = np.any(np.abs(centre) > 1e3 * np.abs(natural))
+    starts = [centre, natural] if rough and (wild or not np.isnan(problem.declared).all()) else [centre]
     elements = first_elements(problem, 2 * rough.lengths if rough else None)
 
     def begin(params: Array, mesh: Mesh | None = None) -> SplineSolver | None:
@@ -183,8 +184,8 @@ def _solve_complete(
         failure = error
     if len(centre) and (not rough or not solution or _doubtful(problem, solution)):
         progress("searching other starts")
-        mesh = first_mesh(structure, centre, elements)
-        rival = best_of([begin(params, mesh) for params in _scattered(problem, starts, rng)], 4)
+        mesh = first_mesh(structure, natural, elements)
+        rival = best_of([begin(params, mesh) for params in _scattered(problem, [natural, centre], rng)], 4)
         if rival and (not (solver and solution) or rival.misfit() < solver.misfit() - 1):
             with suppress(FitError):
                 other = refine(rival, progress)
@@ -206,7 +207,7 @@ def _doubtful(problem: Problem, solution: Solution) -> bool:
 def _scattered(problem: Problem, starts: list[Array], rng: np.random.Generator) -> list[Array]:
     """Multiples of the starts from a hundredth to a hundred, and guesses from the data's scales."""
     count, core = 8 + 6 * int(np.sum(problem.lower < problem.upper)), problem.bounded()
-    guesses = [guess_parameters(core, rng, wildness=k / count) for k in range(count // 2)]
+    guesses = [starts[0], *(guess_parameters(core, rng, wildness=k / count) for k in range(count // 3))]
     for k in range(count):
         fallback = guess_parameters(core, rng, wildness=0.5)
         params = starts[k % len(starts)] * np.exp(rng.normal(0, 0.3 + 3 * k / count, len(fallback)))

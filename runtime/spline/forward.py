@@ -30,7 +30,13 @@ def solve_at(
 ) -> dict[str, Array]:
     module = Bound(generated, given, box_of(generated, points))
     params = np.array([named[name] for name in module.PARAMETERS], float)
-    problem = Problem(module, [Series(name, points, np.zeros(len(points))) for name in module.FIELDS])
+    series = [Series(name, points, np.zeros(len(points))) for name in module.FIELDS]
+    for let in module.RELATIONS:
+        if let["kind"] == "let" and let["terms"]:
+            series.append(Series(let["name"], points.copy(), np.zeros(len(points))))
+            for axis, place, _ in (*let["region"], *filter(None, [let["integral"]])):
+                series[-1].points[:, axis] = place if np.isfinite(place) else points[0, axis]
+    problem = Problem(module, series)
     require_inputs(problem)
     stable = with_stable_signs(problem)
     for name in np.array(module.PARAMETERS)[(params < stable.lower) | (params > stable.upper)]:
@@ -51,12 +57,10 @@ def solve_at(
     with np.errstate(all="ignore"):
         field = _refined_field(structure, params)
     columns = dict(zip(module.FIELDS, field.values(problem.terms[: len(module.FIELDS)], points), strict=True))
-    for name, index in problem.lets.items():
-        if module.RELATIONS[index]["terms"]:
-            where = points.copy()
-            for axis, place, _ in module.RELATIONS[index]["region"]:
-                where[:, axis] = place
-            columns[name] = Reader(field.space, problem, index, where).linearise(field.mean, params)[0]
+    for one in series[len(columns) :]:
+        columns[one.name] = Reader(field.space, problem, problem.lets[one.name], one.points).linearise(
+            field.mean, params
+        )[0]
     return columns
 
 
@@ -91,6 +95,12 @@ def _check(solver: SplineSolver, wanted: float) -> list[Check]:
         for k in range(len(space.splines))
     ]
     sizes = [np.ptp(values) + 1e-6 * np.abs(values).max() + 1e-300 for values in own]
+    seen = solver.readings.linearise(solver.field, solver.params)[len(sizes) :]
+    # A `let` is judged against its own size or, if it is near zero, against the terms that it sums.
+    sizes += [
+        np.abs(values).max() + 1e-6 * (abs(reader) @ np.abs(solver.field.ravel())).max() + 1e-300
+        for values, reader, _ in seen
+    ]
 
     def probe(system: System, field: Array) -> sparse.csr_array:
         readers = Readings(system.space).linearise(field, solver.params)

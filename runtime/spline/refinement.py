@@ -74,6 +74,7 @@ def refined(mesh: Mesh, checks: list[Check]) -> Mesh:
         order = np.argsort(check.blame)
         marked = np.zeros(len(order), bool)
         marked[order] = np.cumsum(check.blame[order]) > wanted
-        pieces = np.where(check.blame * marked.sum() > 100 * wanted, 3, 2)
+        # In three coordinates an element too many costs more than another round does.
+        pieces = np.where((check.blame * marked.sum() > 100 * wanted) & (len(checks) < 3), 3, 2)
         mesh = mesh.split(axis, np.where(marked, pieces, 1), graded=check.blame > 0.3 * check.blame.sum())
     return mesh

@@ -1,5 +1,6 @@
 """The collocation rows of the start, or of the time steps, and their linearisation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,8 @@ from pdekern.runtime.spline.bands import Band
 from pdekern.runtime.spline.bases import lagrange, radau_points
 from pdekern.runtime.spline.space import Space, matrix_of
 from pdekern.runtime.spline.structure import Slot, Term
+
+Bands = Callable[[int], Band]  # the factor of each step of a window
 
 _NEAR = 1e-7  # of an element: how close to a singular end its equation is taken
 
@@ -151,6 +154,7 @@ class Rows:
                 before = self.problem.relation(
                     index, points[part] - self._jumps[index], values[-model:, rows], params
                 )
+                reach = np.minimum(reach, before.reach(values[-model:, rows], self.problem.slight_terms))
                 residual[rows] -= before.value
                 by_params[:, rows] -= before.by_params
                 slopes[-model:, rows] = -before.by_terms
@@ -158,24 +162,30 @@ class Rows:
             residual.reshape(shape), slopes.reshape(-1, *shape), by_params.reshape(-1, *shape), reach
         )
 
-    def factorise(self, linear: Linear, steps: range) -> list[Band]:
-        """Steps of one length and with the same slopes share a factor."""
-        bands: list[Band] = []
+    def factorise(self, linear: Linear, steps: range, keep: bool) -> Bands:
+        """Steps of one length and with the same slopes share a factor.
+
+        Unless `keep`, only the last is held.
+        """
         known: dict[str, tuple[Array, Band]] = {}
-        for k, step in enumerate(steps):
+
+        def band(k: int) -> Band:
             slopes = linear.slopes[:, k * self.stages : (k + 1) * self.stages]
-            width = self.space.steps[step] if self.marching else 1.0
+            width = self.space.steps[steps[k]] if self.marching else 1.0
             key = f"{width:.11e}"
             if key not in known or not np.array_equal(known[key][0], slopes):
+                if not keep:
+                    known.clear()
                 rates = self._rates[:, 1:] / width
                 known[key] = (
                     slopes,
                     Band(self._columns, self._weights, self._timed, slopes, rates, self.widths),
                 )
-            bands.append(known[key][1])
-        return bands
+            return known[key][1]
 
-    def solve(self, linear: Linear, bands: list[Band], steps: range, right: Array) -> None:
+        return [band(k) for k in range(len(steps))].__getitem__ if keep else band
+
+    def solve(self, linear: Linear, bands: Bands, steps: range, right: Array) -> None:
         """Replace the steps' nodes of `right`, (all nodes, sites, columns), by the solution."""
         for k, step in enumerate(steps):
             nodes = self.nodes(range(step, step + 1))
@@ -184,14 +194,14 @@ class Rows:
                 before = (self._timed_matrix @ right[nodes.start - 1]).reshape(-1, 1, *right.shape[1:])
                 for coupling, values in zip(self._coupling(linear, k, step), before, strict=True):
                     block -= coupling * values
-            solved = bands[k].solve(block.transpose(1, 0, 2).reshape(-1, right.shape[2]))
+            solved = bands(k).solve(block.transpose(1, 0, 2).reshape(-1, right.shape[2]))
             block[:] = solved.reshape(-1, self.stages, right.shape[2]).transpose(1, 0, 2)
 
-    def solve_transposed(self, linear: Linear, bands: list[Band], right: Array) -> None:
+    def solve_transposed(self, linear: Linear, bands: Bands, right: Array) -> None:
         for step in reversed(range(self.count)):
             nodes = self.nodes(range(step, step + 1))
             block = right[nodes]
-            solved = bands[step].solve_transposed(block.transpose(1, 0, 2).reshape(-1, right.shape[2]))
+            solved = bands(step).solve_transposed(block.transpose(1, 0, 2).reshape(-1, right.shape[2]))
             block[:] = solved.reshape(-1, self.stages, right.shape[2]).transpose(1, 0, 2)
             if self.marching:
                 pulled = (self._coupling(linear, step, step) * block).sum(axis=1).reshape(-1, right.shape[2])

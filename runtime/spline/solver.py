@@ -1,10 +1,11 @@
 """Gauss-Newton on one mesh at a time, over the parameters and the free face values."""
 
+from contextlib import suppress
 from copy import copy
 
 import numpy as np
 
-from pdekern.runtime.gauss_newton import Local
+from pdekern.runtime.gauss_newton import Local, paths
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.outcome import Field
 from pdekern.runtime.problem import Problem
@@ -126,29 +127,35 @@ class SplineSolver:
     def advance(self, step: Array, caution: float) -> bool:
         means = self.posterior.means
         change = caution * (means[:, -1] - self.free) - means[:, :-1] @ step
-        field = self.field + (self.responses @ np.r_[change, step, caution]).reshape(self.field.shape)
-        params, free = self.params + step, self.free + change
-        if self.solved:
-            try:
-                field = self.system.solve(field, params, self.pinned(free))
-            except Diverged:
-                return False
-            if (
-                not self._surprise(self.residuals(field, params), params, free)
-                <= self._cost + 0.1 * self.tolerance
-            ):
-                return False
-        self.field, self.params, self.free = field, params, free
-        return True
+        guess, free = (
+            self.field + (self.responses @ np.r_[change, step, caution]).reshape(self.field.shape),
+            self.free + change,
+        )
+        if not self.solved:
+            self.field, self.params, self.free = guess, self.params + step, free
+            return True
+        tried = []
+        for params in paths(self.problem, self.params, step):
+            with suppress(Diverged):
+                field = self.system.solve(guess, params, self.pinned(free))
+                tried.append((self._surprise(self.residuals(field, params), params, free), field, params))
+                # A straight step that changes no sign and gains is good enough.
+                if tried[0][0] < self._cost and np.all(params * self.params > 0):
+                    break
+        better = [one for one in tried if one[0] <= self._cost + 0.1 * self.tolerance]
+        if better:
+            (_, self.field, self.params), self.free = min(better, key=lambda one: one[0]), free
+        return bool(better)
 
-    def moved(self, params: Array, noise: Array) -> "SplineSolver":
-        """A copy, solved at other parameters on this mesh, with the prior held."""
+    def moved(self, params: Array, noise: Array, solve: bool = True) -> "SplineSolver":
+        """A copy at other parameters, on this mesh and with the prior held."""
         other, step = copy(self), params - self.params
         other.params, other.noise, other.tuning, other.tolerance = params, noise, False, 1e-3
-        change = -self.posterior.means[:, :-1] @ step
-        other.free = self.free + change
-        other.field = self.field + (self.responses @ np.r_[change, step, 0]).reshape(self.field.shape)
-        if not self.problem.linear or not self.faces.size:
+        if np.all(np.abs(step) < 3 * self.jacobian.reach):  # further off, the tangent is no guide
+            change = -self.posterior.means[:, :-1] @ step
+            other.free = self.free + change
+            other.field = self.field + (self.responses @ np.r_[change, step, 0]).reshape(self.field.shape)
+        if solve and not (self.problem.linear and self.faces.size):
             other.solve_field()
         return other
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdekern.runtime.measurements import Array
-from pdekern.runtime.spline.bands import Band
 from pdekern.runtime.spline.mesh import Mesh
-from pdekern.runtime.spline.rows import Linear, Rows
+from pdekern.runtime.spline.rows import Bands, Linear, Rows
 from pdekern.runtime.spline.space import Space
 from pdekern.runtime.spline.structure import Structure
 
-MAX_ENTRIES = 70_000_000  # of the banded factors of one mesh
+MAX_ENTRIES = 400_000_000  # of the banded factors of one mesh
+_KEPT_ENTRIES = 70_000_000  # beyond this, a step is factorised again each time that it is needed
 
 
 class TooLarge(Exception):
@@ -29,7 +29,7 @@ class Diverged(Exception):
 class Jacobian:
     """The whole system, linearised and factorised. Right sides are (nodes, sites, columns)."""
 
-    parts: list[tuple[Rows, Linear, list[Band]]]
+    parts: list[tuple[Rows, Linear, Bands]]
 
     @property
     def residual(self) -> Array:
@@ -64,7 +64,7 @@ class System:
         self.linear = all(
             structure.problem.module.RELATIONS[i]["linear"] for i in structure.problem.constraints
         )
-        self._last: dict[bool, tuple[range, Array, list[Band]]] = {}
+        self._last: dict[bool, tuple[range, Array, Bands]] = {}
 
     def jacobian(self, field: Array, params: Array, pinned: Array) -> Jacobian:
         return Jacobian(
@@ -96,6 +96,11 @@ class System:
 
     def _newton(self, rows: Rows, field: Array, params: Array, pinned: Array, steps: range) -> bool:
         nodes, previous = rows.nodes(steps), np.inf
+        # An unknown that ends at zero is judged against where it began, or against the others.
+        floors = np.array(
+            [np.abs(field[nodes, self.space.owner == k]).max() for k in range(len(self.space.peaks))]
+        )
+        floors = 1e-6 * floors + 1e-12 * floors.max() + 1e-300
         change = np.zeros((*field.shape, 1))
         for iteration in range(8 if rows.marching else 60):
             try:
@@ -104,7 +109,7 @@ class System:
                 return False
             change[nodes, :, 0] = -linear.residual
             rows.solve(linear, bands, steps, change)
-            size = self._relative(change[nodes, :, 0], field[: nodes.stop])
+            size = self._relative(change[nodes, :, 0], field[: nodes.stop], floors)
             # After a long correction it may well converge, but to a root that is no solution of the equation.
             straying = (iteration > 0 and size > 0.25) or (iteration > 1 and size > previous)
             if not np.isfinite(size) or (rows.marching and straying):
@@ -118,30 +123,31 @@ class System:
             previous = size
         return False
 
-    def _relative(self, change: Array, field: Array) -> float:
+    def _relative(self, change: Array, field: Array, floors: Array) -> float:
         """The largest change, against its own unknown's range."""
         sizes = []
-        for unknown in range(len(self.space.peaks)):
+        for unknown, floor in enumerate(floors):
             own = self.space.owner == unknown
             values, moved = field[:, own], np.abs(change[:, own]).max()
             low, high = values.min(), values.max()
-            sizes.append(moved / (high - low + 1e-6 * max(high, -low) + moved + 1e-300))
+            sizes.append(moved / (high - low + 1e-6 * max(high, -low) + moved + floor))
         return float(np.max(sizes))
 
     def _factorised(
         self, rows: Rows, field: Array, params: Array, pinned: Array, steps: range
-    ) -> tuple[Linear, list[Band]]:
+    ) -> tuple[Linear, Bands]:
         linear = rows.linearise(field, params, pinned, steps)
         if not np.isfinite(linear.residual.sum() + linear.slopes.sum()):
             raise Diverged(None)
         last = self._last.pop(rows.marching, None)
         if not (last and last[0] == steps and np.array_equal(last[1], linear.slopes)):
             distinct = len({f"{width:.11e}" for width in self.space.steps}) if self.linear else len(steps)
-            if rows.entries * (distinct if rows.marching else 1) > MAX_ENTRIES:
+            entries = rows.entries * (distinct if rows.marching else 1)
+            if entries > MAX_ENTRIES or rows.entries > _KEPT_ENTRIES:
                 raise TooLarge
             del last
             try:
-                last = steps, linear.slopes, rows.factorise(linear, steps)
+                last = steps, linear.slopes, rows.factorise(linear, steps, keep=entries <= _KEPT_ENTRIES)
             except np.linalg.LinAlgError:
                 raise Diverged(None) from None
         self._last[rows.marching] = last

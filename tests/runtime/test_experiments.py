@@ -243,3 +243,27 @@ def test_scratch_assay_from_its_measured_start(public_data):
         fit = pdekern.fit(text, rows.query("t > 0"), inputs={"u0": start})
         assert fit.params["D"] == pytest.approx(D, rel=0.08)
         assert fit.params["r"] == pytest.approx(r, rel=0.03)
+
+
+def test_an_arrhenius_rate_from_runs_at_four_temperatures():
+    T, t = grid([298.15, 308.15, 318.15, 328.15], np.linspace(0, 3600, 13))
+    table = {"run": T, "T": T, "t": t, "c": 0.05 * np.exp(-2e9 * np.exp(-72000 / (8.314 * T)) * t)}
+    text = "runs by run\nconst T per run\nc_t = -A*exp(-Ea/(8.314*T))*c"
+    assert_covers(pdekern.fit(text, noisy(table, 2e-4, 0, "c")), Ea=72000)
+
+
+@pytest.mark.parametrize("seed", [1, 9, 10])
+def test_a_steady_wall_of_two_layers(seed):
+    x, flux = np.repeat([0.02, 0.06, 0.09, 0.11, 0.13, 0.15], 3), 25 / (0.1 / 0.8 + 0.06 / 0.04 + 1 / 8)
+    u = 268 + flux * (np.minimum(x, 0.1) / 0.8 + np.maximum(x - 0.1, 0) / 0.04)
+    text = "domain x in [0, 0.16]\nd(if(x < 0.1, k1, k2)*u_x, x) = 0\nu = 268 at x = 0\n"
+    fit = pdekern.fit(text + "k2*u_x = 8*(293 - u) at x = 0.16", noisy({"x": x, "u": u}, 0.05, seed))
+    assert_covers(fit, k1=0.8, k2=0.04)
+
+
+def test_a_reactant_that_starts_at_exactly_zero():
+    text = (
+        "domain t in [0, 1], x in [0, 1]\na_t = a_xx - k*a*b; b_t = -k*a*b\na = 0 at t = 0; b = 1 at t = 0\n"
+    )
+    table = pdekern.simulate(text + "a = 2 at x = 0; a_x = 0 at x = 1", {"k": 1.5}, {"t": [0.5, 1], "x": 0})
+    np.testing.assert_allclose(table["b"], np.exp(-3 * table["t"]), atol=1e-4)

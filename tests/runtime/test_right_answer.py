@@ -232,3 +232,32 @@ def test_an_epidemic_with_no_special_names():
     assert list(fit.params) == ["beta", "N", "gamma"]
     assert "beta/N = " in fit.warnings[0].message
     assert_covers(fit, gamma=0.2)
+
+
+def test_three_sensors_have_a_second_peak_near_zero_diffusivity():
+    t, x = grid(np.linspace(0.05, 2, 25), [0.1, 0.3, 0.6])
+    assert_covers(
+        pdekern.fit(HEAT, noisy({"t": t, "x": x, "u": erfc(x / np.sqrt(0.4 * t))}, 0.005, 1)), D=0.1
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_dozen_noisy_points_do_not_pass_for_exact(seed):
+    t, x = np.random.default_rng(seed).random((2, 12))
+    fit = pdekern.fit(HEAT, noisy({"t": t, "x": x, "u": two_modes(t, x)}, 0.003, seed))
+    assert abs(fit.params["D"] - 0.1) < 4 * fit.sd["D"]
+
+
+def test_as_many_unknowns_as_readings_is_refused():
+    with pytest.raises(pdekern.FitError, match="nothing over"):
+        pdekern.fit("y_t = -k*y", {"t": [0, 1], "y": [1.0, 0.6]})
+
+
+def test_only_a_total_is_measured_in_si_units():
+    t, n = np.linspace(3600, 3e5, 25), np.arange(1, 999, 2)[:, None]
+    uptake = 30 - 30 * np.sum(8 / (n * np.pi) ** 2 * np.exp(-2e-14 * (n * np.pi / 2e-4) ** 2 * t), axis=0)
+    text = "domain t, x in [0, 1e-4]\nc_t = D*c_xx\nc = 0 at t = 0\nc = cs at x = 0\nc_x = 0 at x = 1e-4\n"
+    text += "let m = integral(c, x, 0, 1e-4)/1e-4"
+    assert_covers(pdekern.fit(text, noisy({"t": t, "m": uptake}, 0.1, 0, "m")), D=2e-14, cs=30)
+    simulated = pdekern.simulate(text, {"D": 2e-14, "cs": 30}, {"t": t, "x": 0})
+    np.testing.assert_allclose(simulated["m"], uptake, rtol=1e-4)

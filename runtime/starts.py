@@ -49,7 +49,7 @@ def find_start(problem: Problem, field: Field, rng: np.random.Generator) -> Arra
 
 
 def balanced(problem: Problem, params: Array) -> Array:
-    """The nearest parameters, in logarithms, at which each relation's terms are of one size across the domain.
+    """The nearest parameters, in logarithms, at which each relation's terms are of one size.
 
     It needs no field, and puts a diffusivity near width^2 / duration in any units.
     """

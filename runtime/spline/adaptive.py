@@ -24,6 +24,7 @@ from pdekern.runtime.spline.verdict import Verdict
 from pdekern.runtime.starts import guess_parameters, natural_start, rescaled
 
 _ROUNDS = 20
+_DECISIVE = 100.0  # a gain in log evidence that ends a search
 _UNSETTLED = (
     "the spline solver could not settle the estimates within its limit on size. The field may have a shock "
     "or a front too thin for it, the data may be too sparse, or the model may be ill-posed: check the "
@@ -89,20 +90,20 @@ def _solve_free(problem: Problem, rough: KernelSolver, progress: Progress) -> So
     evidence, found = rough.evidence, []
     for limit in (evidence.lower, evidence.upper):  # too small a noise makes a rigid start
         limit[evidence.noise] = np.maximum(limit[evidence.noise], 2 * np.log(3e-3 * evidence.sizes))
+    # A right fit leaves about as little noise as the plain one, unless that passed through every reading.
+    enough = 1.5 * np.maximum(_noise_from(rough, problem), [0.02 * o.spread for o in problem.observed])
     for stage, (points, slack) in enumerate(_APPROACH):
         progress("bringing in the equation")
         before = rough.params
         rough.impose(rough.collocation(0.4 + 0.3 * stage, most=points), slack)
         reach = rough.converge(4, 1.0)[0].reach
-        if np.any(np.abs(rough.params - before) > 0.07 * reach) and not stage:
+        unsettled = np.any(np.abs(rough.params - before) > 0.07 * reach)
+        if not stage and (unsettled or np.any(_noise_from(rough, problem) > enough)):
             continue
         with suppress(Diverged, TooLarge, Unsuited, np.linalg.LinAlgError):
             found.append(_handed_over(problem, rough))
             noise = found[-1].noise
-            if np.all(
-                noise
-                < 1.5 * np.maximum(_noise_from(rough, problem), [0.02 * o.spread for o in problem.observed])
-            ):
+            if np.all(noise < enough):
                 break
             if len(found) > 1 and np.allclose(noise, found[-2].noise, rtol=0.2):
                 break  # the same again, so the model itself is off
@@ -126,6 +127,8 @@ def _solve_free(problem: Problem, rough: KernelSolver, progress: Progress) -> So
     for rough.params in [natural_start(problem), *rescaled(problem, best.params, 10.0)]:
         with suppress(Diverged, TooLarge, Unsuited, np.linalg.LinAlgError):
             peaks.append(_handed_over(problem, rough))
+            if peaks[-1].cost() < best.cost() - _DECISIVE and not problem.few_sensors:
+                break
     costs = np.array([peak.cost() for peak in peaks])
     costs[0] -= 1  # a tie goes to the data's own start
     solution = refine(peaks[np.argmin(costs)], progress)
@@ -151,7 +154,10 @@ def _handed_over(problem: Problem, rough: KernelSolver) -> SplineSolver:
     settle(solver, 1 if problem.linear else 4, solver.tolerance)
     solver.march(trusted=True)
     settle(solver, 8, solver.tolerance)
-    return solver
+    # The parameters may have moved to where a wall needs more room.
+    wider = copy(roomier)
+    wider.box = Structure(roomier, solver.params).roomier_box()
+    return solver if np.array_equal(wider.box, roomier.box) else _handed_over(wider, rough)
 
 
 def _solve_complete(

@@ -51,16 +51,23 @@ class SplineSolver:
         self.solved = True
 
     def march(self, trusted: bool, attempts: int = 12) -> None:
-        """Solve for the field, shortening any time step that Newton's method cannot take."""
+        """Solve for the field, shortening any time step that Newton's method cannot take.
+
+        If that keeps happening, a front is too thin for the mesh, and the steepest elements are cut too.
+        """
         for attempt in range(attempts):
             try:
                 return self.solve_field(trusted)
             except Diverged as failure:
                 mesh, time = self.system.space.mesh, self.structure.time
-                if failure.step is None or time is None or attempt == attempts - 1:
+                if failure.step is None or failure.field is None or time is None or attempt == attempts - 1:
                     raise
                 later = np.arange(len(mesh.breaks[time]) - 1) - failure.step
-                self.remesh(mesh.split(time, np.where(later == 0, 4, 1 + ((later > 0) & (attempt % 3 == 0)))))
+                mesh = mesh.split(time, np.where(later == 0, 4, 1 + ((later > 0) & (attempt % 3 == 0))))
+                for axis in self.structure.space if attempt % 2 else ():
+                    steepness = self.system.space.steepness(failure.field, failure.step, axis)
+                    mesh = mesh.split(axis, np.where(steepness > 0.3 * steepness.max(), 3, 1))
+                self.remesh(mesh)
 
     def remesh(self, mesh: Mesh) -> None:
         old = self.system.space
@@ -132,6 +139,8 @@ class SplineSolver:
             self.free + change,
         )
         if not self.solved:
+            if np.abs(self.responses[:, -1]).max() > 2 * np.ptp(self.field) and not self.problem.linear:
+                return False  # the linearisation has lost the field
             self.field, self.params, self.free = guess, self.params + step, free
             return True
         tried = []

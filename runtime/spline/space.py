@@ -134,6 +134,24 @@ class Space:
 
         return target.interpolate(on_grid)
 
+    def steepness(self, field: Array, step: int, axis: int) -> Array:
+        """For each element along a coordinate, the most that any field changes over it as a time
+        step begins.
+        """
+        breaks, changes = self.mesh.breaks[axis], np.zeros(len(self.mesh.breaks[axis]) - 1)
+        for number in range(len(self.splines)):
+            sites, slope = (
+                self.sites(number, {axis: self.splines[number][axis].gauss}),
+                self.structure.term(number, axis, 1),
+            )
+            element = np.searchsorted(breaks[1:-1], sites[:, axis])
+            change = (
+                np.abs(matrix_of(self.stencil(slope, sites), self.shape[1]) @ field[step * self.stages])
+                * np.diff(breaks)[element]
+            )
+            np.maximum.at(changes, element, change / (change.max() + 1e-300))
+        return changes
+
     def at_times(self, times: Array, sites: Array) -> Array:
         """Every site at every time, as (times * sites, coordinates)."""
         points = np.tile(sites, (len(times), 1))

@@ -21,8 +21,8 @@ class TooLarge(Exception):
 class Diverged(Exception):
     """Newton's method failed. `step` is the time step where, or None for the start or a steady field."""
 
-    def __init__(self, step: int | None) -> None:
-        self.step = step
+    def __init__(self, step: int | None, field: Array | None = None) -> None:
+        self.step, self.field = step, field  # the field is solved up to that step
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class System:
                 elif trusted and rows.marching and not self.linear:
                     trusted = False
                 else:
-                    raise Diverged(start if rows.marching else None)
+                    raise Diverged(start if rows.marching else None, field)
         return field
 
     def _newton(self, rows: Rows, field: Array, params: Array, pinned: Array, steps: range) -> bool:

@@ -55,6 +55,5 @@ if __name__ == "__main__":
             covered, z, width, troubles = map(np.concatenate, zip(*results, strict=True))
             print(
                 f"| **All {half}** | | {covered.mean():.1%} | {np.abs(z).max():.1f} | | "
-                f"{np.median(width):.2f} | "
-                f"{troubles.mean():.1%} | |"
+                f"{np.median(width):.2f} | {troubles.mean():.1%} | |"
             )

@@ -16,6 +16,7 @@ from pdekern.model import Model, compile
 from pdekern.result import Fit
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.options import Options, silent
+from pdekern.runtime.settings import whole
 from pdekern.runtime.study import Findings, Study
 from pdekern.runtime.threads import one_thread
 from pdekern.tables import Layout, Reading, read_measurements
@@ -30,6 +31,7 @@ METHODS = {
     "pigpi": "pigpi",
     "two-stage": "two_stage",
 }
+MAX_STARTS = 1000
 MAX_COLLOCATION = 10_000
 
 
@@ -50,7 +52,7 @@ def fit(
 
     `columns` maps a model's name to a column, or waves a column through with None. `collocation` is a
     count, or a table of the points where the equation is imposed. `progress` is told of each stage.
-    Any other setting, such as `starts` or `weight`, is the method's own.
+    `starts` is how many starts to try. Any other setting, such as `weight`, is the method's own.
     """
     settings = checked_request(method, seed, settings)
     report = progress or silent
@@ -70,11 +72,9 @@ def checked_request(method: str, seed: int, settings: dict[str, Any]) -> dict[st
     if not isinstance(seed, Integral) or seed < 0:
         raise DataError(f"the seed must be a whole number from 0 up, not {seed!r}.")
     settings = {name: value for name, value in settings.items() if value is not None}
-    known = list(inspect.signature(_method(method)).parameters)[2:]
+    known = list(dict.fromkeys([*_own_settings(method), "starts"]))
     for name in settings.keys() - known:
-        raise DataError(
-            f"the method '{method}' has no setting '{name}'. It has: {', '.join(known) or 'none'}."
-        )
+        raise DataError(f"the method '{method}' has no setting '{name}'. It has: {', '.join(known)}.")
     return settings
 
 
@@ -86,17 +86,24 @@ def fit_reading(
         raise DataError(
             f"the method '{method}' does not serve {' or '.join(study.extras)}. Use method='auto'."
         )
+    own = {name: value for name, value in settings.items() if name in _own_settings(method)}
+    if "starts" in settings.keys() - own.keys():  # it then widens the search for the parameters
+        for part in study.parts:
+            part.problem.starts = whole("starts", settings["starts"], 1, MAX_STARTS)
     try:
         with one_thread():
-            found = run(study if method == "auto" else study.parts[0].problem, options, **settings)
+            found = run(study if method == "auto" else study.parts[0].problem, options, **own)
     except np.linalg.LinAlgError:
         raise FitError(
             "the fit ran into values that are not finite. Check the model for a division by zero or a root "
-            "or "
-            "logarithm of a negative value, and give starts and bounds, as in 'param k > 0 = 0.5'."
+            "or logarithm of a negative value, and give starts and bounds, as in 'param k > 0 = 0.5'."
         ) from None
     findings = found if method == "auto" else Findings(study, study.parts[0].problem, found, (found,))
     return Fit(model, reading, findings, replace(options, progress=silent), settings)
+
+
+def _own_settings(method: str) -> list[str]:
+    return list(inspect.signature(_method(method)).parameters)[2:]
 
 
 def _method(name: str) -> Callable[..., Any]:

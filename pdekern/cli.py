@@ -73,7 +73,7 @@ def fit(
         str | None, typer.Option(metavar="COLUMN", help="Fit each value of it alone, and print CSV.")
     ] = None,
     seed: int = 0,
-    starts: Annotated[int | None, typer.Option(help="For mle and pmle.")] = None,
+    starts: Annotated[int | None, typer.Option(help="How many starts to try.")] = None,
     weight: Annotated[float | None, typer.Option(help="For pmle.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
     output: Annotated[

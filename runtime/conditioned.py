@@ -7,7 +7,10 @@ from pdekern.runtime import kernel_refinement
 from pdekern.runtime.gauss_newton import Solution
 from pdekern.runtime.options import Options
 from pdekern.runtime.problem import Problem
+from pdekern.runtime.spline import complete_search, free_search
+from pdekern.runtime.spline.adaptive import UNSETTLED
 from pdekern.runtime.spline.structure import Structure, Unsuited
+from pdekern.runtime.spline.system import Diverged, TooLarge
 from pdekern.runtime.starts import guess_parameters
 from pdekern.runtime.well_posed import with_stable_signs
 
@@ -29,9 +32,14 @@ def solve(problem: Problem, options: Options) -> Solution:
                 f"{reason}."
             ) from None
         return kernel_refinement.solve(problem, rng, options.progress, options.collocation)
-    from pdekern.runtime.spline import adaptive
-
-    return adaptive.solve(structure, rng, options.progress)
+    options.progress("fitting the data alone")
+    try:
+        with np.errstate(all="ignore"):  # a wild trial step may overflow, and is then rejected
+            if structure.free:
+                return free_search.solve(problem, rng, options.progress)
+            return complete_search.solve(structure, rng, options.progress)
+    except (Diverged, TooLarge):
+        raise FitError(UNSETTLED) from None
 
 
 def _spline_structure(problem: Problem, options: Options) -> Structure:

@@ -3,9 +3,9 @@
 from fractions import Fraction
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc
 
 from pdekern.errors import FitError
+from pdekern.runtime.excess import find_excess
 from pdekern.runtime.gauss_newton import Solution, with_priors
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.misfit import find_misfit
@@ -28,8 +28,8 @@ def conclude(problem: Problem, solution: Solution, method: str = "auto", shown: 
     ):
         raise FitError(
             f"{problem.readings} readings leave nothing over to estimate the noise from, so there is no "
-            "honest "
-            "interval. Add readings or conditions, or state the noise, as in 'noise u ~ normal(0.1)'."
+            "honest interval. Add readings or conditions, or state the noise, as in "
+            "'noise u ~ normal(0.1)'."
         )
     units = np.where(np.isfinite(reach), reach, np.abs(params) + (params == 0))
     _, slopes = with_priors(problem, params, solution.local)
@@ -51,11 +51,7 @@ def conclude(problem: Problem, solution: Solution, method: str = "auto", shown: 
     if misfit:
         warnings.append(misfit[0])
         cov = cov + misfit[1]
-    elif (
-        excess := _excess_noise(problem, solution)
-        or _lack_of_fit(problem, solution)
-        or _above_plain(problem, solution)
-    ):
+    elif excess := find_excess(problem, solution):
         warnings.append(excess[0])
         cov = cov * excess[1] ** 2
     warnings += _at_bounds(problem, params, np.where(unfixed, 0.0, np.sqrt(cov.diagonal())), shown)
@@ -74,69 +70,6 @@ def conclude(problem: Problem, solution: Solution, method: str = "auto", shown: 
         evidence=solution.evidence,
         errors=solution.errors,
     )
-
-
-def _excess_noise(problem: Problem, solution: Solution) -> tuple[Notice, float] | None:
-    """Residuals that are clearly larger than the stated noise, and by what factor."""
-    ends = np.cumsum([len(observed.points) for observed in problem.observed])[:-1]
-    for observed, residuals, sd in zip(
-        problem.observed, np.split(solution.residuals, ends), solution.noise, strict=True
-    ):
-        squares, count = (observed.counts @ residuals**2 + observed.scatter) / sd**2, observed.counts.sum()
-        if (
-            observed.known is not None
-            and chdtrc(count, squares) < 1e-3
-            and squares * sd**2 > count * (1e-4 * observed.spread) ** 2
-        ):
-            factor = float(np.sqrt(squares / count))
-            message = (
-                f"{observed.name} is {factor:.2g} times as far from the fit as its stated noise allows. The "
-                "intervals "
-                "are widened by as much. The noise may be larger than stated, or the model may lack a term."
-            )
-            return Notice("misfit", message), factor
-    return None
-
-
-def _lack_of_fit(problem: Problem, solution: Solution) -> tuple[Notice, float] | None:
-    """Sites whose means are clearly further from the fit than their repeats are from each other."""
-    ends = np.cumsum([len(observed.points) for observed in problem.observed])[:-1]
-    for observed, residuals in zip(problem.observed, np.split(solution.residuals, ends), strict=True):
-        sites, repeats = len(residuals), observed.counts.sum() - len(residuals)
-        between = observed.counts @ residuals**2 / sites
-        if (
-            repeats > 0.5
-            and observed.scatter > 0
-            and fdtrc(sites, repeats, between * repeats / observed.scatter) < 1e-3
-        ):
-            message = (
-                f"the means of repeated readings of {observed.name} are further from the fit than the "
-                "repeats "
-                "explain. The intervals are widened to allow for it. The model may lack a term, or repeats "
-                "may share an error."
-            )
-            pooled = (between * sites + observed.scatter) / (sites + repeats)
-            return Notice("misfit", message), float(np.sqrt(between / pooled))
-    return None
-
-
-def _above_plain(problem: Problem, solution: Solution) -> tuple[Notice, float] | None:
-    """Residuals that a fit without the equation does not leave. They may all pull the estimates one way."""
-    if solution.plain_noise is None:
-        return None
-    for observed, sd, plain in zip(problem.observed, solution.noise, solution.plain_noise, strict=True):
-        if observed.known is None and sd > plain:
-            message = (
-                f"{observed.name} is further from the fit than from a smooth surface that ignores the "
-                "equation. The "
-                "intervals are widened to allow for it. The model may lack a term, or the field may change "
-                "too "
-                "sharply for one kernel: known conditions would help."
-            )
-            return Notice("misfit", message), float(
-                np.sqrt(1 + observed.counts.sum() * (1 - (plain / sd) ** 2) / 4)
-            )
-    return None
 
 
 def _at_bounds(problem: Problem, params: Array, sd: Array, shown: int | None) -> list[Notice]:

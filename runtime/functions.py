@@ -36,8 +36,8 @@ class Input:
             if lower < knots[0] - margin or upper > knots[-1] + max(margin, last):
                 raise DataError(
                     f"the input '{self.name}' is known for {name} from {knots[0]:g} to {knots[-1]:g}, and "
-                    "the model "
-                    f"needs it from {lower:g} to {upper:g}. Extend its table, or narrow the domain."
+                    f"the model needs it from {lower:g} to {upper:g}. Extend its table, or narrow the "
+                    "domain."
                 )
 
     def turns(self, axis: int) -> Array:

@@ -96,8 +96,8 @@ class _Joint:
                 return
         raise FitError(
             "the parameters and the noise did not settle together. Runs may disagree about a shared "
-            "parameter, "
-            "or the data may fix only a combination: fit one run at a time to see, and give starts."
+            "parameter, or the data may fix only a combination: fit one run at a time to see, and give "
+            "starts."
         )
 
     def _descend(self, starts: list[Array]) -> None:

@@ -81,12 +81,9 @@ def _refined(
     if residual > 0.1 or np.any(np.abs(shift) > np.maximum(2 * sd, 0.01 * local.reach)):
         raise FitError(
             f"the kernel solver could not settle '{problem.module.RELATIONS[worst]['name']}' with {imposed} "
-            "points: "
-            f"between them it is off by {min(residual, 1):.1%} of its terms. The field may have a step, a "
-            "front or "
-            "scales far apart, which one kernel cannot follow. Use any symmetry to drop a coordinate, and "
-            "give "
-            "the conditions and starts that you know."
+            f"points: between them it is off by {min(residual, 1):.1%} of its terms. The field may have a "
+            "step, a front or scales far apart, which one kernel cannot follow. Use any symmetry to drop a "
+            "coordinate, and give the conditions and starts that you know."
         )
     spreads = [weight * (own**2 + (params - solver.params) ** 2) for weight, params, own in peaks]
     beyond = np.sqrt((np.sum(spreads, axis=0) - sd**2).clip(0))

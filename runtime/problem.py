@@ -55,6 +55,7 @@ class Problem:
         self.belief = np.zeros((0, len(self.lower) + 1))
         self.box = box_of(module, np.vstack([o.points for o in self.observed]) if sites is None else sites)
         self.scales = self._scales()
+        self.starts = 0  # the fewest that a search for the parameters must try
 
     @property
     def linear(self) -> bool:

@@ -27,18 +27,16 @@ def find_start(problem: Problem, field: Field, rng: np.random.Generator) -> Arra
     samples = _samples(problem, field)
     found: list[tuple[float, Array]] = []
     natural = natural_start(problem)
-    for attempt in range(_TRIES):
-        guess = guess_parameters(problem, rng, wildness=attempt / _TRIES) if attempt else natural
+    for attempt in range(max(_TRIES, problem.starts)):
+        guess = guess_parameters(problem, rng, wildness=attempt % _TRIES / _TRIES) if attempt else natural
         cost, params = _descend(problem, samples, guess)
         # A relation can often be met by letting a parameter grow without limit.
         found.append(
             (cost, params) if np.all(np.abs(params) <= _WILD * np.abs(natural)) else (_USELESS, natural)
         )
         best = min(cost for cost, _ in found)
-        if (
-            best < 0.9 * len(problem.module.FIELDS)
-            and sum(cost <= best * (1 + 1e-3) + 1e-12 for cost, _ in found) >= _AGREEING
-        ):
+        agreeing = sum(cost <= best * (1 + 1e-3) + 1e-12 for cost, _ in found)
+        if best < 0.9 * len(problem.module.FIELDS) and agreeing >= _AGREEING and len(found) >= problem.starts:
             break
     if not np.isfinite(best):
         raise FitError(

@@ -52,9 +52,8 @@ def fit(problem: Problem, options: Options) -> Outcome:
     outcome = conclude(problem, solution, "two-stage")
     if stage.excess > _MISFIT:
         message = (
-            f"the model's residuals are {np.sqrt(stage.excess):.0f} times what the doubt in the "
-            "derivatives explains. "
-            "The intervals are widened to allow for it. A term may be missing."
+            f"the model's residuals are {np.sqrt(stage.excess):.0f} times what the doubt in the derivatives "
+            "explains. The intervals are widened to allow for it. A term may be missing."
         )
         outcome = replace(outcome, warnings=(*outcome.warnings, Notice("misfit", message)))
     return outcome
@@ -174,9 +173,8 @@ def _refuse_unsuited(problem: Problem) -> None:
     refuse_unsuited(problem, "two-stage")
     for field in unobserved_fields(problem):
         raise DataError(
-            f"the method 'two-stage' needs readings of every field, and '{problem.module.FIELDS[field]}' "
-            "is unobserved. "
-            "Add its column, or use method='pigpi'."
+            f"the method 'two-stage' needs readings of every field, and '{problem.module.FIELDS[field]}' is "
+            "unobserved. Add its column, or use method='pigpi'."
         )
     for observed in problem.observed:
         if observed.name in problem.lets:

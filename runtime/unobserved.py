@@ -50,9 +50,9 @@ def with_guessed_priors(problem: Problem, plain: PlainFit) -> PlainFit:
                     sizes.setdefault(field, balance / share)
         if not sizes:
             raise FitError(
-                f"no equation ties the unobserved field '{module.FIELDS[unknown[0]]}' to the readings "
-                "while it is near zero. "
-                "Add a column of readings for it, or write the model for its departure from a typical value."
+                f"no equation ties the unobserved field '{module.FIELDS[unknown[0]]}' to the readings while "
+                "it is near zero. Add a column of readings for it, or write the model for its departure "
+                "from a typical value."
             )
         hyper[list(sizes), 0] = np.square(list(sizes.values()))
         unknown = [field for field in unknown if field not in sizes]

@@ -77,8 +77,7 @@ class SplineField:
             if len(beyond):
                 raise DataError(
                     f"{name} = {beyond[0]:g} is outside the range that was fitted, {lower:g} to {upper:g}. "
-                    "Declare "
-                    f"a range that holds it, as in 'domain {name} in [{min(lower, beyond.min()):g}, "
+                    f"Declare a range that holds it, as in 'domain {name} in [{min(lower, beyond.min()):g}, "
                     f"{max(upper, beyond.max()):g}]', and fit again."
                 )
             for field, *orders in terms:

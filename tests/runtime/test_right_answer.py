@@ -261,3 +261,17 @@ def test_only_a_total_is_measured_in_si_units():
     assert_covers(pdekern.fit(text, noisy({"t": t, "m": uptake}, 0.1, 0, "m")), D=2e-14, cs=30)
     simulated = pdekern.simulate(text, {"D": 2e-14, "cs": 30}, {"t": t, "x": 0})
     np.testing.assert_allclose(simulated["m"], uptake, rtol=1e-4)
+
+
+def test_more_starts_find_the_same_fit(plain):
+    kernel, fit = plain
+    assert pdekern.fit(HEAT, DIFFUSING, kernel=kernel, starts=10).params["D"] == pytest.approx(
+        fit.params["D"], abs=0.2 * fit.sd["D"]
+    )
+
+
+def test_a_matern_kernel_on_the_kernel_solver():
+    fit = pdekern.fit(HEAT, DIFFUSING, kernel="matern92", collocation=500)
+    assert_covers(fit, D=0.1)
+    with pytest.raises(pdekern.DataError, match="up to order 4"):
+        fit.predict({"t": 0.5, "x": 0.5}, of="u_xxxxx")

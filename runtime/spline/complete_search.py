@@ -1,0 +1,80 @@
+"""Starting a fit whose conditions are complete, and searching widely if the result is in doubt."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from pdekern.errors import FitError
+from pdekern.runtime.first_fit import first_fit
+from pdekern.runtime.gauss_newton import Progress, Solution, settle, spread
+from pdekern.runtime.measurements import Array
+from pdekern.runtime.misfit import find_misfit
+from pdekern.runtime.problem import Problem
+from pdekern.runtime.spline.adaptive import refine
+from pdekern.runtime.spline.mesh import Mesh, first_mesh
+from pdekern.runtime.spline.solver import SplineSolver, first_elements, solved_at
+from pdekern.runtime.spline.structure import Structure
+from pdekern.runtime.spline.system import Diverged, TooLarge
+from pdekern.runtime.starts import guess_parameters, natural_start
+
+
+def solve(structure: Structure, rng: np.random.Generator, progress: Progress) -> Solution:
+    """Descend from the data's own start and any declared one. If that leaves misfit, search widely too."""
+    problem = structure.problem
+    all_seen = len(problem.direct()) == len(problem.module.FIELDS)
+    rough = first_fit(problem.bounded(), rng, sites=200) if all_seen else None
+    natural = natural_start(problem)
+    centre = rough.params if rough else natural
+    wild = np.any(np.abs(centre) > 1e3 * np.abs(natural))
+    starts = [centre, natural] if rough and (wild or not np.isnan(problem.declared).all()) else [centre]
+    elements = first_elements(problem, 2 * rough.lengths if rough else None)
+
+    def begin(params: Array, mesh: Mesh | None = None) -> SplineSolver | None:
+        with suppress(Diverged, TooLarge):
+            return solved_at(structure, params, elements, mesh, rough.field if rough else None)
+        return None
+
+    def best_of(solvers: list[SplineSolver | None], keep: int) -> SplineSolver | None:
+        ranked = sorted(filter(None, solvers), key=SplineSolver.misfit)[:keep]
+        for solver in ranked if len(ranked) > 1 else ():
+            with suppress(Diverged):
+                settle(solver, 15, 0.1)
+        return min(ranked, key=SplineSolver.misfit, default=None)
+
+    solver, solution, failure = best_of([begin(params) for params in starts], 2), None, None
+    try:
+        solution = refine(solver, progress) if solver else None
+    except FitError as error:
+        failure = error
+    if len(centre) and (problem.starts or not rough or not solution or _doubtful(problem, solution)):
+        progress("searching other starts")
+        mesh = first_mesh(structure, natural, elements)
+        rival = best_of([begin(params, mesh) for params in _scattered(problem, [natural, centre], rng)], 4)
+        if rival and (not (solver and solution) or rival.misfit() < solver.misfit() - 1):
+            with suppress(FitError):
+                other = refine(rival, progress)
+                if not (solver and solution) or rival.misfit() < solver.misfit():
+                    solution = other
+    if solution is None:
+        raise failure or FitError(
+            "the model could not be solved at any parameter values that were tried. Give starts, as in "
+            "'param k = 0.5', and check the equation's signs and that its solution stays finite."
+        )
+    return solution
+
+
+def _doubtful(problem: Problem, solution: Solution) -> bool:
+    weak = spread(problem, solution.params, solution.local) > 0.1 * solution.local.reach
+    return bool(weak.any() or find_misfit(problem, solution.residuals, solution.gain))
+
+
+def _scattered(problem: Problem, starts: list[Array], rng: np.random.Generator) -> list[Array]:
+    """Multiples of the starts from a hundredth to a hundred, and guesses from the data's scales."""
+    count, core = 8 + 6 * int(np.sum(problem.lower < problem.upper)), problem.bounded()
+    count = max(count, problem.starts)
+    guesses = [starts[0], *(guess_parameters(core, rng, wildness=k / count) for k in range(count // 3))]
+    for k in range(count):
+        fallback = guess_parameters(core, rng, wildness=0.5)
+        params = starts[k % len(starts)] * np.exp(rng.normal(0, 0.3 + 3 * k / count, len(fallback)))
+        guesses.append(np.where((problem.lower < params) & (params < problem.upper), params, fallback))
+    return guesses

@@ -84,14 +84,18 @@ def settle(solver: Solver, iterations: int, tolerance: float) -> tuple[Local, bo
         gain = -change @ (residual + 0.5 * change)
         overshot = change @ (slopes @ previous) < -0.5 * (change @ change)
         caution = max(caution / 2, 0.1) if overshot else min(1.0, caution * 2)
+        # With exact data, rounding error hides what a step of this size gains.
+        negligible = np.all(np.abs(step) < 1e-5 * local.reach) and (
+            problem.linear or local.unrest < problem.readings
+        )
         while not solver.advance(caution * step, caution):
             caution /= 4
             if caution < 1e-3:
-                return local, gain + local.unrest < 10 * tolerance
+                return local, bool(negligible or gain + local.unrest < 10 * tolerance)
         previous = caution * step
         if gain + local.unrest < tolerance:
             return local, True
-    return local, False
+    return local, bool(negligible)
 
 
 def paths(problem: Problem, params: Array, step: Array) -> list[Array]:

@@ -32,12 +32,13 @@ def refine(solver: SplineSolver, progress: Progress, error: float = np.inf) -> S
             shape = " x ".join(str(len(breaks) - 1) for breaks in solver.system.space.mesh.breaks)
             progress(f"fitting on {shape} elements")
             solver.tolerance = (0.05 if solver.faces.size else 0.002) * (1 if error < 30 else 10)
+            noise = solver.noise
             local, converged = settle(solver, 12 if error < 30 else 5, solver.tolerance)
             verdict = Verdict(solver, local)
             error = worst_error(verdict.checks)
             if converged:
                 best = replace(verdict.solution(), resume=partial(_resumed, verdict.solver))
-            stalls += not converged and error <= 1
+            stalls += not converged and error <= 1 and np.all(solver.noise > 0.9 * noise)
             if not (error < 1e6 and stalls < 4):
                 break
             if not solver.refine_faces() and error <= 1 and converged and best:

@@ -49,7 +49,8 @@ def solve(problem: Problem, rng: np.random.Generator, progress: Progress) -> Sol
             noise = found[-1].noise
             if np.all(noise < enough):
                 break
-            if len(found) > 1 and np.allclose(noise, found[-2].noise, rtol=0.2):
+            states = [np.r_[one.noise, one.params] for one in found[-2:]]
+            if len(found) > 1 and np.allclose(states[0], states[1], rtol=0.2, atol=0):
                 break  # the same again, so the model itself is off
         if stage < 2:
             # Leave the usual traps: a short first length lets the field ignore the equation between one time

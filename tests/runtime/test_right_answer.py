@@ -275,3 +275,9 @@ def test_a_matern_kernel_on_the_kernel_solver():
     assert_covers(fit, D=0.1)
     with pytest.raises(pdekern.DataError, match="up to order 4"):
         fit.predict({"t": 0.5, "x": 0.5}, of="u_xxxxx")
+
+
+def test_readings_declared_exact():
+    fit = pdekern.fit(HEAT + "\nnoise u ~ normal(0)", {"t": T, "x": X, "u": two_modes(T, X)})
+    assert fit.params["D"] == pytest.approx(0.1, rel=1e-4)
+    assert fit.noise["u"] == 0

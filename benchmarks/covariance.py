@@ -12,41 +12,11 @@ import time
 import jax
 import jax.numpy as jnp
 import numpy as np
+from targets import by_autodiff
 
 import pdekern
 
 jax.config.update("jax_enable_x64", True)
-
-
-def se(a, b, hyper):
-    return hyper[0] * jnp.exp(-0.5 * jnp.sum(((a - b) / hyper[1:]) ** 2))
-
-
-def matern52(a, b, hyper):
-    r = jnp.sqrt(5.0) * jnp.abs(a - b) / hyper[1:]
-    return hyper[0] * jnp.prod(1 + r + r * r / 3) * jnp.exp(-jnp.sum(r))
-
-
-def along(function, axis, order=1):
-    for _ in range(order):
-        function = (lambda f: lambda x: jax.jvp(f, (x,), (jnp.eye(len(x))[axis],))[1])(function)
-    return function
-
-
-def heat(f, x, D):
-    return along(f, 0)(x) - D * along(f, 1, 2)(x)
-
-
-def laplace(f, x, D):
-    return along(f, 0, 2)(x) + along(f, 1, 2)(x) + along(f, 2, 2)(x)
-
-
-def wave(f, x, D):
-    return along(f, 0, 2)(x) - D * along(f, 1, 2)(x)
-
-
-def beam(f, x, D):
-    return along(f, 0, 2)(x) + D * along(f, 1, 4)(x)
 
 
 def scaled_gaps(X, Z, hyper, rate=1.0):
@@ -92,22 +62,17 @@ def heat_matern_closed(X, Z, hyper, D):
 
 
 CASES = {
-    "heat": ("u_t = D*u_xx", se, heat, heat_closed),
-    "wave": ("u_tt = D*u_xx", se, wave, wave_closed),
-    "3-D Laplace": ("u_xx + u_yy + u_zz = D", se, laplace, laplace_closed),
-    "beam": ("u_tt + D*u_xxxx = 0", se, beam, beam_closed),
-    "heat, matern52": ("u_t = D*u_xx", matern52, heat, heat_matern_closed),
+    "heat": ("u_t = D*u_xx", "se", lambda D: {(1, 0): 1.0, (0, 2): -D}, heat_closed),
+    "wave": ("u_tt = D*u_xx", "se", lambda D: {(2, 0): 1.0, (0, 2): -D}, wave_closed),
+    "3-D Laplace": (
+        "u_xx + u_yy + u_zz = D",
+        "se",
+        lambda D: {(2, 0, 0): 1.0, (0, 2, 0): 1.0, (0, 0, 2): 1.0},
+        laplace_closed,
+    ),
+    "beam": ("u_tt + D*u_xxxx = 0", "se", lambda D: {(2, 0): 1.0, (0, 4): D}, beam_closed),
+    "heat, matern52": ("u_t = D*u_xx", "matern52", lambda D: {(1, 0): 1.0, (0, 2): -D}, heat_matern_closed),
 }
-
-
-def by_autodiff(kernel, operator):
-    def block(X, Z, hyper, D):
-        def entry(x, z):
-            return operator(lambda a: operator(lambda b: kernel(a, b, hyper), z, D), x, D)
-
-        return jax.vmap(lambda x: jax.vmap(lambda z: entry(x, z))(Z))(X)
-
-    return block
 
 
 def nanoseconds(calls, n):
@@ -126,10 +91,10 @@ def nanoseconds(calls, n):
 
 def compare(name, n):
     text, kernel, operator, closed = CASES[name]
-    module = pdekern.compile(text, kernel.__name__).module
+    module = pdekern.compile(text, kernel).module
     X, Z = np.random.default_rng(0).random((2, n, len(module.COORDINATES)))
     hyper, params = np.r_[1.3, np.linspace(0.3, 0.5, X.shape[1])], np.array([0.5])
-    on_device = [jnp.asarray(array) for array in (X, Z, hyper, params[0])]
+    on_device = [jnp.asarray(array) for array in (X, Z, hyper, params)]
     rivals = [jax.jit(closed), jax.jit(by_autodiff(kernel, operator))]
     ours = module.covariance("pde", "pde", X, Z, hyper, params)
     for rival in rivals:

@@ -38,7 +38,7 @@ def refine(solver: SplineSolver, progress: Progress, error: float = np.inf) -> S
             error = worst_error(verdict.checks)
             if converged:
                 best = replace(verdict.solution(), resume=partial(_resumed, verdict.solver))
-            stalls += not converged and error <= 1 and np.all(solver.noise > 0.9 * noise)
+            stalls += not converged and error <= 1 and bool(np.all(solver.noise > 0.9 * noise))
             if not (error < 1e6 and stalls < 4):
                 break
             if not solver.refine_faces() and error <= 1 and converged and best:

@@ -48,6 +48,7 @@ def check_mesh(
         shares = (
             jacobian.solve_transposed((reader.T @ weights).reshape(*carried.shape, -1)) * residual[..., None]
         )
+        del reader  # as large as the table, and the next axis makes its own
         if axis == space.structure.time:
             places, shares = finer.space.times, shares.sum(axis=1)
         else:

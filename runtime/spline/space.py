@@ -92,9 +92,11 @@ class Space:
         """The matrix that takes flattened coefficients to a term at the points."""
         nodes, in_time = self.history(term, points[:, self.structure.time or 0])
         columns, in_space = self.stencil(term, points)
-        indices = (nodes[:, :, None] * self.shape[1] + columns[:, None]).reshape(len(points), -1)
-        weights = (in_time[:, :, None] * in_space[:, None]).reshape(len(points), -1)
-        return matrix_of((indices, weights), self.shape[0] * self.shape[1])
+        # For a long table these two are most of a fit's memory, so they are made narrow and in row order.
+        indices = np.add(nodes[:, :, None] * self.shape[1], columns[:, None], dtype=np.int32, order="C")
+        weights = np.multiply(in_time[:, :, None], in_space[:, None], order="C")
+        rows = len(points), -1
+        return matrix_of((indices.reshape(rows), weights.reshape(rows)), self.shape[0] * self.shape[1])
 
     def quadrature(self, index: int, points: Array) -> tuple[Array, sparse.csr_array]:
         """Where to evaluate a `let`, and the matrix that sums those values for each point."""
@@ -167,5 +169,7 @@ class Space:
 
 def matrix_of(stencil: Stencil, columns: int) -> sparse.csr_array:
     indices, weights = stencil
-    starts = np.arange(len(indices) + 1) * indices.shape[1]
+    starts = (
+        np.arange(len(indices) + 1, dtype=np.int32 if indices.size < 2**31 else np.int64) * indices.shape[1]
+    )
     return sparse.csr_array((weights.ravel(), indices.ravel(), starts), shape=(len(indices), columns))

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.stats import qmc
 
 import pdekern
+from pdekern.runtime.threads import one_thread
 
 ROOT = Path(__file__).parents[1]
 sys.path[:0] = [str(ROOT / folder) for folder in ("tests", "benchmarks", "examples")]
@@ -175,4 +176,5 @@ if __name__ == "__main__":
     )
     parser.add_argument("tables", nargs="*", help=" ".join(TABLES))
     parser.add_argument("--draws", type=int, default=100)
-    main(**vars(parser.parse_args()))
+    with one_thread():  # as ours runs: the rivals' idle threads would count as processor time
+        main(**vars(parser.parse_args()))

@@ -51,7 +51,5 @@ class CPrinter(NumpyPrinter):
     def choice(self, test: str, then: str, otherwise: str) -> str:
         return f"({test} ? {then} : {otherwise})"
 
-    def power(self, base: str, exponent: sp.Expr) -> str:
-        if exponent.is_Integer and exponent <= 64:
-            return f"{self.prefix}_power({base}, {int(exponent)})"
-        return super().power(base, exponent)
+    def integer_power(self, base: str, exponent: int) -> str:
+        return f"{self.prefix}_power({base}, {exponent})"

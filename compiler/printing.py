@@ -76,8 +76,11 @@ class NumpyPrinter(StrPrinter):
 
     def power(self, base: str, exponent: sp.Expr) -> str:
         if exponent.is_Integer and exponent <= 64:
-            return f"{base}**{int(exponent)}"
+            return self.integer_power(base, int(exponent))
         return self.call("power", base, self._print(exponent))
+
+    def integer_power(self, base: str, exponent: int) -> str:
+        return f"{base}**{exponent}"
 
     def _print_Symbol(self, expr: sp.Symbol) -> str:
         return self.names.get(expr, expr.name)

@@ -75,8 +75,8 @@ class Fit:
     @property
     def box(self) -> Array:
         """The (2, coordinates) corners of the domain, with an infinite end brought in to the data."""
-        problem, sites = self.findings.study.parts[0].problem, self.findings.study.sites
-        return np.where(np.isfinite(problem.box), problem.box, [sites.min(axis=0), sites.max(axis=0)])
+        box = self.findings.study.parts[0].problem.box
+        return np.where(np.isfinite(box), box, self.findings.study.span)
 
     def contains(self, points: Array) -> np.ndarray:
         """Which of the (n, coordinates) points satisfy the model's `where`."""

@@ -16,3 +16,8 @@ def cached_njit(signature: Any = None, **options: Any) -> Callable[[Callable[...
             return numba.njit(signature, **options)(function)
 
     return decorate
+
+
+arithmetic = cached_njit(fastmath={"contract"}, error_model="numpy", nogil=True)
+# Numba tests a signed index for being negative, and that keeps a loop from being vectorised.
+index: Any = numba.uint64

@@ -35,7 +35,9 @@ def conclude(problem: Problem, solution: Solution, method: str = "auto", shown: 
     _, slopes = with_priors(problem, params, solution.local)
     _, singular, directions = np.linalg.svd(slopes * units, full_matrices=False)
     root = directions[singular > 1 / OPEN] / singular[singular > 1 / OPEN, None] * units
-    misfit = find_misfit(problem, solution.residuals, solution.gain @ root.T @ root)
+    misfit = (
+        None if solution.white else find_misfit(problem, solution.residuals, solution.gain @ (root.T @ root))
+    )
     solution, widening = profile(problem, solution, directions * units, 1 / np.maximum(singular, 1e-300))
     params, singular = solution.params, singular / widening
     is_open = singular < 1 / OPEN

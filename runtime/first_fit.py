@@ -9,6 +9,7 @@ from pdekern.errors import FitError
 from pdekern.runtime.kernel_algebra import Level
 from pdekern.runtime.kernel_evidence import Evidence
 from pdekern.runtime.kernel_solver import KernelSolver
+from pdekern.runtime.measurements import Array
 from pdekern.runtime.observed import subset
 from pdekern.runtime.problem import Problem
 from pdekern.runtime.starts import find_start, natural_start
@@ -22,22 +23,17 @@ def rough_fit(problem: Problem, rng: np.random.Generator, sites: int) -> KernelS
     return solver
 
 
-def first_fit(problem: Problem, rng: np.random.Generator, sites: int) -> KernelSolver:
+def first_fit(
+    problem: Problem, rng: np.random.Generator, sites: int, steps: int = 25, natural: Array | None = None
+) -> KernelSolver:
     """Ready for the equation to be imposed, whatever is read: fields, sensors, logarithms or other `let`s."""
-    relations = problem.module.RELATIONS
-    few = problem.with_series(
-        [
-            subset(o, sites)
-            for o in problem.observed
-            if not (o.name in problem.lets and relations[problem.lets[o.name]]["integral"])
-        ]
-    )
+    few = problem.with_series([subset(o, sites) for o in problem.observed if not problem.is_integral(o.name)])
     if not few.observed:
         raise FitError("with only integrals in the table, the model's conditions must be complete.")
     solver, plain = KernelSolver(few), KernelSolver(few.with_series([subset(o, sites) for o in few.direct()]))
     evidence, seen = solver.evidence, [problem.module.FIELDS.index(o.name) for o in plain.problem.observed]
     if seen:
-        plain.fit_plain()
+        plain.fit_plain(steps)
         solver.hyper[evidence.kernel], solver.field = plain.hyper[evidence.kernel], plain.field
         spare = (plain.problem.readings - plain.fitted()) / len(seen)
         unseen = np.delete(evidence.lengths, seen, axis=0)
@@ -55,7 +51,7 @@ def first_fit(problem: Problem, rng: np.random.Generator, sites: int) -> KernelS
         solver.field = Level(solver.means)  # type: ignore[assignment]
     solver.hyper = solver.hyper.clip(evidence.lower, evidence.upper)
     if len(seen) == len(problem.module.FIELDS):
-        solver.params = find_start(few.with_series(plain.problem.observed), solver.field, rng)
+        solver.params = find_start(few.with_series(plain.problem.observed), solver.field, rng, natural)
         return solver
     return _best_guess(solver, rng)
 

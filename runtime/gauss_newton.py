@@ -65,13 +65,19 @@ class Solution:
     phantom: Callable[[Array], Array]  # from (sites, draws) of noise: the information that it alone fakes
     trusted: float  # up to this standard deviation, in reaches, the quadratic needs no probing
     plain_noise: Array | None = None  # the most noise that a fit without the equation leaves room for
+    white: bool = False  # the residuals have been examined, and have no structure
     evidence: Evidence | None = None
     errors: Callable[[Array], list[Array] | None] | None = None
     resume: "Callable[[Problem, Array], Solution] | None" = None  # with other weights, noise or beliefs
 
 
-def settle(solver: Solver, iterations: int, tolerance: float) -> tuple[Local, bool]:
-    """Step until the gain, in log density, is below `tolerance`. Also says whether it got there."""
+def settle(
+    solver: Solver, iterations: int, tolerance: float, known: Callable[[Array], bool] | None = None
+) -> tuple[Local, bool]:
+    """Step until the gain, in log density, is below `tolerance`. Also says whether it got there.
+
+    It gives up at parameters whose peak is `known` already.
+    """
     problem, caution, previous = solver.problem, 1.0, np.zeros(len(solver.params))
     for _ in range(iterations):
         local = solver.linearise()
@@ -95,6 +101,8 @@ def settle(solver: Solver, iterations: int, tolerance: float) -> tuple[Local, bo
         previous = caution * step
         if gain + local.unrest < tolerance:
             return local, True
+        if known and known(solver.params):
+            return local, False
     return local, bool(negligible)
 
 
@@ -116,7 +124,7 @@ def paths(problem: Problem, params: Array, step: Array) -> list[Array]:
 
 def with_priors(problem: Problem, params: Array, local: Local) -> tuple[Array, Array]:
     residual, slopes = problem.prior_rows(params)
-    return np.r_[local.residual, residual], np.vstack([local.slopes, slopes])
+    return np.concatenate([local.residual, residual]), np.concatenate([local.slopes, slopes])
 
 
 def with_rivals(problem: Problem, solution: Solution, rivals: list[Array]) -> Solution:
@@ -124,6 +132,14 @@ def with_rivals(problem: Problem, solution: Solution, rivals: list[Array]) -> So
     gaps = np.abs(np.array(rivals) - solution.params).max(axis=0)
     apart = gaps > 3 * spread(problem, solution.params, solution.local)
     return replace(solution, shift=np.hypot(solution.shift, apart * gaps / 2))
+
+
+def influence(problem: Problem, params: Array, local: Local, gain: Array) -> Array:
+    """Each site's effect on each estimate."""
+    sd = spread(problem, params, local)
+    slopes = with_priors(problem, params, local)[1] * sd
+    floor = np.diag((sd / np.where(np.isfinite(local.reach), local.reach, 1.0)) ** 2)
+    return gain * sd @ np.linalg.inv(slopes.T @ slopes + floor) * sd
 
 
 def spread(problem: Problem, params: Array, local: Local) -> Array:

@@ -153,6 +153,7 @@ class _Joint:
             probe=self._probe,
             phantom=self._phantom,
             plain_noise=solutions[0].plain_noise if len(solutions) == 1 else None,
+            white=all(one.white for one in solutions),
             trusted=np.inf if hidden.any() else min(one.trusted for one in solutions),
         )
         outcome = conclude(whole, joined, shown=study.visible)

@@ -15,7 +15,6 @@ from pdekern.runtime.problem import Problem
 from pdekern.runtime.shapes import places_of
 from pdekern.runtime.starts import natural_start, rescaled
 
-MAX_SITES = 4000  # distinct sites, over all series
 _OUTCLASSED = 12.0  # in log mass
 _TEMPER = 0.5  # a peak's height is flattered by the hyperparameters that were tuned to it
 
@@ -23,7 +22,6 @@ _TEMPER = 0.5  # a peak's height is flattered by the hyperparameters that were t
 def solve(
     problem: Problem, rng: np.random.Generator, progress: Progress, collocation: int | Array | None
 ) -> Solution:
-    _refuse_unsuited(problem)
     progress("fitting the data alone")
     rough = first_fit(problem, rng, sites=500)
     try:
@@ -146,12 +144,3 @@ def _chosen(solver: KernelSolver, collocation: int | Array) -> Places:
     return [
         (index, points if problem.is_equation(index) else usual) for index, usual in solver.collocation(1.0)
     ]
-
-
-def _refuse_unsuited(problem: Problem) -> None:
-    sites = sum(len(observed.points) for observed in problem.observed)
-    if sites > MAX_SITES:
-        raise FitError(
-            f"the table has {sites} distinct sites, and the kernel solver takes at most {MAX_SITES}. "
-            "Average neighbouring readings, or take a subset."
-        )

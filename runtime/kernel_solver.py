@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.linalg import lapack
 
 from pdekern.errors import FitError
 from pdekern.runtime.gauss_newton import Local, Probe, Solution, settle
@@ -46,13 +47,17 @@ class KernelSolver:
     def noise(self) -> Array:
         return np.exp(self.hyper[self.evidence.noise] / 2)
 
-    def fit_plain(self) -> None:
-        design = self._design()[0]
-        guesses = [self.evidence.scaled(1, length, 0.1, LEAST_SLACK) for length in (0.03, 0.1, 0.3, 1.0)]
-        self.hyper = min(
-            (self.evidence.trial(design, guess) for guess in guesses), key=lambda t: t.cost
-        ).hyper
-        self.converge(25, 0.2)
+    def fit_plain(self, steps: int = 25) -> None:
+        design, evidence, radius = self._design()[0], self.evidence, 1.0
+        guesses = [evidence.scaled(1, length, 0.1, LEAST_SLACK) for length in (0.03, 0.1, 0.3, 1.0)]
+        self.trial = min((evidence.trial(design, guess) for guess in guesses), key=lambda trial: trial.cost)
+        for _ in range(steps):
+            before = self.trial.cost
+            self.trial, radius = evidence.improve(design, self.trial, radius, self.tolerance)
+            if before - self.trial.cost < self.tolerance:
+                break
+        self.hyper = self.trial.hyper
+        self.advance(0 * self.params, 1.0)
 
     def converge(self, iterations: int, tolerance: float) -> tuple[Local, bool]:
         self.tolerance, self._radius = tolerance, 1.0
@@ -136,7 +141,7 @@ class KernelSolver:
         """The degrees of freedom that the field takes from the data."""
         factor = self.trial.factor
         first = factor.rows.constraints
-        inverse = np.linalg.inv(factor.lower[first:, first:])
+        inverse = lapack.dtrtri(factor.lower[first:, first:].T)[0].T
         return float(len(inverse) - factor.noise[first:] @ (inverse**2).sum(axis=0))
 
     def solution(self, local: Local, shift: Array) -> Solution:

@@ -1,5 +1,6 @@
 """Structure in the residuals: whether there is any, where, and what it could do to the estimates."""
 
+import math
 from itertools import product
 
 import numpy as np
@@ -9,10 +10,12 @@ from scipy.special import chdtrc
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.observed import Observed
 from pdekern.runtime.outcome import Notice
+from pdekern.runtime.points import ranks, renumbered
 from pdekern.runtime.problem import Problem
 
 _CELLS = 256  # residuals are pooled into at most so many
 _FALSE_ALARM = 0.005  # for each series
+_CLEARLY_WHITE = 2.5  # standard deviations: below this no skew could raise an alarm, so none is computed
 
 
 def find_misfit(problem: Problem, residuals: Array, influence: Array) -> tuple[Notice, Array] | None:
@@ -39,15 +42,15 @@ def _examine(
     if len(residuals) < 12 or np.abs(residuals).max() < 1e-3 * observed.spread:
         return None
     # Ranks make one length serve readings that are spread over decades.
-    ranks = np.column_stack([_ranks(column) for column in observed.points.T])
-    cell = _cells(ranks)
+    ranked = np.array([_ranks(column) for column in observed.points.T]).T
+    cell = _cells(ranked)
     counts = np.bincount(cell, observed.counts)
 
     def pooled(columns: Array) -> Array:
         return np.column_stack([np.bincount(cell, column) for column in columns.T])
 
     centres, places = (
-        pooled(points * observed.counts[:, None]) / counts[:, None] for points in (ranks, observed.points)
+        pooled(points * observed.counts[:, None]) / counts[:, None] for points in (ranked, observed.points)
     )
     variance = (observed.counts @ residuals**2 + observed.scatter) / observed.counts.sum()
     scores = np.bincount(cell, observed.counts * residuals) / np.sqrt(counts * variance)
@@ -84,12 +87,17 @@ def _examine(
 
 def _chance(scores: Array, matrix: Array) -> float:
     """That white noise lines up with a correlation this well, by a chi-square with three moments matched."""
-    matrix = matrix - np.trace(matrix) / len(matrix) * np.eye(len(matrix))
-    second, third = np.sum(matrix**2), np.sum(matrix @ matrix * matrix)
+    level, square = np.trace(matrix) / len(matrix), scores @ scores
+    second = np.vdot(matrix, matrix) - len(matrix) * level**2
     if second < 1e-9:
         return 1.0
-    freedom = second**3 / max(third**2, 1e-4 * second**3)
-    statistic = scores @ matrix @ scores / max(np.mean(scores**2), 1.0) / np.sqrt(2 * second)
+    statistic = (
+        (scores @ matrix @ scores - level * square) / max(square / len(scores), 1.0) / np.sqrt(2 * second)
+    )
+    if statistic < _CLEARLY_WHITE:
+        return math.erfc(statistic / math.sqrt(2)) / 2
+    matrix = matrix - level * np.eye(len(matrix))
+    freedom = second**3 / max(np.vdot(matrix @ matrix.T, matrix) ** 2, 1e-4 * second**3)
     return float(chdtrc(freedom, max(freedom + statistic * np.sqrt(2 * freedom), 0.0)))
 
 
@@ -104,8 +112,9 @@ def _length_grid(coordinates: int) -> Array:
 
 
 def _ranks(column: Array) -> Array:
-    distinct, place = np.unique(column, return_inverse=True)
-    return place / max(len(distinct) - 1, 1)
+    distinct = np.unique(column)
+    bins = min(len(distinct), 4 * _CELLS)
+    return ranks(column, distinct, bins) / max(bins - 1, 1)
 
 
 def _cells(points: Array) -> NDArray[np.intp]:
@@ -114,4 +123,4 @@ def _cells(points: Array) -> NDArray[np.intp]:
         return np.arange(len(points))
     side = int(_CELLS ** (1 / points.shape[1]))
     cells = np.ravel_multi_index(tuple((points.T * side * (1 - 1e-9)).astype(int)), (side,) * points.shape[1])
-    return np.unique(cells, return_inverse=True)[1]
+    return renumbered(cells)

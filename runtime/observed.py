@@ -7,7 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from pdekern.runtime.measurements import Array, Series
-from pdekern.runtime.points import thinned
+from pdekern.runtime.points import span_of, thinned
+
+_SORTED = 50_000  # rows, beyond which sorting by each coordinate in turn would be much of a fit's time
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,11 @@ class Observed:
     @cached_property
     def spread(self) -> float:
         return float(self.values.std() or abs(self.values.mean()) or 1.0)
+
+    @cached_property
+    def span(self) -> Array:
+        """The (2, coordinates) corners of the box that holds the sites."""
+        return span_of(self.points)
 
 
 def logarithm(observed: Observed, values: Array) -> tuple[Array, Array]:
@@ -45,15 +52,25 @@ def pooled(series: Series, weights: Array | None = None) -> Observed:
 
 
 def distinct_sites(points: Array) -> tuple[Array, np.ndarray]:
-    """The distinct rows, sorted, and which of them each row is.
-
-    Far quicker than `np.unique` along an axis.
-    """
-    order = np.lexsort(points.T[::-1])
-    ordered, site = points[order], np.empty(len(points), np.intp)
-    new = np.r_[True, np.any(ordered[1:] != ordered[:-1], axis=1)]
+    """The distinct rows, in an order that does not depend on the table's, and which of them each row is."""
+    if len(points) <= _SORTED:
+        order = np.lexsort(points.T[::-1])
+    else:  # one sort, along a direction that no grid lines up with
+        lower, upper = span_of(points)
+        slant = np.pi ** -np.arange(points.shape[1]) / np.where(upper > lower, upper - lower, 1.0)
+        order = np.argsort(
+            sum((column - end) * k for column, end, k in zip(points.T, lower, slant, strict=True))
+        )
+    ordered, site, new = (
+        points.take(order, axis=0),
+        np.empty(len(points), np.intp),
+        np.zeros(len(points), bool),
+    )
+    new[:1] = True
+    for column in ordered.T:
+        new[1:] |= column[1:] != column[:-1]
     site[order] = np.cumsum(new) - 1
-    return ordered[new], site
+    return ordered.compress(new, axis=0), site
 
 
 def merged(name: str, parts: Sequence[Observed]) -> Observed:

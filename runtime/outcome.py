@@ -126,7 +126,7 @@ def predict(problem: Problem, outcome: Outcome, name: str, points: Array) -> Pre
             number, 0 * problem.terms[0, 1:], points, outcome.params
         )
         return Prediction(mean, _sd(0.0, by_params, outcome.cov))
-    if name in problem.lets and problem.module.RELATIONS[problem.lets[name]]["integral"]:
+    if problem.is_integral(name):
         if not hasattr(outcome.field, "integral"):
             raise DataError(f"'{name}' is an integral, which only the spline solver serves.")
         mean, variance, slopes = outcome.field.integral(problem, problem.lets[name], points, outcome.params)

@@ -11,6 +11,7 @@ import numpy as np
 from pdekern.errors import DataError
 from pdekern.runtime.measurements import Array, Series
 from pdekern.runtime.observed import Observed, logarithm, merged, pooled
+from pdekern.runtime.points import span_of
 
 _FEW_SENSORS = 5
 
@@ -30,10 +31,8 @@ class Linearised:
         """
         source = self.value - (self.by_terms * values).sum(axis=0)
         terms = np.abs(self.by_terms) * np.maximum(np.abs(values), typical[:, None])
-        size, rates = (
-            np.linalg.norm(terms.sum(axis=0) + np.abs(source)),
-            np.linalg.norm(self.by_params, axis=1),
-        )
+        sizes = terms.sum(axis=0) + np.abs(source)
+        size, rates = np.sqrt(sizes @ sizes), np.sqrt(np.einsum("ki,ki->k", self.by_params, self.by_params))
         return np.divide(size, rates, out=np.full(len(rates), np.inf), where=(rates > 0) & (size > 0))
 
 
@@ -53,9 +52,14 @@ class Problem:
         self.upper = np.array([facts["upper"] for facts in module.PARAMETER_FACTS], float)
         # What is known of the parameters from elsewhere: a cost of |belief @ (params, 1)|^2 / 2.
         self.belief = np.zeros((0, len(self.lower) + 1))
-        self.box = box_of(module, np.vstack([o.points for o in self.observed]) if sites is None else sites)
+        self.box = box_of(module, self.span if sites is None else sites)
         self.scales = self._scales()
         self.starts = 0  # the fewest that a search for the parameters must try
+
+    @property
+    def span(self) -> Array:
+        """The corners of the box that holds the sites."""
+        return span_of(np.concatenate([observed.span for observed in self.observed]))
 
     @property
     def linear(self) -> bool:
@@ -131,10 +135,10 @@ class Problem:
         if np.isfinite(self.box).all():
             return self
         other = copy(self)
-        known = np.vstack(
-            [*(o.points for o in self.observed), np.where(np.isfinite(self.box), self.box, np.nan)]
+        known = np.concatenate(
+            [*(o.span for o in self.observed), np.where(np.isinf(self.box), np.nan, self.box)]
         )
-        span = np.array([np.nanmin(known, axis=0), np.nanmax(known, axis=0)])
+        span = np.array([np.fmin.reduce(known), np.fmax.reduce(known)])
         margin = 0.2 * np.where(span[1] > span[0], span[1] - span[0], np.abs(span[0]) + (span[0] == 0))
         other.box = np.where(np.isfinite(self.box), self.box, span + [[-1], [1]] * margin)
         return other
@@ -154,6 +158,9 @@ class Problem:
     def is_equation(self, index: int) -> bool:
         return bool(self.module.RELATIONS[index]["kind"] == "equation")
 
+    def is_integral(self, name: str) -> bool:
+        return name in self.lets and bool(self.module.RELATIONS[self.lets[name]]["integral"])
+
     def region(self, index: int) -> Array:
         """The (2, coordinates) corners of the part of the box where a relation holds."""
         corners = self.box.copy()
@@ -167,16 +174,16 @@ class Problem:
 
     def lead(self, index: int) -> int:
         """A relation's leading term: of highest order in the first coordinate, then in the next."""
-        return max(self.module.RELATIONS[index]["terms"], key=lambda term: tuple(self.terms[term, 1:]))
+        return max(self.module.RELATIONS[index]["terms"], key=lambda term: self.module.TERMS[term][1:])
 
     def monic(self, index: int, points: Array, values: Array, params: Array) -> Linearised:
         """A relation over the size of its leading coefficient, so that scaling it to zero gains nothing."""
         plain, lead = self.relation(index, points, values, params), self.lead(index)
         with np.errstate(all="ignore"):
             coefficient = plain.by_terms[lead]
-            size = np.sqrt(np.mean(coefficient**2)) or 1.0
+            size = np.sqrt(coefficient @ coefficient / len(points)) or 1.0
             mixed = self.module.residual_mixed(index, points, values, params)[:, lead]
-            growth = np.mean(mixed * coefficient, axis=1) / size**2
+            growth = mixed @ coefficient / (len(points) * size**2)
             by_params = plain.by_params - growth[:, None] * plain.value
             return Linearised(plain.value / size, plain.by_terms / size, by_params / size)
 
@@ -207,14 +214,15 @@ class Problem:
                     residuals[k], slopes[k] = (params[k] - mean) / sd, 1 / sd
                 else:  # the density's factor 1/x moves the centre by the variance
                     residuals[k], slopes[k] = (np.log(params[k]) - mean + sd**2) / sd, 1 / (sd * params[k])
-        return np.r_[residuals, self.belief @ np.r_[params, 1]], np.vstack(
-            [np.diag(slopes), self.belief[:, :-1]]
-        )
+        if not len(self.belief):
+            return residuals, np.diag(slopes)
+        held = self.belief[:, :-1]
+        return np.append(residuals, held @ params + self.belief[:, -1]), np.vstack([np.diag(slopes), held])
 
 
 def box_of(module: Any, sites: Array) -> Array:
     """Declared ranges; the others span the sites, the conditions and the integrals."""
-    box = np.array([sites.min(axis=0), sites.max(axis=0)])
+    box = span_of(sites)
     for relation in module.RELATIONS:
         places = [(axis, lower) for axis, lower, upper in relation["region"] if lower == upper]
         if relation["integral"]:

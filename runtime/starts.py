@@ -12,7 +12,7 @@ from pdekern.runtime.problem import Problem
 from pdekern.runtime.shapes import places_of
 from pdekern.runtime.steps import bounded_step
 
-Sample = tuple[int, Array, Array]  # a relation, points, and the values of the terms there
+Sample = tuple[int, Array, Array, float]  # a relation, points, the values of the terms there, and a weight
 
 _TRIES = 48
 _WILD = 1e15  # times a balanced value
@@ -20,23 +20,26 @@ _USELESS = 1e100  # a cost
 _AGREEING = 4  # tries that must reach the best cost before the search stops
 
 
-def find_start(problem: Problem, field: Field, rng: np.random.Generator) -> Array:
+def find_start(
+    problem: Problem, field: Field, rng: np.random.Generator, natural: Array | None = None
+) -> Array:
     declared = problem.declared
     if not len(declared):
         return declared
     samples = _samples(problem, field)
     found: list[tuple[float, Array]] = []
-    natural = natural_start(problem)
+    natural = natural_start(problem) if natural is None else natural
     for attempt in range(max(_TRIES, problem.starts)):
         guess = guess_parameters(problem, rng, wildness=attempt % _TRIES / _TRIES) if attempt else natural
-        cost, params = _descend(problem, samples, guess)
+        cost, params, convex = _descend(problem, samples, guess)
         # A relation can often be met by letting a parameter grow without limit.
         found.append(
             (cost, params) if np.all(np.abs(params) <= _WILD * np.abs(natural)) else (_USELESS, natural)
         )
         best = min(cost for cost, _ in found)
         agreeing = sum(cost <= best * (1 + 1e-3) + 1e-12 for cost, _ in found)
-        if best < 0.9 * len(problem.module.FIELDS) and agreeing >= _AGREEING and len(found) >= problem.starts:
+        sure = agreeing >= _AGREEING and best < 0.9 * len(problem.module.FIELDS)
+        if (sure or (convex and found[-1][1] is params)) and len(found) >= problem.starts:
             break
     if not np.isfinite(best):
         raise FitError(
@@ -53,30 +56,36 @@ def balanced(problem: Problem, params: Array) -> Array:
     """
     core, params = problem.bounded(), params.copy()
     free = np.flatnonzero((problem.lower < problem.upper) & (params != 0))
-    places = {index: places_of(core, index, 8) for index in core.constraints}
+    typical, places = core.typical_values(8), []
+    for index in core.constraints:
+        points = places_of(core, index, 8)
+        values = typical[:, :1] * np.repeat([1.0, 0.0], len(points))  # at zero, the source is left
+        places.append((index, np.concatenate([points, points]), values))
+    places = [place for place in places if core.relation(*place, params).by_params[free].any()]
 
     def imbalance(logs: Array) -> Array:
         at, gaps = params.copy(), []
         at[free] *= np.exp(logs)
-        for index, points in places.items():
-            values = core.typical_values(len(points))
-            relation = core.relation(index, points, values, at)
-            source = core.relation(index, points, 0 * values, at).value
-            sizes = np.log(np.median(np.abs(np.vstack([relation.by_terms * values, source])), axis=1))
+        for index, points, values in places:
+            relation, half = core.relation(index, points, values, at), len(points) // 2
+            parts = np.concatenate([(relation.by_terms * values)[:, :half], relation.value[None, half:]])
+            parts = np.sort(np.abs(parts), axis=1)
+            sizes = np.log(parts[:, half // 2] + parts[:, (half - 1) // 2])  # twice the median
             used = np.isfinite(sizes)
-            gaps.append(np.where(used, sizes - np.sum(sizes, where=used) / max(used.sum(), 1), 0.0))
+            gaps.append(np.where(used, sizes - sizes[used].sum() / max(used.sum(), 1), 0.0))
         return np.concatenate(gaps)
 
     logs = np.zeros(len(free))
     with np.errstate(all="ignore"):
-        for _ in range(4 if len(free) else 0):
+        for _ in range(4 if places else 0):
             now = imbalance(logs)
             slopes = np.transpose(
                 [(imbalance(logs + 0.01 * unit) - now) / 0.01 for unit in np.eye(len(free))]
             )
-            logs -= np.linalg.solve(slopes.T @ slopes + 1e-3 * np.eye(len(free)), slopes.T @ now).clip(
-                -30, 30
-            )
+            step = np.linalg.solve(slopes.T @ slopes + 1e-3 * np.eye(len(free)), slopes.T @ now)
+            logs -= step.clip(-30, 30)
+            if np.abs(step).max() < 0.05:
+                break
     moved = params.copy()
     moved[free] *= np.exp(logs)
     return np.where((problem.lower < moved) & (moved < problem.upper), moved, params)
@@ -111,13 +120,17 @@ def _samples(problem: Problem, field: Field) -> list[Sample]:
     sites = np.vstack([observed.points for observed in problem.observed])
     sites = sites[thinned(len(sites), 400)]
     places = [sites if problem.is_equation(i) else places_of(problem, i, 20) for i in problem.constraints]
-    samples = []
+    samples, interior = list[Sample](), _interior(problem)
     for index, points in zip(problem.constraints, places, strict=True):
         values = field.values(problem.terms, points)
         # A site may lie where a coefficient is infinite, as r = 0 does.
-        finite = np.isfinite(problem.relation(index, points, values, _interior(problem)).value)
+        finite = np.isfinite(problem.relation(index, points, values, interior).value)
         keep = finite if finite.any() else ~finite
-        samples.append((index, points[keep], values[:, keep]))
+        inside = samples[0][2] if samples else values[:, keep]
+        size = np.sqrt(np.mean(inside[problem.lead(index)] ** 2)) or 1.0
+        # A plain fit is poor at the edges, so conditions settle only what the equations leave open.
+        weight = (1.0 if problem.is_equation(index) else 0.03) / (size * np.sqrt(keep.sum()))
+        samples.append((index, points[keep], values[:, keep], weight))
     return samples
 
 
@@ -149,35 +162,35 @@ def guess_parameters(problem: Problem, rng: np.random.Generator, wildness: float
     return guess.clip(problem.lower, problem.upper)
 
 
-def _descend(problem: Problem, samples: list[Sample], params: Array) -> tuple[float, Array]:
-    """Levenberg-Marquardt within the bounds."""
+def _descend(problem: Problem, samples: list[Sample], params: Array) -> tuple[float, Array, bool]:
+    """Levenberg-Marquardt within the bounds. Also says if the mismatch is linear, and so has one minimum."""
     residual, jacobian = _mismatch(problem, samples, params)
-    cost, damping = residual @ residual, 1e-6
+    cost, damping, start, first = residual @ residual, 1e-6, params, jacobian
     if not np.isfinite(cost + jacobian.sum()):
-        return np.inf, params
+        return np.inf, params, False
     for _ in range(40):
         # Stopping short of a bound keeps a divisor or a logarithm finite.
         room = 0.999 * (problem.lower - params), 0.999 * (problem.upper - params)
         step = bounded_step(jacobian, residual, *room, damping)
-        if cost - np.sum((residual + jacobian @ step) ** 2) <= 1e-7 * cost:
+        promised = cost - np.sum((residual + jacobian @ step) ** 2)
+        if promised <= 1e-4 * cost:
             break
         trial, trial_jacobian = _mismatch(problem, samples, params + step)
         if trial @ trial < cost and np.isfinite(trial_jacobian).all():
+            overshot = cost - trial @ trial < 0.3 * promised
             params, residual, jacobian, cost = params + step, trial, trial_jacobian, trial @ trial
-            damping = max(damping / 10, 1e-6)
+            damping = max(damping * 3, 0.3) if overshot else max(damping / 10, 1e-6)
         else:
             damping = max(damping * 5, 0.03)
-    return float(cost), params
+    moved = np.all(np.abs(params - start) > 1e-3 * np.abs(start))
+    return float(cost), params, bool(moved and np.all(np.abs(jacobian - first) <= 1e-9 * np.abs(first)))
 
 
 def _mismatch(problem: Problem, samples: list[Sample], params: Array) -> tuple[Array, Array]:
     """Each relation as a fraction of its leading term."""
     residuals, jacobians = [], []
-    for index, points, values in samples:
+    for index, points, values, weight in samples:
         relation = problem.monic(index, points, values, params)
-        size = np.sqrt(np.mean(samples[0][2][problem.lead(index)] ** 2)) or 1.0
-        # A plain fit is poor at the edges, so conditions settle only what the equations leave open.
-        weight = (1.0 if problem.is_equation(index) else 0.03) / (size * np.sqrt(len(points)))
         residuals.append(weight * relation.value)
         jacobians.append(weight * relation.by_params.T)
-    return np.concatenate(residuals), np.vstack(jacobians)
+    return np.concatenate(residuals), np.concatenate(jacobians)

@@ -18,22 +18,39 @@ def bounded_step(
     Each unknown's step is also penalised, by `damping` times its column's size plus `resolution`,
     which keeps the step out of directions that change nothing.
     """
-    norms = np.linalg.norm(jacobian, axis=0)
+    norms = np.sqrt(np.einsum("ik,ik->k", jacobian, jacobian))
     free = (norms > 0) & (lower < upper)
     step = np.zeros(len(norms))
     if free.any():
-        size = np.linalg.norm(residual) or 1.0
+        size = np.sqrt(residual @ residual) or 1.0
         penalty = (damping * norms + resolution)[free] / norms[free]
-        matrix = np.vstack([jacobian[:, free] / norms[free], np.diag(penalty)])
-        target = np.r_[-residual / size, np.zeros(free.sum())]
+        matrix = np.concatenate([jacobian[:, free] / norms[free], np.diag(penalty)])
+        target = np.concatenate([-residual / size, 0 * penalty])
         scale = norms[free] / size
-        step[free] = np.linalg.lstsq(matrix, target)[0] / scale
-        if np.any((step < lower) | (step > upper)):
-            from scipy.optimize import lsq_linear  # slow to import, and seldom needed
+        step[free] = _within(matrix, target, lower[free] * scale, upper[free] * scale) / scale
+    return np.minimum(np.maximum(step, lower), upper)
 
-            bounds = lower[free] * scale, upper[free] * scale
-            step[free] = lsq_linear(matrix, target, bounds, method="bvls", tol=1e-14).x / scale
-    return np.clip(step, lower, upper)
+
+def _within(matrix: Array, target: Array, lower: Array, upper: Array) -> Array:
+    """Least squares in a box, by an active set. SciPy's is slower to import than a small fit is to run."""
+    best = np.linalg.lstsq(matrix, target)[0]
+    here = np.minimum(np.maximum(best, lower), upper)
+    held = here != best
+    for _ in range(10 * len(here) if held.any() else 0):
+        move = np.zeros(len(here))
+        move[~held] = np.linalg.lstsq(matrix[:, ~held], target - matrix @ here)[0]
+        ends = np.where(move > 0, upper, lower)
+        room = np.divide(ends - here, move, out=np.full(len(here), np.inf), where=move != 0)
+        first = room.argmin()
+        here += min(room[first], 1.0) * move
+        if room[first] < 1:
+            here[first], held[first] = ends[first], True
+            continue
+        inward = (target - matrix @ here) @ matrix * np.where(here < upper, 1, -1) * held
+        if not inward.max() > 1e-14:
+            break
+        held[inward.argmax()] = False
+    return here
 
 
 def compressed(rows: Array) -> Array:

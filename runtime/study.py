@@ -14,6 +14,7 @@ from pdekern.runtime.measurements import Array, Run
 from pdekern.runtime.noise import Noisy
 from pdekern.runtime.observed import Observed
 from pdekern.runtime.outcome import Field, Outcome, estimates
+from pdekern.runtime.points import span_of
 from pdekern.runtime.problem import Problem, box_of
 from pdekern.runtime.shapes import enclosing_box, inside
 
@@ -45,15 +46,15 @@ class Study:
         if len(runs) > MAX_RUNS:
             raise DataError(f"the table has {len(runs)} runs, and one fit takes at most {MAX_RUNS}.")
         self.module, self.parts = module, []
-        self.sites = np.vstack([series.points for run in runs for series in run.series])
-        box = box_of(module, self.sites)
-        finite = np.where(np.isfinite(box), box, [self.sites.min(axis=0), self.sites.max(axis=0)])
+        spans = [span_of(np.vstack([span_of(series.points) for series in run.series])) for run in runs]
+        self.span = span = span_of(np.vstack(spans))
+        box = box_of(module, span)
+        finite = np.where(np.isfinite(box), box, span)
         plain = not module.FUNCTIONS and not module.NOISE
-        for run in runs:
+        for run, own in zip(runs, spans, strict=True):
             noises = [Noisy(series, module.NOISE.get(series.name)) for series in run.series]
             bound = module if plain else Bound(module, run.given, finite)
             # Runs share one box, except that a short run's inputs need not go on to the end of the longest.
-            own = np.vstack([series.points for series in run.series])
             logged = [
                 axis
                 for f in module.FUNCTIONS
@@ -61,8 +62,8 @@ class Study:
                 for axis in f["axes"]
                 if np.ptp(own[:, axis])
             ]
-            ends = np.array([self.sites.min(axis=0), self.sites.max(axis=0)])
-            ends[:, logged] = own.min(axis=0)[logged], own.max(axis=0)[logged]
+            ends = span.copy()
+            ends[:, logged] = own[:, logged]
             problem = Problem(bound, [noisy.observed() for noisy in noises], ends)
             problem.box = enclosing_box(problem)
             _require_inside(problem)
@@ -156,15 +157,12 @@ class Findings:
 def require_inputs(problem: Problem) -> None:
     """Each input must cover where the relations that read it hold."""
     module, core = problem.module, problem.bounded()
-    sites = np.vstack([observed.points for observed in problem.observed])
     for index in problem.constraints:
         for number in {module.GIVEN[column][0] for column in module.RELATIONS[index]["given"]}:
             axes = list(module.FUNCTIONS[number]["axes"])
             if isinstance(function := module.functions[number], Input):
                 region: Array = core.region(index)
-                needed = np.where(
-                    np.isfinite(problem.box), region, region.clip(sites.min(axis=0), sites.max(axis=0))
-                )
+                needed = np.where(np.isfinite(problem.box), region, region.clip(*problem.span))
                 function.require_covers(needed[:, axes], [module.COORDINATES[axis] for axis in axes])
 
 

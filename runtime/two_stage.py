@@ -9,19 +9,21 @@ from pdekern.errors import DataError, FitError
 from pdekern.runtime.diagnosis import conclude
 from pdekern.runtime.gauss_newton import Local, Solution, settle
 from pdekern.runtime.kernel_algebra import Factor, KernelField
-from pdekern.runtime.kernel_refinement import MAX_SITES
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.options import Options
 from pdekern.runtime.outcome import Notice, Outcome
 from pdekern.runtime.plain_fit import PlainFit, plain_fit, refuse_unsuited
 from pdekern.runtime.points import spread_points, thinned
 from pdekern.runtime.problem import Problem
-from pdekern.runtime.starts import Sample
 from pdekern.runtime.unobserved import unobserved_fields
 
 _EQUATION_POINTS, _CONDITION_POINTS = 1000, 20
 _WIDER = 30.0  # times the fitted variance
 _MISFIT = 25.0  # the mean square of the residuals, in units of the first stage's doubt
+
+MAX_SITES = 4000  # distinct sites, over all series
+
+Sample = tuple[int, Array, Array]  # a relation, points, and the values of the terms there
 
 
 def fit(problem: Problem, options: Options) -> Outcome:

@@ -57,12 +57,12 @@ def _read_text(source: str, text: str, names: Collection[str], labels: Collectio
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     head = list(islice(_lines(text), HEAD_ROWS))
-    headers = {mark: find_header([_split(line, mark) for line in head], names) for mark in SEPARATORS}
+    absent = [mark for mark in SEPARATORS[:-1] if not any(mark in line for line in head)]
+    marks = [mark for mark in SEPARATORS if mark not in absent[1:]]  # those that are absent all split alike
+    headers = {mark: find_header([_split(line, mark) for line in head], names) for mark in marks}
     # Spaces also occur inside names and dates, so they separate only where nothing else does.
-    splitting = [
-        mark for mark in SEPARATORS[:-1] if headers[mark].score[0] > 0 and headers[mark].score[1] > 1
-    ]
-    separator = max(splitting or SEPARATORS, key=lambda mark: headers[mark].score)
+    splitting = [mark for mark in marks[:-1] if headers[mark].score[0] > 0 and headers[mark].score[1] > 1]
+    separator = max(splitting or marks, key=lambda mark: headers[mark].score)
     header = headers[separator]
     _require_header(source, header)
     if _has_row_names(head[header.first_row], separator, header):

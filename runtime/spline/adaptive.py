@@ -11,8 +11,9 @@ from pdekern.runtime.gauss_newton import Progress, Solution, settle, spread
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.problem import Problem
 from pdekern.runtime.spline.refinement import refined, worst_error
+from pdekern.runtime.spline.rows import TooLarge
 from pdekern.runtime.spline.solver import SplineSolver
-from pdekern.runtime.spline.system import Diverged, TooLarge
+from pdekern.runtime.spline.system import Diverged
 from pdekern.runtime.spline.verdict import Verdict
 
 _ROUNDS = 20
@@ -55,6 +56,6 @@ def refine(solver: SplineSolver, progress: Progress, error: float = np.inf) -> S
 
 def _resumed(solver: SplineSolver, problem: Problem, params: Array) -> Solution:
     other = solver.moved(params, solver.noise, solve=False)
-    other.problem, other.tuning = problem, True
+    other.read(problem)
     with np.errstate(all="ignore"):
         return refine(other, lambda message: None, error=1.0)

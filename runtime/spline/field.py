@@ -29,29 +29,25 @@ class SplineField:
         out = np.empty((len(terms), len(points)))
         for start in range(0, len(points), _CHUNK):
             for row, term in zip(out, terms, strict=True):
-                row[start : start + _CHUNK] = (
-                    self.space.reader(tuple(term), points[start : start + _CHUNK]) @ self.mean
+                row[start : start + _CHUNK] = self.space.read(
+                    tuple(term), points[start : start + _CHUNK], self.mean
                 )
         return out
 
     def doubt(self, terms: Array, coefficients: Array, points: Array) -> tuple[Array, Array]:
-        variance, slopes = np.empty(len(points)), np.empty((self.slopes.shape[1], len(points)))
+        count = self.slopes.shape[1]
+        variance, slopes = np.empty(len(points)), np.empty((count, len(points)))
+        columns = np.column_stack(
+            [self.slopes, *(absorbed for *_, absorbed in self.corrections), self.spread]
+        )
         for start in range(0, len(points), _CHUNK):
             part = slice(start, start + _CHUNK)
-
-            def read(space: Space, columns: Array, part: slice = part) -> Array:
-                pairs = zip(terms, coefficients[:, part], strict=True)
-                return np.sum(
-                    [c[:, None] * (space.reader(tuple(term), points[part]) @ columns) for term, c in pairs],
-                    axis=0,
-                )
-
-            variance[part] = (read(self.space, self.spread) ** 2).sum(axis=1)
-            slopes[:, part] = read(self.space, self.slopes).T
-            for finer, correction, absorbed in self.corrections:
-                variance[part] += (read(finer, correction[:, None]) - read(self.space, absorbed[:, None]))[
-                    :, 0
-                ] ** 2
+            seen = np.zeros((len(variance[part]), columns.shape[1]))
+            for term, factors in zip(terms, coefficients[:, part], strict=True):
+                seen += factors[:, None] * (self.space.reader(tuple(term), points[part]) @ columns)
+                for k, (finer, correction, _) in enumerate(self.corrections, count):
+                    seen[:, k] -= factors * finer.read(tuple(term), points[part], correction)
+            slopes[:, part], variance[part] = seen[:, :count].T, np.einsum("nk,nk->n", *[seen[:, count:]] * 2)
         return variance, slopes
 
     def integral(

@@ -12,11 +12,13 @@ from pdekern.runtime.binding import Bound
 from pdekern.runtime.measurements import Array, Logged, Series
 from pdekern.runtime.problem import Problem, box_of
 from pdekern.runtime.spline.field import SplineField
+from pdekern.runtime.spline.mesh import first_mesh
 from pdekern.runtime.spline.readings import Reader, Readings
 from pdekern.runtime.spline.refinement import Check, check_mesh, refined, worst_error
-from pdekern.runtime.spline.solver import SplineSolver, first_elements, solved_at
+from pdekern.runtime.spline.rows import TooLarge
+from pdekern.runtime.spline.solver import SplineSolver, first_elements, solved, unsolved
 from pdekern.runtime.spline.structure import Structure, Unsuited
-from pdekern.runtime.spline.system import Diverged, System, TooLarge
+from pdekern.runtime.spline.system import Diverged, System
 from pdekern.runtime.study import require_inputs
 from pdekern.runtime.well_posed import with_stable_signs
 
@@ -67,9 +69,8 @@ def solve_at(
 def _refined_field(structure: Structure, params: Array) -> SplineField:
     wanted, best = _WANTED[len(structure.periodic)], None
     with suppress(Diverged, TooLarge):
-        solver = solved_at(
-            structure, params, 2 * first_elements(structure.problem) if wanted < 1e-5 else None
-        )
+        elements = first_elements(structure.problem) * (2 if wanted < 1e-5 else 1)
+        solver = solved(unsolved(structure, first_mesh(structure, params, elements), params), params)
         for _ in range(_ROUNDS):
             checks = _check(solver, wanted)
             error, space = worst_error(checks), solver.system.space
@@ -103,7 +104,7 @@ def _check(solver: SplineSolver, wanted: float) -> list[Check]:
     ]
 
     def probe(system: System, field: Array) -> sparse.csr_array:
-        readers = Readings(system.space).linearise(field, solver.params)
+        readers = Readings(system.space, solver.problem).linearise(field, solver.params)
         return sparse.vstack(
             [reader / size for (_, reader, _), size in zip(readers, sizes, strict=True)], format="csr"
         )

@@ -14,9 +14,10 @@ from pdekern.runtime.problem import Problem
 from pdekern.runtime.spline.adaptive import UNSETTLED, refine
 from pdekern.runtime.spline.faces import Faces
 from pdekern.runtime.spline.mesh import first_mesh
+from pdekern.runtime.spline.rows import TooLarge
 from pdekern.runtime.spline.solver import MAX_NODES, SplineSolver, first_elements
 from pdekern.runtime.spline.structure import Structure, Unsuited
-from pdekern.runtime.spline.system import Diverged, TooLarge
+from pdekern.runtime.spline.system import Diverged
 from pdekern.runtime.starts import natural_start, rescaled
 
 _DECISIVE = 100.0  # a gain in log evidence that ends a search

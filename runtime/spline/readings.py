@@ -33,8 +33,8 @@ class Reader:
 
 
 class Readings:
-    def __init__(self, space: Space) -> None:
-        self.problem = problem = space.structure.problem
+    def __init__(self, space: Space, problem: Problem) -> None:
+        self.problem = problem
         self._readers = [
             Reader(space, problem, problem.lets[observed.name], observed.points)
             if observed.name in problem.lets

@@ -4,17 +4,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from pdekern.runtime.measurements import Array
-from pdekern.runtime.spline.bands import Band
-from pdekern.runtime.spline.bases import lagrange, radau_points
-from pdekern.runtime.spline.space import Space, matrix_of
+from pdekern.runtime.problem import Linearised
+from pdekern.runtime.spline.bands import Bands, Stencils, twin_steps
+from pdekern.runtime.spline.bases import radau_rates
+from pdekern.runtime.spline.space import Space
 from pdekern.runtime.spline.structure import Slot, Term
 
-Bands = Callable[[int], Band]  # the factor of each step of a window
+Solve = Callable[[Array, bool], None]  # in place, on (all nodes, sites, columns); transposed if asked
 
+KEPT_ENTRIES = 70_000_000  # beyond this, a step is factorised again each time that it is needed
+MAX_ENTRIES = 400_000_000  # of the banded factors of one mesh
 _NEAR = 1e-7  # of an element: how close to a singular end its equation is taken
+
+
+class TooLarge(Exception):
+    """The mesh is past the limit on size."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,11 @@ class Linear:
     residual: Array
     slopes: Array  # by each term
     by_params: Array
-    reach: Array
+    relations: list[tuple[Linearised, Array]]  # each with the values of the terms
+
+    def reach(self, typical: Array) -> Array:
+        each = [relation.reach(values, typical) for relation, values in self.relations]
+        return np.min([np.full(len(self.by_params), np.inf), *each], axis=0)
 
 
 class Rows:
@@ -46,8 +56,10 @@ class Rows:
         self.space, self.problem, self.marching = space, structure.problem, marching
         self.stages, self.count = (space.stages, len(space.steps)) if marching else (1, 1)
         groups = _interior(space) if marching or structure.time is None else _start(space)
-        order = space.banded_order(np.vstack([group.sites for group in groups]))
-        self.sites = np.vstack([group.sites for group in groups])[order]
+        self.lengths = space.steps if marching else np.ones(1)
+        sites = np.concatenate([group.sites for group in groups])
+        order = space.banded_order(sites)
+        self.sites = sites[order]
         member = np.repeat(np.arange(len(groups)), [len(group.sites) for group in groups])[order]
 
         terms = [(tuple(term), 0) for term in self.problem.terms.tolist()]
@@ -60,44 +72,23 @@ class Rows:
             if group.across is not None:
                 short[member == k, group.across] = np.nextafter(short[member == k, group.across], -np.inf)
         terms += terms[: len(self.problem.terms)] if structure.interfaces else []
-        self._timed = np.array(
-            [marching and structure.unknown_of(term)[1] + extra > 0 for term, extra in terms]
-        )
         self._fixed = np.zeros((len(terms), 1, len(order)))
-        stencils = [
-            space.stencil(term, self.sites if k < own else short) for k, (term, _) in enumerate(terms)
-        ]
-        self._matrix = sparse.vstack(
-            [matrix_of(stencil, space.shape[1]) for stencil in stencils], format="csr"
+        self._stencils = _stencils(
+            [space.stencil(term, self.sites if k < own else short) for k, (term, _) in enumerate(terms)],
+            np.array([marching and structure.unknown_of(term)[1] + extra > 0 for term, extra in terms]),
+            self.stages,
         )
-        self._timed_matrix = self._matrix[np.repeat(self._timed, len(order))]
-        widest = max(indices.shape[1] for indices, _ in stencils)
-        self._columns, self._weights = (
-            np.zeros((len(terms), len(order), widest), np.intp),
-            np.zeros((len(terms), len(order), widest)),
-        )
-        for k, (indices, weights) in enumerate(stencils):
-            self._columns[k, :, : indices.shape[1]], self._weights[k, :, : indices.shape[1]] = (
-                indices,
-                weights,
-            )
-        offsets = (self._columns - np.arange(len(order))[:, None])[self._weights != 0]
-        self.widths = (
-            self.stages * (1 - min(offsets.min(), 0)) - 1,
-            self.stages * (1 + max(offsets.max(), 0)) - 1,
-        )
-        nodes = radau_points(self.stages)
-        self._rates = lagrange(nodes, nodes[1:], 1)
 
         # Rows are numbered node by node. Each relation and each free pin gets its numbers, and its points.
         points = space.at_times(space.times[1:] if marching else space.times[:1], self.sites)
         self._relations: list[tuple[int, np.ndarray, Array]] = []
+        firsts = np.arange(0, len(points), len(order))[:, None]
         self._jumps: dict[int, Array] = {}  # for a flux, a tiny step across its interfaces
         self.pins: list[tuple[Slot, np.ndarray, Array]] = []
         for k, group in enumerate(groups):
             for term, extra, weight in group.fixed:
                 self._fixed[terms.index((term, extra)), 0, member == k] = weight
-            rows = np.flatnonzero(np.tile(member == k, self.stages * self.count))
+            rows = (firsts + (member == k).nonzero()[0]).ravel()
             for index in group.relations:
                 inside = np.ones(len(rows), bool)
                 for axis, lower, upper in self.problem.module.RELATIONS[index]["region"]:
@@ -111,106 +102,77 @@ class Rows:
             if group.slot and group.slot.free and len(rows):
                 self.pins.append((group.slot, rows, points[rows]))
 
-    @property
-    def entries(self) -> int:
-        """In the banded matrix of one step."""
-        return self.stages * len(self.sites) * (2 * self.widths[0] + self.widths[1] + 1)
-
     def nodes(self, steps: range) -> slice:
         return slice(steps.start * self.stages + self.marching, steps.stop * self.stages + self.marching)
 
     def linearise(self, field: Array, params: Array, pinned: Array, steps: range) -> Linear:
         """`pinned` is the (nodes, sites) values that pins are set to."""
         nodes, sites = self.nodes(steps), len(self.sites)
-        values = (self._matrix @ field[nodes.start - self.marching : nodes.stop].T).reshape(
-            len(self._timed), sites, -1
+        values = self._stencils.values(
+            field[nodes.start - self.marching : nodes.stop], self.lengths[steps.start : steps.stop]
         )
-        values = values.transpose(0, 2, 1)
-        if self.marching:
-            timed = values[self._timed]
-            later = (
-                timed[:, 1:].reshape(len(timed), len(steps), self.stages, sites)
-                - timed[:, : -1 : self.stages, None]
-            )
-            values = values[:, 1:].copy()
-            rates = self._rates[:, 1:] / self.space.steps[steps.start : steps.stop, None, None]
-            values[self._timed] = (rates @ later).reshape(len(timed), -1, sites)
         shape, first = values.shape[1:], steps.start * self.stages * sites
         residual = ((self._fixed * values).sum(axis=0) - pinned[nodes]).ravel()
-        slopes = np.broadcast_to(self._fixed, values.shape).reshape(len(values), -1).copy()
+        slopes = self._fixed.repeat(shape[0], axis=1).reshape(len(values), -1)
         values, model = values.reshape(len(values), -1), len(self.problem.terms)
-        by_params, reach = np.zeros((len(params), len(residual))), np.full(len(params), np.inf)
+        by_params, relations = np.zeros((len(params), len(residual))), []
         for index, rows, points in self._relations:
-            part = slice(*np.searchsorted(rows, [first, first + len(residual)]))
-            rows = rows[part] - first
+            if len(steps) < self.count:
+                part = slice(*rows.searchsorted([first, first + len(residual)]))
+                rows, points = rows[part] - first, points[part]
             if not len(rows):
                 continue
-            here = values[:model].take(rows, axis=1)
-            relation = self.problem.relation(index, points[part] + self._jumps.get(index, 0.0), here, params)
+            here, jump = values[:model].take(rows, axis=1), self._jumps.get(index)
+            relation = self.problem.relation(index, points if jump is None else points + jump, here, params)
             residual[rows], by_params[:, rows] = relation.value, relation.by_params
             slopes[:model, rows], slopes[model:, rows] = relation.by_terms, 0.0
-            reach = np.minimum(reach, relation.reach(here, self.problem.slight_terms))
-            if index in self._jumps:
-                before = self.problem.relation(
-                    index, points[part] - self._jumps[index], values[-model:, rows], params
-                )
-                reach = np.minimum(reach, before.reach(values[-model:, rows], self.problem.slight_terms))
+            relations.append((relation, here))
+            if jump is not None:
+                before = self.problem.relation(index, points - jump, values[-model:, rows], params)
+                relations.append((before, values[-model:, rows]))
                 residual[rows] -= before.value
                 by_params[:, rows] -= before.by_params
                 slopes[-model:, rows] = -before.by_terms
         return Linear(
-            residual.reshape(shape), slopes.reshape(-1, *shape), by_params.reshape(-1, *shape), reach
+            residual.reshape(shape), slopes.reshape(-1, *shape), by_params.reshape(-1, *shape), relations
         )
 
-    def factorise(self, linear: Linear, steps: range, keep: bool) -> Bands:
-        """Steps of one length and with the same slopes share a factor.
+    def factorise(self, slopes: Array, steps: range) -> Solve:
+        """Steps of one length and with the same slopes share a factor."""
+        lengths, twins = self.lengths[steps.start : steps.stop], np.empty(len(steps), np.intp)
+        twin_steps(slopes, lengths, twins)
+        each, distinct = np.prod(self._stencils.shape), np.count_nonzero(twins == np.arange(len(twins)))
+        if each * distinct > MAX_ENTRIES or each > KEPT_ENTRIES:
+            raise TooLarge
 
-        Unless `keep`, only the last is held.
-        """
-        known: dict[str, tuple[Array, Band]] = {}
+        def span(right: Array, part: range) -> Array:
+            nodes = self.nodes(part)
+            return right[nodes.start - self.marching : nodes.stop]
 
-        def band(k: int) -> Band:
-            slopes = linear.slopes[:, k * self.stages : (k + 1) * self.stages]
-            width = self.space.steps[steps[k]] if self.marching else 1.0
-            key = f"{width:.11e}"
-            if key not in known or not np.array_equal(known[key][0], slopes):
-                if not keep:
-                    known.clear()
-                rates = self._rates[:, 1:] / width
-                known[key] = (
-                    slopes,
-                    Band(self._columns, self._weights, self._timed, slopes, rates, self.widths),
-                )
-            return known[key][1]
+        if each * distinct <= KEPT_ENTRIES:
+            bands = Bands(self._stencils, slopes, lengths, twins)
+            return lambda right, transposed: bands.solve(slopes, lengths, span(right, steps), transposed)
 
-        return [band(k) for k in range(len(steps))].__getitem__ if keep else band
+        def step_by_step(right: Array, transposed: bool) -> None:
+            held: dict[int, Bands] = {}
+            for k in range(len(steps))[:: -1 if transposed else 1]:
+                own = slopes[:, k * self.stages : (k + 1) * self.stages].copy(), lengths[k : k + 1]
+                if twins[k] not in held:
+                    held.clear()
+                    held[twins[k]] = Bands(self._stencils, *own, np.zeros(1, np.intp))
+                held[twins[k]].solve(*own, span(right, steps[k : k + 1]), transposed)
 
-    def solve(self, linear: Linear, bands: Bands, steps: range, right: Array) -> None:
-        """Replace the steps' nodes of `right`, (all nodes, sites, columns), by the solution."""
-        for k, step in enumerate(steps):
-            nodes = self.nodes(range(step, step + 1))
-            block = right[nodes]
-            if self.marching:
-                before = (self._timed_matrix @ right[nodes.start - 1]).reshape(-1, 1, *right.shape[1:])
-                for coupling, values in zip(self._coupling(linear, k, step), before, strict=True):
-                    block -= coupling * values
-            solved = bands(k).solve(block.transpose(1, 0, 2).reshape(-1, right.shape[2]))
-            block[:] = solved.reshape(-1, self.stages, right.shape[2]).transpose(1, 0, 2)
+        return step_by_step
 
-    def solve_transposed(self, linear: Linear, bands: Bands, right: Array) -> None:
-        for step in reversed(range(self.count)):
-            nodes = self.nodes(range(step, step + 1))
-            block = right[nodes]
-            solved = bands(step).solve_transposed(block.transpose(1, 0, 2).reshape(-1, right.shape[2]))
-            block[:] = solved.reshape(-1, self.stages, right.shape[2]).transpose(1, 0, 2)
-            if self.marching:
-                pulled = (self._coupling(linear, step, step) * block).sum(axis=1).reshape(-1, right.shape[2])
-                right[nodes.start - 1] -= self._timed_matrix.T @ pulled
 
-    def _coupling(self, linear: Linear, k: int, step: int) -> Array:
-        """How a step's rows depend on each timed term at the node before it: (terms, stages, sites, 1)."""
-        slopes = linear.slopes[self._timed, k * self.stages : (k + 1) * self.stages]
-        return (slopes * (self._rates[:, :1] / self.space.steps[step]))[..., None]
+def _stencils(each: list[tuple[Array, Array]], timed: Array, stages: int) -> Stencils:
+    shape = len(each), len(each[0][0]), max(indices.shape[1] for indices, _ in each)
+    columns, weights = np.zeros(shape, np.int32), np.zeros(shape)
+    for k, (indices, values) in enumerate(each):
+        columns[k, :, : indices.shape[1]], weights[k, :, : indices.shape[1]] = indices, values
+    offsets = (columns - np.arange(shape[1])[:, None])[weights != 0]
+    below, above = (int(stages * (1 + max(far, 0)) - 1) for far in (-offsets.min(), offsets.max()))
+    return Stencils(columns, weights, timed, radau_rates(stages), below, above)
 
 
 def _start(space: Space) -> list[Group]:

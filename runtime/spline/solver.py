@@ -11,10 +11,11 @@ from pdekern.runtime.outcome import Field
 from pdekern.runtime.problem import Problem
 from pdekern.runtime.spline.faces import Faces
 from pdekern.runtime.spline.inference import Inference, Posterior, Response, after_best_step
-from pdekern.runtime.spline.mesh import Mesh, first_mesh
+from pdekern.runtime.spline.mesh import Mesh
 from pdekern.runtime.spline.readings import Readings
+from pdekern.runtime.spline.rows import TooLarge
 from pdekern.runtime.spline.structure import Structure
-from pdekern.runtime.spline.system import Diverged, System, TooLarge
+from pdekern.runtime.spline.system import Diverged, System
 
 MAX_RESPONSES = 50_000_000  # coefficients times free face values
 MAX_NODES = 200  # of one face
@@ -45,6 +46,10 @@ class SplineSolver:
         )
         self.free, self.solved = self.faces.traces(guess.values), False
         self.hyper = np.r_[hyper, np.log(1e-3)]
+
+    def read(self, problem: Problem) -> None:
+        """Take other readings, and let the noise and the prior follow them."""
+        self.problem, self.readings, self.tuning = problem, Readings(self.system.space, problem), True
 
     def solve_field(self, trusted: bool = True) -> None:
         self.field = self.system.solve(self.field, self.params, self.pinned(self.free), trusted)
@@ -200,7 +205,11 @@ class SplineSolver:
     def _use(self, system: System) -> None:
         if np.prod(system.space.shape) * self.faces.size > MAX_RESPONSES:
             raise TooLarge
-        self.system, self.readings, self._pins = system, Readings(system.space), self.faces.matrix(system)
+        self.system, self.readings, self._pins = (
+            system,
+            Readings(system.space, self.problem),
+            self.faces.matrix(system),
+        )
 
     def pinned(self, free: Array, system: System | None = None) -> Array:
         numbers, offsets, matrix = self.faces.matrix(system) if system else self._pins
@@ -233,21 +242,19 @@ def first_elements(problem: Problem, lengths: Array | None = None) -> Array:
     return np.clip(np.ceil(widths / (widths if lengths is None else lengths)), least, most)
 
 
-def solved_at(
-    structure: Structure,
-    params: Array,
-    elements: Array | None = None,
-    mesh: Mesh | None = None,
-    guess: Field | None = None,
+def unsolved(structure: Structure, mesh: Mesh, params: Array) -> SplineSolver:
+    """A solver for complete conditions."""
+    levels = structure.problem.typical_values(1)[: len(structure.orders), 0]
+    return SplineSolver(structure, mesh, Faces(structure, np.zeros(len(mesh.breaks), int), levels), params)
+
+
+def solved(
+    blank: SplineSolver, params: Array, guess: Field | None = None, attempts: int = 12
 ) -> SplineSolver:
-    """A solver for complete conditions, with its field solved. A given mesh is only lightly repaired."""
-    problem = structure.problem
-    elements = first_elements(problem) if elements is None else elements
-    faces = Faces(
-        structure, np.zeros(len(elements), int), problem.typical_values(1)[: len(structure.orders), 0]
-    )
-    solver = SplineSolver(structure, mesh or first_mesh(structure, params, elements), faces, params)
-    if guess and structure.time is None:
+    """A copy with its field solved at these parameters, after so many attempts to repair the mesh."""
+    solver = copy(blank)
+    solver.params = params
+    if guess and solver.structure.time is None:
         solver.adopt(guess, np.zeros(0))
-    solver.march(trusted=False, attempts=3 if mesh else 12)
+    solver.march(trusted=False, attempts=attempts)
     return solver

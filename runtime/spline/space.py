@@ -8,11 +8,9 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from pdekern.runtime.measurements import Array
-from pdekern.runtime.spline.bases import Indices, Splines, lagrange, radau_points
+from pdekern.runtime.spline.bases import Indices, Splines, Stencil, contract, in_steps, product, radau_points
 from pdekern.runtime.spline.mesh import Mesh
 from pdekern.runtime.spline.structure import Structure, Term
-
-Stencil = tuple[Indices, Array]  # for each point, coefficients and their weights
 
 
 class Space:
@@ -40,11 +38,12 @@ class Space:
         # The last stage stops a hair short of a break, so that an `if` there still takes the earlier branch.
         stages = self.time_breaks[:-1, None] + self.steps[:, None] * radau_points(self.stages)[1:]
         stages[:, -1] = np.nextafter(self.time_breaks[1:] - 1e-12 * self.steps, -np.inf)
-        self.times = np.r_[self.time_breaks[0], stages.ravel()]
+        self.times = np.append(self.time_breaks[0], stages)
         self.peaks = [self.sites(field, {}) for field, _ in structure.unknowns]
         self.owner = np.repeat(np.arange(len(self.peaks)), [len(sites) for sites in self.peaks])
         order = self.banded_order(np.vstack(self.peaks))
-        self._columns = [np.argsort(order)[self.owner == unknown] for unknown in range(len(self.peaks))]
+        places = order.argsort().astype(np.int32)
+        self.columns = [places[self.owner == unknown] for unknown in range(len(self.peaks))]
         self.owner = self.owner[order]  # the unknown that each coefficient belongs to
         self.shape = len(self.times), len(order)
 
@@ -57,7 +56,10 @@ class Space:
             chosen.get(axis, splines[axis].greville) if axis in splines else self.times[:1]
             for axis in range(len(self.mesh.breaks))
         ]
-        return np.column_stack([grid.ravel() for grid in np.meshgrid(*axes, indexing="ij")])
+        grid = np.empty((*map(len, axes), len(axes)))
+        for axis, places in enumerate(axes):
+            grid[..., axis] = places.reshape(-1, *[1] * (len(axes) - 1 - axis))
+        return grid.reshape(-1, len(axes))
 
     def banded_order(self, sites: Array) -> Indices:
         """Sorts sites so that neighbours are close, with the longest coordinate slowest."""
@@ -67,36 +69,31 @@ class Space:
 
     def stencil(self, term: Term, points: Array) -> Stencil:
         """The spatial part of a term."""
-        indices, weights = np.zeros((len(points), 1), np.intp), np.ones((len(points), 1))
+        found = None
         for axis, splines in self.splines[term[0]].items():
-            along, values = splines.at(points[:, axis], term[1 + axis])
-            indices = (indices[:, :, None] * splines.size + along[:, None]).reshape(len(points), -1)
-            weights = (weights[:, :, None] * values[:, None]).reshape(len(points), -1)
-        return self._columns[self.structure.unknown_of(term)[0]][indices], weights
+            along = splines.at(points[:, axis], term[1 + axis])
+            found = along if found is None else product(found, along, splines.size)
+        indices, weights = found or _whole(len(points))
+        return self.columns[self.structure.unknown_of(term)[0]].take(indices), weights
 
     def history(self, term: Term, times: Array) -> Stencil:
         """The part of a term along time."""
         if not len(self.steps):
-            return np.zeros((len(times), 1), np.intp), np.ones((len(times), 1))
-        step = np.searchsorted(self.time_breaks[1:-1], times)
+            return _whole(len(times))
         first = int(not self.structure.depth[term[0]])  # a field that does not evolve has no value at node 0
-        order, widths = self.structure.unknown_of(term)[1], self.steps[step]
-        weights = lagrange(
-            radau_points(self.stages)[first:], (times - self.time_breaks[step]) / widths, order
-        )
-        return self.stages * step[:, None] + np.arange(first, self.stages + 1), weights / widths[
-            :, None
-        ] ** order
+        return in_steps(self.time_breaks, self.stages, first, times, self.structure.unknown_of(term)[1])
 
     def reader(self, term: Term, points: Array) -> sparse.csr_array:
         """The matrix that takes flattened coefficients to a term at the points."""
-        nodes, in_time = self.history(term, points[:, self.structure.time or 0])
-        columns, in_space = self.stencil(term, points)
-        # For a long table these two are most of a fit's memory, so they are made narrow and in row order.
-        indices = np.add(nodes[:, :, None] * self.shape[1], columns[:, None], dtype=np.int32, order="C")
-        weights = np.multiply(in_time[:, :, None], in_space[:, None], order="C")
-        rows = len(points), -1
-        return matrix_of((indices.reshape(rows), weights.reshape(rows)), self.shape[0] * self.shape[1])
+        in_time = self.history(term, points[:, self.structure.time or 0])
+        whole = product(in_time, self.stencil(term, points), self.shape[1])
+        return matrix_of(whole, self.shape[0] * self.shape[1])
+
+    def read(self, term: Term, points: Array, coefficients: Array) -> Array:
+        """As `reader(term, points) @ coefficients`, for one flat field."""
+        in_time, out = self.history(term, points[:, self.structure.time or 0]), np.empty(len(points))
+        contract(*in_time, *self.stencil(term, points), coefficients.reshape(self.shape), out)
+        return out
 
     def quadrature(self, index: int, points: Array) -> tuple[Array, sparse.csr_array]:
         """Where to evaluate a `let`, and the matrix that sums those values for each point."""
@@ -129,6 +126,12 @@ class Space:
 
     def carry(self, coefficients: Array, target: "Space") -> Array:
         """The same field on another mesh."""
+        if all(np.array_equal(self.mesh.breaks[k], target.mesh.breaks[k]) for k in self.structure.space):
+            carried = np.empty(target.shape)
+            for term, own in zip(self._bases, self.columns, strict=True):
+                nodes, weights = self.history(term, target.times)
+                carried[:, own] = np.einsum("tk,tks->ts", weights, coefficients[:, own][nodes])
+            return carried
 
         def on_grid(term: Term, times: Array, sites: Array) -> Array:
             in_time = matrix_of(self.history(term, times), self.shape[0]) @ coefficients
@@ -165,6 +168,11 @@ class Space:
     def _bases(self) -> list[Term]:
         structure = self.structure
         return [structure.term(field, structure.time, level) for field, level in structure.unknowns]
+
+
+def _whole(count: int) -> Stencil:
+    """Along no coordinate."""
+    return np.zeros((count, 1), np.int32), np.ones((count, 1))
 
 
 def matrix_of(stencil: Stencil, columns: int) -> sparse.csr_array:

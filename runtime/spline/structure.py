@@ -4,6 +4,7 @@ A face that lacks a condition gets a pin: the field, or one of its derivatives, 
 function. So the prior acts only on what the equation leaves free.
 """
 
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -62,6 +63,12 @@ class Structure:
         self.free = [slot for slot in self.start + self.walls if slot.free]
         if self.free and len(self.periodic) > 2:
             raise Unsuited("in three coordinates it needs complete conditions")
+
+    def with_problem(self, problem: Problem) -> "Structure":
+        """For other readings in the same box."""
+        other = copy(self)
+        other.problem = problem
+        return other
 
     def unknown_of(self, term: Term) -> tuple[int, int]:
         """Which unknown a term is read from, and how often that is differentiated in time."""

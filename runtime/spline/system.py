@@ -1,21 +1,15 @@
 """The square system of one mesh, and Newton's method on it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.spline.mesh import Mesh
-from pdekern.runtime.spline.rows import Bands, Linear, Rows
+from pdekern.runtime.spline.rows import Linear, Rows, Solve
 from pdekern.runtime.spline.space import Space
 from pdekern.runtime.spline.structure import Structure
-
-MAX_ENTRIES = 400_000_000  # of the banded factors of one mesh
-_KEPT_ENTRIES = 70_000_000  # beyond this, a step is factorised again each time that it is needed
-
-
-class TooLarge(Exception):
-    """The mesh is past the limit on size."""
 
 
 class Diverged(Exception):
@@ -29,7 +23,7 @@ class Diverged(Exception):
 class Jacobian:
     """The whole system, linearised and factorised. Right sides are (nodes, sites, columns)."""
 
-    parts: list[tuple[Rows, Linear, Bands]]
+    parts: list[tuple[Rows, Linear, Solve]]
 
     @property
     def residual(self) -> Array:
@@ -39,19 +33,19 @@ class Jacobian:
     def by_params(self) -> Array:
         return np.concatenate([linear.by_params for _, linear, _ in self.parts], axis=1).transpose(1, 2, 0)
 
-    @property
+    @cached_property
     def reach(self) -> Array:
-        return np.min([linear.reach for _, linear, _ in self.parts], axis=0)
+        return np.min([linear.reach(rows.problem.slight_terms) for rows, linear, _ in self.parts], axis=0)
 
     def solve(self, right: Array) -> Array:
         """In place."""
-        for rows, linear, bands in self.parts:
-            rows.solve(linear, bands, range(rows.count), right)
+        for _, _, solve in self.parts:
+            solve(right, False)
         return right
 
     def solve_transposed(self, right: Array) -> Array:
-        for rows, linear, bands in self.parts[::-1]:
-            rows.solve_transposed(linear, bands, right)
+        for _, _, solve in self.parts[::-1]:
+            solve(right, True)
         return right
 
 
@@ -64,7 +58,7 @@ class System:
         self.linear = all(
             structure.problem.module.RELATIONS[i]["linear"] for i in structure.problem.constraints
         )
-        self._last: dict[bool, tuple[range, Array, Bands]] = {}
+        self._last: dict[bool, tuple[range, Array, Solve]] = {}
 
     def jacobian(self, field: Array, params: Array, pinned: Array) -> Jacobian:
         return Jacobian(
@@ -97,18 +91,17 @@ class System:
     def _newton(self, rows: Rows, field: Array, params: Array, pinned: Array, steps: range) -> bool:
         nodes, previous = rows.nodes(steps), np.inf
         # An unknown that ends at zero is judged against where it began, or against the others.
-        floors = np.array(
-            [np.abs(field[nodes, self.space.owner == k]).max() for k in range(len(self.space.peaks))]
-        )
-        floors = 1e-6 * floors + 1e-12 * floors.max() + 1e-300
+        sizes = np.abs(field[nodes]).max(axis=0)
+        floors = [sizes[own].max() for own in self.space.columns]
+        floors = [1e-6 * floor + 1e-12 * max(floors) + 1e-300 for floor in floors]
         change = np.zeros((*field.shape, 1))
         for iteration in range(8 if rows.marching else 60):
             try:
-                linear, bands = self._factorised(rows, field, params, pinned, steps)
+                linear, solve = self._factorised(rows, field, params, pinned, steps)
             except Diverged:
                 return False
             change[nodes, :, 0] = -linear.residual
-            rows.solve(linear, bands, steps, change)
+            solve(change, False)
             size = self._relative(change[nodes, :, 0], field[: nodes.stop], floors)
             # After a long correction it may well converge, but to a root that is no solution of the equation.
             straying = (iteration > 0 and size > 0.25) or (iteration > 1 and size > previous)
@@ -123,31 +116,25 @@ class System:
             previous = size
         return False
 
-    def _relative(self, change: Array, field: Array, floors: Array) -> float:
+    def _relative(self, change: Array, field: Array, floors: list[float]) -> float:
         """The largest change, against its own unknown's range."""
-        sizes = []
-        for unknown, floor in enumerate(floors):
-            own = self.space.owner == unknown
-            values, moved = field[:, own], np.abs(change[:, own]).max()
-            low, high = values.min(), values.max()
+        sizes, lows, highs, moves = [], field.min(axis=0), field.max(axis=0), np.abs(change).max(axis=0)
+        for own, floor in zip(self.space.columns, floors, strict=True):
+            low, high, moved = lows[own].min(), highs[own].max(), moves[own].max()
             sizes.append(moved / (high - low + 1e-6 * max(high, -low) + moved + floor))
         return float(np.max(sizes))
 
     def _factorised(
         self, rows: Rows, field: Array, params: Array, pinned: Array, steps: range
-    ) -> tuple[Linear, Bands]:
+    ) -> tuple[Linear, Solve]:
         linear = rows.linearise(field, params, pinned, steps)
         if not np.isfinite(linear.residual.sum() + linear.slopes.sum()):
             raise Diverged(None)
         last = self._last.pop(rows.marching, None)
         if not (last and last[0] == steps and np.array_equal(last[1], linear.slopes)):
-            distinct = len({f"{width:.11e}" for width in self.space.steps}) if self.linear else len(steps)
-            entries = rows.entries * (distinct if rows.marching else 1)
-            if entries > MAX_ENTRIES or rows.entries > _KEPT_ENTRIES:
-                raise TooLarge
             del last
             try:
-                last = steps, linear.slopes, rows.factorise(linear, steps, keep=entries <= _KEPT_ENTRIES)
+                last = steps, linear.slopes, rows.factorise(linear.slopes, steps)
             except np.linalg.LinAlgError:
                 raise Diverged(None) from None
         self._last[rows.marching] = last

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from pdekern.runtime.gauss_newton import Local, Probe, Solution, spread, with_priors
+from pdekern.runtime.gauss_newton import Local, Probe, Solution, influence, spread
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.points import spread_points
 from pdekern.runtime.spline.field import SplineField
@@ -28,10 +28,7 @@ class Verdict:
         self.sites = len(posterior.weights)
         self.sd = spread(self.problem, solver.params, local)
         self.gain = posterior.precision(np.vstack([one.by_params for one in posterior.inference.responses]))
-        slopes = with_priors(self.problem, solver.params, local)[1] * self.sd
-        floor = np.diag((self.sd / np.where(np.isfinite(local.reach), local.reach, 1.0)) ** 2)
-        # Each site's effect on each estimate.
-        self.influence = self.gain * self.sd @ np.linalg.inv(slopes.T @ slopes + floor) * self.sd
+        self.influence = influence(self.problem, solver.params, local, self.gain)
         self.checks = check_mesh(
             solver.system,
             solver.field,
@@ -126,7 +123,9 @@ class Verdict:
 
     def _watched(self, system: System, field: Array) -> sparse.csr_array:
         solver, fields = self.solver, self.problem.module.FIELDS
-        readers = [reader for _, reader, _ in Readings(system.space).linearise(field, solver.params)]
+        readers = [
+            reader for _, reader, _ in Readings(system.space, self.problem).linearise(field, solver.params)
+        ]
         for observed, noise in zip(self.problem.observed, solver.noise, strict=True):
             if observed.name in fields and not observed.logged and not solver.faces.size:
                 term, everywhere = (

@@ -1,0 +1,70 @@
+"""The sites of a long series, grouped into small cells of neighbours."""
+
+from functools import cached_property
+
+import numpy as np
+
+from pdekern.runtime.measurements import Array
+from pdekern.runtime.observed import Observed
+from pdekern.runtime.points import ranks, renumbered
+
+
+class Cells:
+    """`of` gives each site's cell."""
+
+    def __init__(self, observed: Observed, of: Array) -> None:
+        self.observed, self.of = observed, of
+        self.counts = np.bincount(of, observed.counts)
+
+    @classmethod
+    def grid(cls, observed: Observed, wanted: int) -> "Cells":
+        """About so many cells. Sensors, or any few values of a coordinate, each keep their own."""
+        columns = sorted(
+            ((np.unique(column), column) for column in observed.points.T), key=lambda c: len(c[0])
+        )
+        keys, room = np.zeros(len(observed.points), np.intp), float(wanted)
+        for done, (distinct, column) in enumerate(columns):
+            side = min(len(distinct), round(room ** (1 / (len(columns) - done))))
+            keys, room = keys * side + ranks(column, distinct, side), room / side
+        cells = cls(observed, renumbered(keys))
+        # Sites along a track or in a few clusters leave most of a grid empty.
+        while (
+            len(cells) < wanted / 2 and (finer := cells.split(np.bincount(cells.of) - 1, wanted)) is not cells
+        ):
+            cells = finer
+        return cells
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def mean(self, values: Array) -> Array:
+        return np.bincount(self.of, self.observed.counts * values) / self.counts
+
+    def variance(self, values: Array) -> Array:
+        return self.mean((values - self.mean(values)[self.of]) ** 2)
+
+    @cached_property
+    def members(self) -> Array:
+        """One site of each cell."""
+        rows = np.empty(len(self), np.intp)
+        rows[self.of] = np.arange(len(self.of))
+        return self.observed.points[rows]
+
+    @cached_property
+    def centres(self) -> Array:
+        """Taken about a member, so that a coordinate which all share is not rounded."""
+        pairs = zip(self.observed.points.T, self.members.T, strict=True)
+        return np.column_stack([own + self.mean(column - own[self.of]) for column, own in pairs])
+
+    def split(self, need: Array, most: int) -> "Cells":
+        """Halve the cells in need along every coordinate, the neediest first, up to so many in all."""
+        pieces = 2 ** self.observed.points.shape[1]
+        chosen, room = np.zeros(len(self), bool), max(most - len(self), 0) // (pieces - 1)
+        chosen[np.argsort(-need, kind="stable")[: min(room, np.count_nonzero(need > 0))]] = True
+        if not chosen.any():
+            return self
+        rows, keys = chosen[self.of].nonzero()[0], self.of * pieces
+        beyond = self.observed.points[rows] > self.centres[self.of[rows]]
+        keys[rows] += beyond @ 2 ** np.arange(beyond.shape[1])
+        finer = Cells(self.observed, renumbered(keys))
+        return finer if len(finer) > len(self) else self

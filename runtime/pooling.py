@@ -1,0 +1,230 @@
+"""A long table, fitted through the means of small cells.
+
+A cell's mean reading is compared with the model's mean over the same sites. The solver sees one reading at
+the cell's centre, shifted by what the fitted field differs there from its own mean. That shift hardly depends
+on the fit, so a pass or two over the rows settle it, and the pooling then leaves no bias.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from pdekern.errors import FitError
+from pdekern.runtime.cells import Cells
+from pdekern.runtime.gauss_newton import Progress, Solution, influence, spread
+from pdekern.runtime.kernel_algebra import KernelField
+from pdekern.runtime.kernel_likelihood import KernelLikelihood
+from pdekern.runtime.measurements import Array
+from pdekern.runtime.misfit import find_misfit
+from pdekern.runtime.observed import Observed, logarithm
+from pdekern.runtime.options import silent
+from pdekern.runtime.outcome import Evidence
+from pdekern.runtime.problem import Problem
+from pdekern.runtime.shapes import inside
+
+_PASSES = 12
+_SETTLED = 0.05  # of a standard deviation: what another pass may move an estimate by
+_STEEP = 0.05  # of a series' spread: a cell is split if the field varies in it by more
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Sites over all series."""
+
+    whole: int  # a table with no more is fitted as it is
+    first: int  # cells to begin with
+    most: int  # once those on fronts have been split
+
+
+def solve_pooled(
+    problem: Problem, budget: Budget, solve: Callable[[Problem], Solution], progress: Progress
+) -> Solution:
+    long = [o for o in problem.observed if not problem.is_integral(o.name)]
+    if sum(len(observed.points) for observed in long) <= budget.whole:
+        return solve(problem)
+    progress("pooling neighbouring readings")
+    share, cells = budget.first // len(long), []
+    for observed in problem.observed:
+        alone = len(observed.points) <= share or problem.is_integral(observed.name)
+        cells.append(None if alone else Cells.grid(observed, share))
+    pool = _Pool(problem, cells, [0.0] * len(cells), budget.most // len(long))
+    return _settled(pool, solve(pool.problem), progress)
+
+
+def _settled(pool: "_Pool", solution: Solution, progress: Progress) -> Solution:
+    for count in range(_PASSES):
+        progress(f"checking the fit against every row, pass {count + 1}")
+        fitted = pool.fitted(solution)
+        after = pool.following(solution, fitted, split=count < 2)
+        if all(new is old for new, old in zip(after.cells, pool.cells, strict=True)):
+            move, settled = pool.change_to(after, solution)
+            if settled:
+                return pool.expanded(solution, fitted, move)
+        assert solution.resume
+        pool, solution = after, solution.resume(after.problem, solution.params)
+    raise FitError(
+        f"the field changes too much within the {sum(len(o.points) for o in pool.problem.observed)} cells "
+        "that this long table is pooled into. Fit a smaller part of the domain, or use any symmetry to drop "
+        "a coordinate."
+    )
+
+
+class _Pool:
+    """`problem` is what the solver sees. A series whose cells are None stays as it is."""
+
+    def __init__(
+        self, whole: Problem, cells: list[Cells | None], shifts: list[Array | float], most: int
+    ) -> None:
+        self.whole, self.cells, self.shifts, self.most = whole, cells, shifts, most
+        # Cells' weights are scaled to a mean of 1, so the solver's noise is that of a typical cell's mean.
+        self.gains = np.array([1.0 if own is None else np.sqrt(own.counts.mean()) for own in cells])
+        series = []
+        for observed, own, shift, gain in zip(whole.observed, cells, shifts, self.gains, strict=True):
+            if own is not None:
+                observed = replace(
+                    observed,
+                    points=self._places(own),
+                    values=own.mean(observed.values) + shift,
+                    counts=own.counts / gain**2,
+                    scatter=0.0,
+                    known=None if observed.known is None else observed.known / gain,
+                )
+            series.append(observed)
+        self.problem = whole.with_series(series)
+
+    def fitted(self, solution: Solution) -> list[Array | None]:
+        """What the fit gives at every site of each pooled series."""
+        return [
+            None if own is None else self._read(solution, own.observed, own.observed.points)
+            for own in self.cells
+        ]
+
+    def following(self, solution: Solution, fitted: list[Array | None], split: bool) -> "_Pool":
+        """With the shifts that this fit gives and, if `split`, smaller cells where it is steep."""
+        cells, shifts = [], list[Array | float]()
+        for own, values in zip(self.cells, fitted, strict=True):
+            if own is not None and values is not None:
+                own = self._gentle(own, values) if split else own
+                shifts.append(self._read(solution, own.observed, self._places(own)) - own.mean(values))
+            else:
+                shifts.append(0.0)
+            cells.append(own)
+        return _Pool(self.whole, cells, shifts, self.most)
+
+    def change_to(self, after: "_Pool", solution: Solution) -> tuple[Array, bool]:
+        """How far other shifts would move each estimate, and whether they would change too little to see."""
+        pairs = list(zip(self.problem.observed, after.problem.observed, strict=True))
+        changes = [new.values - old.values for old, new in pairs]
+        state = self.problem, solution.params, solution.local
+        move = np.abs(np.concatenate(changes) @ influence(*state, solution.gain))
+        seen = sum(
+            old.counts @ change**2 / (sd**2 + 1e-10 * old.spread**2 * len(change))
+            for (old, _), change, sd in zip(pairs, changes, solution.noise, strict=True)
+        )
+        allowed = np.maximum(_SETTLED * spread(*state), 1e-7 * np.nan_to_num(solution.local.reach, posinf=0))
+        return move, bool(np.all(move <= allowed) and seen < 2 + 0.1 * solution.fitted)
+
+    def expanded(self, solution: Solution, fitted: list[Array | None], move: Array) -> Solution:
+        """The solution, as one for the whole table."""
+        small = self._by_series(solution.residuals)
+        residuals, gains, noise, within = [], [], solution.noise * self.gains, np.zeros((2, len(small)))
+        for k, (observed, own, gain) in enumerate(
+            zip(self.whole.observed, self.cells, self._by_series(solution.gain), strict=True)
+        ):
+            residuals.append(small[k] if own is None else observed.values - fitted[k])
+            if own is not None:
+                gain = (gain / own.counts[:, None]).take(own.of, axis=0) * observed.counts[:, None]
+                total = observed.counts @ residuals[k] ** 2 + observed.scatter
+                within[:, k] = own.counts.sum() - len(own), total - own.counts @ own.mean(residuals[k]) ** 2
+                if observed.known is None:
+                    noise[k] = max(np.sqrt(total / (own.counts.sum() - solution.fitted)), solution.noise[k])
+            gains.append(gain)
+        plain = solution.plain_noise
+        return replace(
+            solution,
+            residuals=np.concatenate(residuals),
+            gain=np.concatenate(gains),
+            noise=noise,
+            shift=np.hypot(solution.shift, move),
+            plain_noise=None if plain is None else plain * noise / solution.noise,
+            white=not find_misfit(self.problem, solution.residuals, solution.gain),
+            phantom=partial(self._phantom, solution),
+            evidence=_WholeEvidence(self.problem, solution, self.gains, *within),
+            errors=partial(self._errors, solution, residuals) if solution.errors else None,
+            resume=partial(self._resumed, solution),
+        )
+
+    def _resumed(self, solution: Solution, problem: Problem, params: Array) -> Solution:
+        cells = [own and Cells(o, own.of) for o, own in zip(problem.observed, self.cells, strict=True)]
+        pool = _Pool(problem, cells, self.shifts, self.most)
+        assert solution.resume
+        return _settled(pool, solution.resume(pool.problem, params), silent)
+
+    def _phantom(self, solution: Solution, noise: Array) -> Array:
+        parts = np.split(noise, np.cumsum([len(o.points) for o in self.whole.observed])[:-1])
+        means = [
+            part if own is None else np.column_stack([own.mean(draw) for draw in part.T])
+            for own, part in zip(self.cells, parts, strict=True)
+        ]
+        return solution.phantom(np.concatenate(means))
+
+    def _errors(self, solution: Solution, residuals: list[Array], params: Array) -> list[Array] | None:
+        assert solution.errors
+        if (errors := solution.errors(params)) is None:
+            return None
+        each = zip(self.cells, residuals, errors, self._by_series(solution.residuals), strict=True)
+        return [new if own is None else every + (new - old)[own.of] for own, every, new, old in each]
+
+    def _gentle(self, cells: Cells, values: Array) -> Cells:
+        while True:
+            excess = cells.variance(values) - (_STEEP * cells.observed.spread) ** 2
+            # A part of the room at a time, so that some is left for the pieces that are still steep.
+            finer = cells.split(cells.counts * excess, (len(cells) + self.most) // 2)
+            if finer is cells:
+                return cells
+            cells = finer
+
+    def _places(self, cells: Cells) -> Array:
+        """A cell's centre may fall in a hole of the domain."""
+        return np.where(inside(self.whole, cells.centres, 0.0)[:, None], cells.centres, cells.members)
+
+    def _read(self, solution: Solution, observed: Observed, points: Array) -> Array:
+        problem = self.whole
+        if observed.name in problem.lets:
+            used = list(problem.module.RELATIONS[problem.lets[observed.name]]["terms"])
+            terms = np.zeros((len(problem.terms), len(points)))
+            terms[used] = solution.field.values(problem.terms[used], points)
+            values = problem.quantity(observed.name, points, terms, solution.params).value
+        else:
+            values = solution.field.values(
+                problem.terms[[problem.module.FIELDS.index(observed.name)]], points
+            )[0]
+        return logarithm(observed, values)[0] if observed.logged else values
+
+    def _by_series(self, rows: Array) -> list[Array]:
+        return np.split(rows, np.cumsum([len(observed.points) for observed in self.problem.observed])[:-1])
+
+
+@dataclass(frozen=True)
+class _WholeEvidence:
+    """That of the cells' means, with what the scatter within cells says of the noise."""
+
+    pooled: Problem
+    solution: Solution
+    gains: Array
+    freedom: Array
+    scatter: Array
+
+    @cached_property
+    def _of_means(self) -> Evidence:
+        field = self.solution.field
+        if isinstance(field, KernelField):
+            return KernelLikelihood(self.pooled, field, self.solution.params)
+        assert self.solution.evidence
+        return self.solution.evidence
+
+    def __call__(self, params: Array, noise: Array) -> float:
+        within = self.freedom @ np.log(noise) + 0.5 * self.scatter @ noise**-2.0
+        return self._of_means(params, noise / self.gains) - float(within)

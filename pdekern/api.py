@@ -14,6 +14,7 @@ from pdekern.errors import DataError, FitError
 from pdekern.layout import layout_of, points_of
 from pdekern.model import Model, compile
 from pdekern.result import Fit
+from pdekern.runtime.compiled import announced
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.options import Options, silent
 from pdekern.runtime.settings import whole
@@ -91,7 +92,7 @@ def fit_reading(
         for part in study.parts:
             part.problem.starts = whole("starts", settings["starts"], 1, MAX_STARTS)
     try:
-        with one_thread():
+        with one_thread(), announced(options.progress):
             found = run(study if method == "auto" else study.parts[0].problem, options, **own)
     except np.linalg.LinAlgError:
         raise FitError(

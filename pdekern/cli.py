@@ -1,5 +1,6 @@
 """The command line. Heavy imports wait until a command needs them."""
 
+import gc
 import io
 import json
 import math
@@ -232,8 +233,11 @@ def _progress() -> Iterator[Callable[[str], None]]:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name must not crash a terminal that cannot show it
         sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(50_000)  # or a sixth of a short run goes on searching the libraries for garbage
     try:
         app()
     except Error as error:
         print(error if isinstance(error, pdekern.ModelError) else f"error: {error}", file=sys.stderr)
         sys.exit(3 if isinstance(error, FitError) else 2)
+    finally:
+        gc.freeze()  # and as much again at exit

@@ -40,9 +40,6 @@ class Cells:
     def mean(self, values: Array) -> Array:
         return np.bincount(self.of, self.observed.counts * values) / self.counts
 
-    def variance(self, values: Array) -> Array:
-        return self.mean((values - self.mean(values)[self.of]) ** 2)
-
     @cached_property
     def members(self) -> Array:
         """One site of each cell."""
@@ -60,6 +57,7 @@ class Cells:
         """Halve the cells in need along every coordinate, the neediest first, up to so many in all."""
         pieces = 2 ** self.observed.points.shape[1]
         chosen, room = np.zeros(len(self), bool), max(most - len(self), 0) // (pieces - 1)
+        room *= room > len(self) // 200  # a pass over the sites is not worth a handful of cells
         chosen[np.argsort(-need, kind="stable")[: min(room, np.count_nonzero(need > 0))]] = True
         if not chosen.any():
             return self

@@ -6,6 +6,7 @@ import numpy as np
 
 from pdekern.errors import FitError
 from pdekern.runtime import kernel_refinement
+from pdekern.runtime.first_fit import first_fit
 from pdekern.runtime.gauss_newton import Solution
 from pdekern.runtime.options import Options
 from pdekern.runtime.pooling import Budget, solve_pooled
@@ -40,7 +41,9 @@ def solve(problem: Problem, options: Options) -> Solution:
         by_kernel = partial(
             kernel_refinement.solve, rng=rng, progress=progress, collocation=options.collocation
         )
-        return solve_pooled(problem, _KERNEL_SITES, by_kernel, progress)
+        return solve_pooled(
+            problem, _KERNEL_SITES, by_kernel, progress, partial(first_fit, rng=rng, sites=500)
+        )
 
     def by_spline(problem: Problem) -> Solution:
         progress("fitting the data alone")

@@ -100,7 +100,7 @@ class Evidence:
                 break
             candidate = self.trial(design, trial.hyper + move)
             gain = trial.cost - candidate.cost
-            if gain > 0:
+            if gain > 0.02 * promised:  # a leap to the far side of the peak would look like convergence
                 return candidate, min(1.0, 1.5 * radius) if gain > 0.5 * promised else 0.7 * radius
             radius = 0.35 * np.max(np.abs(move) / self._stride)
         return trial, max(radius, 0.05)

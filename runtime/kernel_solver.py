@@ -102,7 +102,13 @@ class KernelSolver:
         evidence.lower[evidence.lengths] = self.hyper[evidence.lengths] + np.log(0.6)
         # Holding the model much closer than the noise costs points and gains nothing.
         noise = np.min(self.noise / evidence.sizes) ** 2
-        least = np.log(np.maximum([slack or 1e-4 * noise, slack or 0.1 * noise], LEAST_SLACK).clip(max=0.01))
+        # Slack is a part of the prior's variance, which for a smooth field is far above the field's own.
+        excess = np.max(np.exp(self.hyper[evidence.lengths[:, 0] - 1]) / self.problem.scales[:, 1] ** 2)
+        least = np.log(
+            np.maximum([slack or 1e-4 * noise, slack or 0.1 * noise / max(excess, 1)], LEAST_SLACK).clip(
+                max=0.01
+            )
+        )
         evidence.lower[-2:], evidence.upper[-2] = least, least[0]
         self.hyper = self.hyper.clip(evidence.lower, evidence.upper)
 

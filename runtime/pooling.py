@@ -8,6 +8,7 @@ on the fit, so a pass or two over the rows settle it, and the pooling then leave
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Protocol
 
 import numpy as np
 
@@ -20,13 +21,22 @@ from pdekern.runtime.measurements import Array
 from pdekern.runtime.misfit import find_misfit
 from pdekern.runtime.observed import Observed, logarithm
 from pdekern.runtime.options import silent
-from pdekern.runtime.outcome import Evidence
+from pdekern.runtime.outcome import Evidence, Field
 from pdekern.runtime.problem import Problem
 from pdekern.runtime.shapes import inside
 
 _PASSES = 12
 _SETTLED = 0.05  # of a standard deviation: what another pass may move an estimate by
-_STEEP = 0.05  # of a series' spread: a cell is split if the field varies in it by more
+# A cell is split if the field's sd in it, or its shift, is more than these parts of the series' spread.
+_STEEP, _CURVED = 0.2, 0.01
+
+
+class Fitted(Protocol):
+    @property
+    def field(self) -> Field: ...
+
+    @property
+    def params(self) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -39,8 +49,13 @@ class Budget:
 
 
 def solve_pooled(
-    problem: Problem, budget: Budget, solve: Callable[[Problem], Solution], progress: Progress
+    problem: Problem,
+    budget: Budget,
+    solve: Callable[[Problem], Solution],
+    progress: Progress,
+    sketch: Callable[[Problem], Fitted] | None = None,
 ) -> Solution:
+    """A quick `sketch` gives the first shifts, for a solver that would be slow to fit their absence."""
     long = [o for o in problem.observed if not problem.is_integral(o.name)]
     if sum(len(observed.points) for observed in long) <= budget.whole:
         return solve(problem)
@@ -50,10 +65,16 @@ def solve_pooled(
         alone = len(observed.points) <= share or problem.is_integral(observed.name)
         cells.append(None if alone else Cells.grid(observed, share))
     pool = _Pool(problem, cells, [0.0] * len(cells), budget.most // len(long))
-    return _settled(pool, solve(pool.problem), progress)
+    if sketch:
+        rough = sketch(pool.problem)
+        pool = pool.following(rough, pool.fitted(rough), split=True)
+    solution = solve(pool.problem)
+    plain = solution.plain_noise
+    return _settled(pool, solution, None if plain is None else plain * pool.gains, progress)
 
 
-def _settled(pool: "_Pool", solution: Solution, progress: Progress) -> Solution:
+def _settled(pool: "_Pool", solution: Solution, plain: Array | None, progress: Progress) -> Solution:
+    """`plain` is the first solution's `plain_noise`, for single readings."""
     for count in range(_PASSES):
         progress(f"checking the fit against every row, pass {count + 1}")
         fitted = pool.fitted(solution)
@@ -61,7 +82,7 @@ def _settled(pool: "_Pool", solution: Solution, progress: Progress) -> Solution:
         if all(new is old for new, old in zip(after.cells, pool.cells, strict=True)):
             move, settled = pool.change_to(after, solution)
             if settled:
-                return pool.expanded(solution, fitted, move)
+                return pool.expanded(solution, fitted, move, plain)
         assert solution.resume
         pool, solution = after, solution.resume(after.problem, solution.params)
     raise FitError(
@@ -94,23 +115,32 @@ class _Pool:
             series.append(observed)
         self.problem = whole.with_series(series)
 
-    def fitted(self, solution: Solution) -> list[Array | None]:
+    def fitted(self, solution: Fitted) -> list[Array | None]:
         """What the fit gives at every site of each pooled series."""
         return [
             None if own is None else self._read(solution, own.observed, own.observed.points)
             for own in self.cells
         ]
 
-    def following(self, solution: Solution, fitted: list[Array | None], split: bool) -> "_Pool":
+    def following(self, solution: Fitted, fitted: list[Array | None], split: bool) -> "_Pool":
         """With the shifts that this fit gives and, if `split`, smaller cells where it is steep."""
         cells, shifts = [], list[Array | float]()
         for own, values in zip(self.cells, fitted, strict=True):
-            if own is not None and values is not None:
-                own = self._gentle(own, values) if split else own
-                shifts.append(self._read(solution, own.observed, self._places(own)) - own.mean(values))
-            else:
-                shifts.append(0.0)
+            shift: Array | float = 0.0
+            while own is not None and values is not None:
+                means, size = own.mean(values), own.observed.spread
+                shift = self._read(solution, own.observed, self._places(own)) - means
+                if not split:
+                    break
+                variances = own.mean((values - means[own.of]) ** 2)
+                excess = np.maximum(variances / _STEEP**2, (shift / _CURVED) ** 2) - size**2
+                # A part of the room at a time, so that some is left for the pieces that are still steep.
+                finer = own.split(own.counts * excess, (len(own) + self.most) // 2)
+                if finer is own:
+                    break
+                own = finer
             cells.append(own)
+            shifts.append(shift)
         return _Pool(self.whole, cells, shifts, self.most)
 
     def change_to(self, after: "_Pool", solution: Solution) -> tuple[Array, bool]:
@@ -126,7 +156,9 @@ class _Pool:
         allowed = np.maximum(_SETTLED * spread(*state), 1e-7 * np.nan_to_num(solution.local.reach, posinf=0))
         return move, bool(np.all(move <= allowed) and seen < 2 + 0.1 * solution.fitted)
 
-    def expanded(self, solution: Solution, fitted: list[Array | None], move: Array) -> Solution:
+    def expanded(
+        self, solution: Solution, fitted: list[Array | None], move: Array, plain: Array | None
+    ) -> Solution:
         """The solution, as one for the whole table."""
         small = self._by_series(solution.residuals)
         residuals, gains, noise, within = [], [], solution.noise * self.gains, np.zeros((2, len(small)))
@@ -141,26 +173,25 @@ class _Pool:
                 if observed.known is None:
                     noise[k] = max(np.sqrt(total / (own.counts.sum() - solution.fitted)), solution.noise[k])
             gains.append(gain)
-        plain = solution.plain_noise
         return replace(
             solution,
             residuals=np.concatenate(residuals),
             gain=np.concatenate(gains),
             noise=noise,
             shift=np.hypot(solution.shift, move),
-            plain_noise=None if plain is None else plain * noise / solution.noise,
+            plain_noise=None if plain is None else plain * noise / (solution.noise * self.gains),
             white=not find_misfit(self.problem, solution.residuals, solution.gain),
             phantom=partial(self._phantom, solution),
             evidence=_WholeEvidence(self.problem, solution, self.gains, *within),
             errors=partial(self._errors, solution, residuals) if solution.errors else None,
-            resume=partial(self._resumed, solution),
+            resume=partial(self._resumed, solution, plain),
         )
 
-    def _resumed(self, solution: Solution, problem: Problem, params: Array) -> Solution:
+    def _resumed(self, solution: Solution, plain: Array | None, problem: Problem, params: Array) -> Solution:
         cells = [own and Cells(o, own.of) for o, own in zip(problem.observed, self.cells, strict=True)]
         pool = _Pool(problem, cells, self.shifts, self.most)
         assert solution.resume
-        return _settled(pool, solution.resume(pool.problem, params), silent)
+        return _settled(pool, solution.resume(pool.problem, params), plain, silent)
 
     def _phantom(self, solution: Solution, noise: Array) -> Array:
         parts = np.split(noise, np.cumsum([len(o.points) for o in self.whole.observed])[:-1])
@@ -177,20 +208,11 @@ class _Pool:
         each = zip(self.cells, residuals, errors, self._by_series(solution.residuals), strict=True)
         return [new if own is None else every + (new - old)[own.of] for own, every, new, old in each]
 
-    def _gentle(self, cells: Cells, values: Array) -> Cells:
-        while True:
-            excess = cells.variance(values) - (_STEEP * cells.observed.spread) ** 2
-            # A part of the room at a time, so that some is left for the pieces that are still steep.
-            finer = cells.split(cells.counts * excess, (len(cells) + self.most) // 2)
-            if finer is cells:
-                return cells
-            cells = finer
-
     def _places(self, cells: Cells) -> Array:
         """A cell's centre may fall in a hole of the domain."""
-        return np.where(inside(self.whole, cells.centres, 0.0)[:, None], cells.centres, cells.members)
+        return np.where(inside(self.whole, cells.centres)[:, None], cells.centres, cells.members)
 
-    def _read(self, solution: Solution, observed: Observed, points: Array) -> Array:
+    def _read(self, solution: Fitted, observed: Observed, points: Array) -> Array:
         problem = self.whole
         if observed.name in problem.lets:
             used = list(problem.module.RELATIONS[problem.lets[observed.name]]["terms"])

@@ -3,7 +3,6 @@
 import numpy as np
 
 from pdekern.errors import FitError
-from pdekern.runtime.maximin import greedy_maximin
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.points import spread_points
 from pdekern.runtime.problem import Problem
@@ -68,6 +67,8 @@ def _along_edge(problem: Problem, index: int, region: Array, count: int, skip: i
     points = points[np.all((points >= region[0] - slack) & (points <= region[1] + slack), axis=1)]
     if len(points) <= count:
         return points
+    from pdekern.runtime.maximin import greedy_maximin  # slow to import, and a box needs none
+
     return greedy_maximin(points[:0], points, count)
 
 

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
 
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.spline.structure import Slot, Structure
@@ -109,6 +108,8 @@ class Faces:
         if face.along is None:
             weights[:, face.columns] = 1.0
             return weights
+        from scipy.interpolate import make_interp_spline  # slow to import, and complete conditions need none
+
         nodes, ends, unit = face.points[:, face.along], self.box[:, face.along], np.eye(len(face.points))
         if self.structure.periodic[face.along]:
             spline = make_interp_spline(

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, qr, solve_triangular
-from scipy.optimize import minimize
 
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.problem import Problem
@@ -58,9 +57,10 @@ class Inference:
         self, hyper: Array, noise: Array, bounds: Array, centre: Array, tolerance: float
     ) -> tuple[Array, Array, float]:
         """Climb the evidence. Returns the prior's hyperparameters, the noise, and the gain."""
-        units = np.r_[
-            np.full(len(hyper), 0.3), 1 / np.sqrt(self.readings)
-        ]  # about one standard deviation each
+        from scipy.optimize import minimize  # slow to import, and complete conditions need none
+
+        # About one standard deviation each.
+        units = np.r_[np.full(len(hyper), 0.3), 1 / np.sqrt(self.readings)]
         widths = np.r_[np.tile(np.r_[3.0, [1.5] * len(self.faces.counts)], len(self.faces.levels)), 6.0]
         costs = []
 

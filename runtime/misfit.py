@@ -54,25 +54,28 @@ def _examine(
     )
     variance = (observed.counts @ residuals**2 + observed.scatter) / observed.counts.sum()
     scores = np.bincount(cell, observed.counts * residuals) / np.sqrt(counts * variance)
-    weights = np.sqrt(np.outer(counts, counts)) / counts.mean()
+    weights = np.outer(*[np.sqrt(counts / counts.mean())] * 2)
 
-    candidates = [
-        weights * _correlation(problem, centres, lengths) for lengths in _length_grid(centres.shape[1])
-    ]
-    chances = [_chance(scores, matrix) for matrix in candidates]
+    grid = _length_grid(centres.shape[1])
+
+    def candidate(lengths: Array) -> Array:
+        matrix = _correlation(problem, centres, lengths)
+        return np.multiply(matrix, weights, out=matrix)
+
+    chances = [_chance(scores, candidate(lengths)) for lengths in grid]
     if min(chances) * len(chances) > 3 * _FALSE_ALARM:  # neighbouring lengths are far from independent tests
         return None
 
     # Describe the residuals as a smooth process plus noise, by maximum likelihood.
     ratios, fits = np.logspace(-2, 4, 25)[:, None], []
-    for index in np.argsort(chances)[:4]:
-        values, vectors = np.linalg.eigh(candidates[index])
+    for matrix in map(candidate, grid[np.argsort(chances)[:4]]):
+        values, vectors = np.linalg.eigh(matrix)
         spectrum = ratios * values.clip(0) + 1
         scales = np.mean((vectors.T @ scores) ** 2 / spectrum, axis=1)
         costs = len(scores) * np.log(scales) + np.log(spectrum).sum(axis=1)
         best = np.argmin(costs)
         smooth = vectors @ ((1 - 1 / spectrum[best]) * (vectors.T @ scores))
-        fits.append((costs[best], scales[best] * ratios[best, 0] * candidates[index], smooth))
+        fits.append((costs[best], scales[best] * ratios[best, 0] * matrix, smooth))
     _, structure, smooth = min(fits, key=lambda fit: fit[0])
     to_readings = np.sqrt(variance / counts)
     effect = pooled(influence) * to_readings[:, None]

@@ -122,6 +122,9 @@ def _samples(problem: Problem, field: Field) -> list[Sample]:
     places = [sites if problem.is_equation(i) else places_of(problem, i, 20) for i in problem.constraints]
     samples, interior = list[Sample](), _interior(problem)
     for index, points in zip(problem.constraints, places, strict=True):
+        probe = problem.relation(index, points, problem.typical_values(len(points)), interior)
+        if samples and not problem.is_equation(index) and not probe.by_params.any():
+            continue
         values = field.values(problem.terms, points)
         # A site may lie where a coefficient is infinite, as r = 0 does.
         finite = np.isfinite(problem.relation(index, points, values, interior).value)
@@ -142,17 +145,21 @@ def guess_parameters(problem: Problem, rng: np.random.Generator, wildness: float
     """Each parameter as a pure number, a position, or a product of powers of the data's own scales."""
     widths = problem.box[1] - problem.box[0]
     levels = [np.abs(observed.values).max() or 1.0 for observed in problem.observed]
-    scales = np.r_[widths[np.isfinite(widths)], levels]
+    scales = np.append(widths[np.isfinite(widths)], levels)
     sites = problem.observed[0].points
     guess = np.empty(len(problem.lower))
     for k, (lower, upper) in enumerate(zip(problem.lower, problem.upper, strict=True)):
         size = np.exp(rng.normal(0, 0.3 + 3 * wildness))
-        choices = [
-            size,
-            rng.choice(sites[rng.integers(len(sites))]),
-            size * rng.choice(scales) ** rng.choice([-1, 1, 1]),
-            size * np.prod(scales ** rng.integers(-1, 3, len(scales))),
-        ]
+        choices = (
+            [size]
+            if not wildness
+            else [
+                size,
+                rng.choice(sites[rng.integers(len(sites))]),
+                size * rng.choice(scales) ** rng.choice([-1, 1, 1]),
+                size * np.prod(scales ** rng.integers(-1, 3, len(scales))),
+            ]
+        )
         value = choices[rng.integers(4) if wildness else 0]
         if np.isfinite(upper - lower) and not lower < value < upper:
             value = rng.uniform(lower, upper)

@@ -21,54 +21,23 @@ from pdekern.runtime.starts import guess_parameters, natural_start
 
 _QUICK_SITES, _CAREFUL_SITES = 100, 200  # of each series, in the plain fits that give starts
 _QUICK_STEPS = 3
+_NEAR = 0.25  # of a series' spread: a quick start whose residuals are smaller is followed at once
 
 
 def solve(structure: Structure, rng: np.random.Generator, progress: Progress) -> Solution:
     """Descend from the data's own start and any declared one. If that leaves misfit, search widely too."""
-    problem = structure.problem
-    all_seen = len(problem.direct()) == len(problem.module.FIELDS)
-    natural = natural_start(problem)
-    rough = first_fit(problem.bounded(), rng, _QUICK_SITES, _QUICK_STEPS, natural) if all_seen else None
-    centre = rough.params if rough else natural
-    wild = np.any(np.abs(centre) > 1e3 * np.abs(natural))
-    starts = [centre, natural] if rough and (wild or not np.isnan(problem.declared).all()) else [centre]
-    elements = first_elements(problem, 2 * rough.lengths if rough else None)
-
-    def blank(params: Array) -> SplineSolver:
-        return unsolved(structure, first_mesh(structure, params, elements), params)
-
-    def begin(params: Array, shared: SplineSolver | None = None) -> SplineSolver | None:
-        with suppress(Diverged, TooLarge):
-            return solved(
-                shared or blank(params), params, rough.field if rough else None, 3 if shared else 12
-            )
-        return None
-
-    def known(params: Array) -> bool:
-        return solution is not None and bool(np.all(np.abs(params - solution.params) < 0.03 * np.abs(params)))
-
-    def best_of(solvers: list[SplineSolver | None], keep: int) -> SplineSolver | None:
-        ranked = sorted(filter(None, solvers), key=SplineSolver.misfit)[:keep]
-        for solver in ranked if len(ranked) > 1 else ():
-            with suppress(Diverged):
-                settle(solver, 15, 0.1, known)
-        return min((one for one in ranked if not known(one.params)), key=SplineSolver.misfit, default=None)
-
-    solution: Solution | None = None
-    solver, failure = best_of([begin(params) for params in starts], 2), None
+    problem, starts = structure.problem, _Starts(structure, rng)
+    solver, solution, failure = _best_of(starts.first(), 2), None, None
     try:
         solution = refine(solver, progress) if solver else None
     except FitError as error:
         failure = error
     if solution:
         solution = replace(solution, white=not find_misfit(problem, solution.residuals, solution.gain))
-    if len(centre) and (problem.starts or not rough or not solution or _doubtful(problem, solution)):
+    unsure = problem.starts or not starts.rough or not solution or _doubtful(problem, solution)
+    if len(starts.natural) and unsure:
         progress("searching other starts")
-        if rough and any(len(observed.points) > 1.2 * _QUICK_SITES for observed in problem.observed):
-            rough = first_fit(problem.bounded(), rng, _CAREFUL_SITES, natural=natural)
-            centre, elements = rough.params, first_elements(problem, 2 * rough.lengths)
-        shared = blank(natural)
-        rival = best_of([begin(params, shared) for params in _scattered(problem, [natural, centre], rng)], 4)
+        rival = _best_of(starts.scattered(), 4, solution)
         if rival and (not (solver and solution) or rival.misfit() < solver.misfit() - 1):
             with suppress(FitError):
                 other = refine(rival, progress)
@@ -80,6 +49,78 @@ def solve(structure: Structure, rng: np.random.Generator, progress: Progress) ->
             "'param k = 0.5', and check the equation's signs and that its solution stays finite."
         )
     return solution
+
+
+class _Starts:
+    """Solvers at starting values. `rough` is a plain fit, where every field is read."""
+
+    def __init__(self, structure: Structure, rng: np.random.Generator) -> None:
+        self.structure, self.problem, self.rng = structure, structure.problem, rng
+        self.natural, self.rough, self.quick = natural_start(self.problem), None, False
+        if len(self.problem.direct()) == len(self.problem.module.FIELDS):
+            self.rough = first_fit(self.problem.bounded(), rng, _QUICK_SITES, _QUICK_STEPS, self.natural)
+            self.quick = True
+
+    @property
+    def centre(self) -> Array:
+        return self.rough.params if self.rough else self.natural
+
+    def first(self) -> list[SplineSolver | None]:
+        solvers = [self._solved(self.centre)]
+        if self.quick and not (solvers[0] and _is_near(solvers[0])):
+            self._take_care()
+            solvers = [self._solved(self.centre)]
+        wild = np.any(np.abs(self.centre) > 1e3 * np.abs(self.natural))
+        if self.rough and (wild or not np.isnan(self.problem.declared).all()):
+            solvers.append(self._solved(self.natural))
+        return solvers
+
+    def scattered(self) -> list[SplineSolver | None]:
+        """They share one mesh, which is only lightly repaired."""
+        self._take_care()
+        shared, guesses = (
+            self._blank(self.natural),
+            _scattered(self.problem, [self.natural, self.centre], self.rng),
+        )
+        return [self._solved(params, shared) for params in guesses]
+
+    def _take_care(self) -> None:
+        if self.quick:
+            self.rough = first_fit(self.problem.bounded(), self.rng, _CAREFUL_SITES, natural=self.natural)
+            self.quick = False
+
+    def _blank(self, params: Array) -> SplineSolver:
+        elements = first_elements(self.problem, 2 * self.rough.lengths if self.rough else None)
+        return unsolved(self.structure, first_mesh(self.structure, params, elements), params)
+
+    def _solved(self, params: Array, shared: SplineSolver | None = None) -> SplineSolver | None:
+        with suppress(Diverged, TooLarge):
+            guess = self.rough.field if self.rough else None
+            return solved(shared or self._blank(params), params, guess, 3 if shared else 12)
+        return None
+
+
+def _is_near(solver: SplineSolver) -> bool:
+    pairs = zip(solver.problem.observed, solver.residuals(solver.field, solver.params), strict=True)
+    return all(np.mean(residuals**2) < (_NEAR * observed.spread) ** 2 for observed, residuals in pairs)
+
+
+def _best_of(
+    solvers: list[SplineSolver | None], keep: int, found: Solution | None = None
+) -> SplineSolver | None:
+    """After the most promising have descended. One that heads for the peak `found` is dropped."""
+
+    def known(params: Array) -> bool:
+        if found is None:
+            return False
+        sd = spread(ranked[0].problem, found.params, found.local)
+        return bool(np.all(np.abs(params - found.params) < np.minimum(10 * sd, 0.03 * np.abs(params))))
+
+    ranked = sorted(filter(None, solvers), key=SplineSolver.misfit)[:keep]
+    for solver in ranked if len(ranked) > 1 else ():
+        with suppress(Diverged):
+            settle(solver, 15, 0.1, known)
+    return min((one for one in ranked if not known(one.params)), key=SplineSolver.misfit, default=None)
 
 
 def _doubtful(problem: Problem, solution: Solution) -> bool:

@@ -1,6 +1,7 @@
 """Meshes: the first one, from the model and the data, and finer ones."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -69,6 +70,9 @@ def first_mesh(structure: Structure, params: Array, elements: Array) -> Mesh:
                     * _GROWTH ** np.arange(1, -np.log(gap / width * elements[axis]) / np.log(_GROWTH))
                 )
                 ends[side] = end + sign * gap
+        if axis == structure.time and structure.space and not any(slot.free for slot in structure.start):
+            # A given start seldom suits the equation and the walls, so the field changes fastest there.
+            extra += list(lower + (upper - lower) / elements[axis] / _GROWTH ** np.array([1, 2]))
         fixed = np.unique([*ends, *(x for x in marks if ends[0] < x < ends[1])])
         even = np.r_[np.linspace(lower, upper, int(elements[axis]) + 1)[1:-1], extra]
         clear = (
@@ -87,12 +91,20 @@ def _follow_readings(mesh: Mesh, axis: int, places: Array) -> Mesh:
     """Readings crowd where the experimenter expected the field to change."""
     distinct = np.unique(places)
     for _ in range(12):
-        counts = np.histogram(distinct, mesh.breaks[axis])[0]
+        counts = np.bincount(
+            mesh.breaks[axis][1:-1].searchsorted(distinct, "right"), minlength=len(mesh.breaks[axis]) - 1
+        )
         crowded = counts > max(4, 0.3 * len(distinct))
         if not crowded.any():
             break
         mesh = mesh.split(axis, 1 + crowded)
     return mesh
+
+
+@cache
+def _quartics(count: int) -> Array:
+    """An orthonormal basis of them, on so many evenly spaced points."""
+    return np.linalg.qr(np.vander(np.linspace(-1, 1, count), 5))[0]
 
 
 def _follow_sources(core: Problem, mesh: Mesh, axis: int, params: Array) -> Mesh:
@@ -114,13 +126,14 @@ def _follow_sources(core: Problem, mesh: Mesh, axis: int, params: Array) -> Mesh
         return mesh
     values = np.nan_to_num(np.transpose(profiles), posinf=0, neginf=0)
     values /= np.ptp(values, axis=0) + 1e-9 * np.abs(values).max() + 1e-300
+    allowed = 0.003 if len(mesh.breaks) < 3 else 0.03  # in three coordinates elements are dear
     for _ in range(7):
         edges = np.searchsorted(along, mesh.breaks[axis])
         rough = np.zeros(len(edges) - 1, bool)
         for element in np.flatnonzero(np.diff(edges) > 16):
             part = values[edges[element] : edges[element + 1]]
-            powers = np.vander(np.linspace(-1, 1, len(part)), 5)
-            rough[element] = np.abs(powers @ np.linalg.lstsq(powers, part)[0] - part).max() > 0.03
+            basis = _quartics(len(part))
+            rough[element] = np.abs(basis @ (basis.T @ part) - part).max() > allowed
         if not rough.any():
             break
         mesh = mesh.split(axis, 1 + rough)

@@ -19,6 +19,9 @@ from pdekern.runtime.spline.system import Diverged, System
 
 MAX_RESPONSES = 50_000_000  # coefficients times free face values
 MAX_NODES = 200  # of one face
+_SHORT = (
+    0.02  # after a relative step below this the tangent is nearly exact, and the next step mends the rest
+)
 
 
 class SplineSolver:
@@ -147,6 +150,14 @@ class SplineSolver:
             if np.abs(self.responses[:, -1]).max() > 2 * np.ptp(self.field) and not self.problem.linear:
                 return False  # the linearisation has lost the field
             self.field, self.params, self.free = guess, self.params + step, free
+            return True
+        moved = np.abs(guess - self.field).max(axis=0), np.ptp(self.field, axis=0)
+        if (
+            not self.faces.size
+            and np.all(np.abs(step) < _SHORT * self.jacobian.reach)
+            and all(moved[0][own].max() <= _SHORT * moved[1][own].max() for own in self.system.space.columns)
+        ):
+            self.field, self.params = guess, self.params + step
             return True
         tried = []
         for params in paths(self.problem, self.params, step):

@@ -116,13 +116,13 @@ class Space:
         values = [
             function(term, self.times, sites) for term, sites in zip(self._bases, self.peaks, strict=True)
         ]
-        matrix = sparse.vstack(
+        matrix = stacked(
             [
                 matrix_of(self.stencil(*pair), self.shape[1])
                 for pair in zip(self._bases, self.peaks, strict=True)
             ]
         )
-        return np.ascontiguousarray(splu(sparse.csc_array(matrix)).solve(np.hstack(values).T).T)
+        return np.ascontiguousarray(splu(matrix.T, "NATURAL").solve(np.hstack(values).T, "T").T)
 
     def carry(self, coefficients: Array, target: "Space") -> Array:
         """The same field on another mesh."""
@@ -173,6 +173,10 @@ class Space:
 def _whole(count: int) -> Stencil:
     """Along no coordinate."""
     return np.zeros((count, 1), np.int32), np.ones((count, 1))
+
+
+def stacked(matrices: list[sparse.csr_array]) -> sparse.csr_array:
+    return matrices[0] if len(matrices) == 1 else sparse.vstack(matrices, format="csr")
 
 
 def matrix_of(stencil: Stencil, columns: int) -> sparse.csr_array:

@@ -14,6 +14,7 @@ from pdekern.runtime.spline.field import SplineField
 from pdekern.runtime.spline.readings import Readings
 from pdekern.runtime.spline.refinement import check_mesh
 from pdekern.runtime.spline.solver import SplineSolver
+from pdekern.runtime.spline.space import stacked
 from pdekern.runtime.spline.system import Diverged, System
 
 TOLERANCE = 0.15  # of a standard deviation: what a finer mesh may move an estimate by
@@ -29,6 +30,7 @@ class Verdict:
         self.sd = spread(self.problem, solver.params, local)
         self.gain = posterior.precision(np.vstack([one.by_params for one in posterior.inference.responses]))
         self.influence = influence(self.problem, solver.params, local, self.gain)
+        self._everywhere = spread_points(solver.faces.box, 100)
         self.checks = check_mesh(
             solver.system,
             solver.field,
@@ -95,9 +97,7 @@ class Verdict:
             [by_params(solver.field + change.reshape(solver.field.shape)) for change in changes.T]
         )
         right = np.moveaxis((shaken - by_params(solver.field)).reshape(-1, *solver.field.shape), 0, -1).copy()
-        reader = sparse.vstack(
-            [reader for _, reader, _ in solver.readings.linearise(solver.field, solver.params)]
-        )
+        reader = stacked([reader for _, reader, _ in solver.readings.linearise(solver.field, solver.params)])
         slopes = reader @ solver.jacobian.solve(right).reshape(solver.field.size, -1)
         shape = self.sites, noise.shape[1], -1
         return (
@@ -128,12 +128,11 @@ class Verdict:
         ]
         for observed, noise in zip(self.problem.observed, solver.noise, strict=True):
             if observed.name in fields and not observed.logged and not solver.faces.size:
-                term, everywhere = (
-                    solver.structure.term(fields.index(observed.name)),
-                    spread_points(solver.faces.box, 100),
+                readers.append(
+                    system.space.reader(solver.structure.term(fields.index(observed.name)), self._everywhere)
                 )
-                readers.append(system.space.reader(term, everywhere) / max(noise, 1e-3 * observed.spread))
-        return sparse.vstack(readers, format="csr")
+                readers[-1].data /= max(noise, 1e-3 * observed.spread)
+        return stacked(readers)
 
     def _goals(self, change: Array) -> Array:
         at_data, elsewhere = change[: self.sites], change[self.sites :]

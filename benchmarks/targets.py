@@ -113,8 +113,11 @@ def by_autodiff(kernel: str, operator: Callable[[Any], dict[tuple[int, ...], Any
             gaps = [(both[k] - both[axes + k]) * (1 / hyper[1 + k]) for k in range(axes)]
             if kernel == "se":
                 return hyper[0] * jnp.exp(-0.5 * sum(r * r for r in gaps))
-            gaps = [5**0.5 * jnp.abs(r) for r in gaps]
-            return hyper[0] * math.prod(1 + r + r * r / 3 for r in gaps) * jnp.exp(-sum(gaps))
+            p = int(kernel.removeprefix("matern")[:-1]) // 2
+            gaps = [(2 * p + 1) ** 0.5 * jnp.abs(r) for r in gaps]
+            series = [math.comb(p, k) * 2**k / math.perm(2 * p, k) for k in range(p + 1)]
+            factors = (sum(c * r**k for k, c in enumerate(series)) for r in gaps)
+            return hyper[0] * math.prod(factors) * jnp.exp(-sum(gaps))
 
         def applied(function: Callable[..., Any], first: int) -> Callable[..., Any]:
             terms = []

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pdekern.runtime.compiled import arithmetic, index
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.observed import Observed
 from pdekern.runtime.points import ranks, renumbered
@@ -38,20 +39,39 @@ class Cells:
         return len(self.counts)
 
     def mean(self, values: Array) -> Array:
-        return np.bincount(self.of, self.observed.counts * values) / self.counts
+        return self.moments(values)[0]
+
+    def moments(self, values: Array) -> tuple[Array, Array]:
+        """Each cell's mean and variance. A value that all its sites share is their mean, unrounded."""
+        sums, origins = np.zeros((len(self), 2)), values[self._rows]
+        _accumulate(self.of, self.observed.counts, np.ascontiguousarray(values), origins, sums)
+        first, second = sums.T / self.counts
+        return origins + first, second - first**2
 
     @cached_property
+    def _shape(self) -> Array:
+        return np.stack([self.moments(column) for column in self.observed.points.T], axis=-1)
+
+    @property
+    def centres(self) -> Array:
+        return self._shape[0]
+
+    def stand_ins(self) -> Array:
+        """(2 * coordinates, cells, coordinates) points with each cell's centre and its variance along each."""
+        axes = np.eye(self.centres.shape[1])
+        steps = np.sqrt(len(axes) * self._shape[1].clip(0)) * np.vstack([axes, -axes])[:, None]
+        return (self.centres + steps).clip(*self.observed.span)
+
+    @property
     def members(self) -> Array:
         """One site of each cell."""
-        rows = np.empty(len(self), np.intp)
-        rows[self.of] = np.arange(len(self.of))
-        return self.observed.points[rows]
+        return self.observed.points[self._rows]
 
     @cached_property
-    def centres(self) -> Array:
-        """Taken about a member, so that a coordinate which all share is not rounded."""
-        pairs = zip(self.observed.points.T, self.members.T, strict=True)
-        return np.column_stack([own + self.mean(column - own[self.of]) for column, own in pairs])
+    def _rows(self) -> Array:
+        rows = np.empty(len(self), np.intp)
+        rows[self.of] = np.arange(len(self.of))
+        return rows
 
     def split(self, need: Array, most: int) -> "Cells":
         """Halve the cells in need along every coordinate, the neediest first, up to so many in all."""
@@ -66,3 +86,12 @@ class Cells:
         keys[rows] += beyond @ 2 ** np.arange(beyond.shape[1])
         finer = Cells(self.observed, renumbered(keys))
         return finer if len(finer) > len(self) else self
+
+
+@arithmetic
+def _accumulate(cells: Array, weights: Array, values: Array, origins: Array, sums: Array) -> None:
+    for row in range(len(cells)):
+        cell = index(cells[row])
+        offset = values[row] - origins[cell]
+        sums[cell, 0] += weights[row] * offset
+        sums[cell, 1] += weights[row] * offset * offset

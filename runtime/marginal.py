@@ -121,18 +121,19 @@ def slopes(
 
 _vector, _matrix, _stack, _terms = float64[::1], float64[:, ::1], float64[:, :, ::1], int64[:, ::1]
 _SUMS = types.void(*(_terms, _matrix, _matrix) * 2, _vector, _stack, boolean, int64, int64)
-_VIOLATION = types.Tuple((float64, _vector, _vector, _matrix))(_matrix, _matrix, _matrix, _vector, _vector)
+_VIOLATION = types.Tuple((float64, _vector, _vector, _matrix))(*[_matrix] * 3, *[_vector] * 3)
 _SEARCH = types.NamedTuple((*[_vector] * 4, _matrix, _stack, from_dtype(STATUS)[::1]), Search)
 _TRAINING = types.NamedTuple((_terms, _matrix, _matrix, *[_vector] * 4, float64), Training)
 _LOOPS = types.FunctionType(_SUMS), types.FunctionType(_VIOLATION)
 
 
-@cached_njit(types.void(*_LOOPS, _SEARCH, _TRAINING, _matrix, float64, _matrix), nogil=True)
+@cached_njit(types.void(*_LOOPS, _SEARCH, _TRAINING, _vector, _matrix, float64, _matrix), nogil=True)
 def _descend(
     sums: Any,
     violation_gradient: Any,
     search: Search,
     data: Training,
+    means: Array,
     collocation: Array,
     weight: float,
     table: Array,
@@ -157,7 +158,7 @@ def _descend(
                 for i in range(rows):
                     for field in range(fields):
                         columns[i, field] = alpha[i] * data.owners[field, i]
-                violation = violation_gradient(collocation, data.points, columns, hyper, hyper[:0])
+                violation = violation_gradient(collocation, data.points, columns, hyper, hyper[:0], means)
                 value += weight * violation[0]
                 for k in range(len(hyper)):
                     by_hyper[k] = weight * violation[1][k]
@@ -170,22 +171,80 @@ def _descend(
         table[start, -2], table[start, -1] = search.status[0].value, search.status[0].evaluations
 
 
+def _pointer(loop: Any, signature: Any) -> Any:
+    return types.CompileResultWAP(loop.get_compile_result(signature))
+
+
 def descend(
     module: ModuleType,
     data: Training,
+    means: Array,
     starts: Array,
     bounds: Array,
     collocation: Array,
     weight: float,
 ) -> list[Minimum]:
     """Minimise `likelihood` + `weight` * the module's PV from each start, without leaving compiled code."""
-    sums, violation_gradient = (
-        types.CompileResultWAP(loop.get_compile_result(signature))
-        for loop, signature in ((module._sums, _SUMS), (module._violation_gradient, _VIOLATION))
-    )
-    arguments = new_search(bounds), data, np.array(collocation, order="C"), weight
+    sums, violation_gradient = _pointer(module._sums, _SUMS), _pointer(module._violation_gradient, _VIOLATION)
+    arguments = new_search(bounds), data, np.array(means, float), np.array(collocation, order="C"), weight
     table = np.column_stack([starts, np.empty((len(starts), 2))]).copy()
     batch = 1 + 10_000 // len(data.values) ** 2  # compiled code cannot be interrupted, so keep calls short
     for first in range(0, len(table), batch):
         _descend(sums, violation_gradient, *arguments, table[first : first + batch])
     return [Minimum(row[:-2], float(row[-2]), int(row[-1])) for row in table]
+
+
+@compiled
+def gamma_prior(x: Array, prior: Array) -> float:
+    """Minus the log density, where exp(power * (x - unit)) is Gamma. `prior` has the rows power, unit, shape."""
+    total = 0.0
+    for k in range(len(x)):
+        log = prior[0, k] * (x[k] - prior[1, k])
+        total += np.exp(log) - prior[2, k] * log
+    return total
+
+
+@cached_njit(types.void(_LOOPS[0], _TRAINING, _matrix, _matrix, _vector, _vector, _matrix), nogil=True)
+def _walk(
+    sums: Any, data: Training, prior: Array, bounds: Array, state: Array, thresholds: Array, chain: Array
+) -> None:
+    """`state` is a point, then its cost. Each row of `chain` comes in as a step, and leaves as a draw."""
+    (fields, rows), size = data.owners.shape, chain.shape[1]
+    side, x, hyper = (data.terms, data.owners, data.points), np.empty(size), np.empty(size - fields)
+    layers, factor, alpha = np.empty((len(hyper), rows, rows)), np.empty((rows, rows)), np.empty(rows)
+    for draw in range(len(chain)):
+        allowed = True
+        for k in range(size):
+            x[k] = state[k] + chain[draw, k]
+            allowed &= bounds[0, k] <= x[k] <= bounds[1, k]
+        if allowed:
+            for k in range(len(hyper)):
+                hyper[k] = np.exp(x[k])
+            layers.fill(0.0)
+            sums(*side, *side, hyper, layers, True, 0, 1)
+            cost = (rows + data.repeats.sum()) * likelihood(data, x, layers, factor, alpha) + gamma_prior(
+                x, prior
+            )
+            if cost - state[size] < thresholds[draw]:
+                state[size] = cost
+                for k in range(size):
+                    state[k] = x[k]
+        for k in range(size):
+            chain[draw, k] = state[k]
+
+
+def walk(
+    module: ModuleType,
+    data: Training,
+    prior: Array,
+    bounds: Array,
+    state: Array,
+    steps: Array,
+    thresholds: Array,
+) -> Array:
+    """Metropolis' chain. A step is taken if it raises the cost by less than its threshold."""
+    arguments = _pointer(module._sums, _SUMS), data, prior, np.array(bounds, order="C"), state.copy()
+    chain, batch = np.array(steps, order="C"), 1 + 1_000_000 // len(data.values) ** 2
+    for first in range(0, len(chain), batch):
+        _walk(*arguments, thresholds[first : first + batch], chain[first : first + batch])
+    return chain

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pdekern.runtime import marginal
 from pdekern.runtime.lbfgsb import minimise
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.multistart import best_of, draw_starts, mean_violation
@@ -77,24 +78,17 @@ class _Posterior:
 
     def __init__(self, regression: Regression) -> None:
         self.regression = regression
-        self.powers = np.where(regression.is_length, -2.0, 1.0)
-        self.shapes = np.full(len(self.powers), _KERNEL_SHAPE)
-        self.shapes[regression.noise] = _NOISE_SHAPE
         self.free = regression.bounds[0] < regression.bounds[1]
-
-    def cost(self, x: Array) -> float:
-        regression = self.regression
-        if np.any((x < regression.bounds[0]) | (x > regression.bounds[1])):
-            return np.inf
-        return regression.readings * regression.likelihood(x) + self._prior(x)[0]
+        shapes = np.full(len(self.free), _KERNEL_SHAPE)
+        shapes[regression.noise] = _NOISE_SHAPE
+        self.prior = np.array(
+            [self.free * np.where(regression.is_length, -2.0, 1.0), regression.units, shapes]
+        )
 
     def objective(self, x: Array) -> tuple[float, Array]:
-        (value, gradient), (prior, slopes) = self.regression.objective(x), self._prior(x)
-        return self.regression.readings * value + prior, self.regression.readings * gradient + slopes
-
-    def _prior(self, x: Array) -> tuple[float, Array]:
-        logs = self.free * self.powers * (x - self.regression.units)
-        return float(np.sum(np.exp(logs) - self.shapes * logs)), self.powers * (np.exp(logs) - self.shapes)
+        (value, gradient), (powers, units, shapes) = self.regression.objective(x), self.prior
+        readings, slopes = self.regression.readings, powers * (np.exp(powers * (x - units)) - shapes)
+        return readings * value + marginal.gamma_prior(x, self.prior), readings * gradient + slopes
 
 
 def _metropolis(posterior: _Posterior, mode: Array, draws: int, rng: np.random.Generator) -> Array:
@@ -108,10 +102,13 @@ def _metropolis(posterior: _Posterior, mode: Array, draws: int, rng: np.random.G
     # 2.38 / sqrt(dimension) is the best scale for a Gaussian (Roberts, Gelman and Gilks, 1997).
     root = 2.38 / np.sqrt(len(axes)) * (vectors / np.sqrt(values.clip(_WIDEST**-2))) @ vectors.T @ axes
     steps, thresholds = rng.standard_normal((draws, len(axes))), rng.exponential(size=draws)
-    chain, x, cost = np.empty((draws, len(mode))), mode, posterior.cost(mode)
-    for k, step in enumerate(steps @ root):
-        proposed = posterior.cost(x + step)
-        if proposed - cost < thresholds[k]:
-            x, cost = x + step, proposed
-        chain[k] = x
-    return chain
+    regression, state = posterior.regression, np.append(mode, posterior.objective(mode)[0])
+    return marginal.walk(
+        regression.module,
+        regression.data,
+        posterior.prior,
+        regression.bounds,
+        state,
+        steps @ root,
+        thresholds,
+    )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pdekern.runtime.measurements import Array, Series
-from pdekern.runtime.observed import Observed, distinct_sites, pooled
+from pdekern.runtime.observed import Observed, pooled, grouped
 
 _DEFAULT: dict[str, Any] = {"family": "normal", "size": None, "df": 4.0}
 
@@ -30,7 +30,7 @@ class Noisy:
 
     @cached_property
     def _site(self) -> np.ndarray:
-        return distinct_sites(self.series.points)[1]
+        return grouped(self.series)[1]
 
     def observed(self) -> Observed:
         known = None if self.scale is None else self.scale / np.sqrt(np.mean(self.weights * self._trust))

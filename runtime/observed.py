@@ -9,7 +9,7 @@ import numpy as np
 from pdekern.runtime.measurements import Array, Series
 from pdekern.runtime.points import span_of, thinned
 
-_SORTED = 50_000  # rows, beyond which sorting by each coordinate in turn would be much of a fit's time
+_SHORT, _LONG = 20_000, 200_000  # rows
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Observed:
     """A series with its repeats pooled, which loses nothing under normal noise."""
 
     name: str
-    points: Array  # distinct
+    points: Array  # distinct, but for a few in a long series
     values: Array  # the mean at each
     counts: Array  # of readings at each, or their weights, scaled to the same sum
     scatter: float  # the sum of squares about those means
@@ -44,29 +44,37 @@ def logarithm(observed: Observed, values: Array) -> tuple[Array, Array]:
 
 
 def pooled(series: Series, weights: Array | None = None) -> Observed:
-    points, site = distinct_sites(series.points)
+    points, site = grouped(series)
     weights = np.ones(len(site)) if weights is None else weights / weights.mean()
+    if points is series.points:
+        return Observed(series.name, points, series.values, weights, 0.0)
     counts = np.bincount(site, weights)
     means = np.bincount(site, weights * series.values) / counts
     return Observed(series.name, points, means, counts, float(weights @ (series.values - means[site]) ** 2))
 
 
-def distinct_sites(points: Array) -> tuple[Array, np.ndarray]:
+def grouped(series: Series) -> tuple[Array, Array]:
+    """As `distinct_sites`, but a long series with hardly a repeat is left as it is, which saves sorting it."""
+    rows = len(series.points)
+    if rows > _LONG:
+        # A site that is read twice has both readings in a sample of 1/k with a chance of 1/k^2.
+        count = int(30 * np.sqrt(rows))
+        sample = series.points.take(np.random.default_rng(0).choice(rows, count, replace=False), axis=0)
+        if count - len(distinct_sites(sample)[0]) < 3:
+            return series.points, np.arange(rows)
+    return distinct_sites(series.points)
+
+
+def distinct_sites(points: Array) -> tuple[Array, Array]:
     """The distinct rows, in an order that does not depend on the table's, and which of them each row is."""
-    if len(points) <= _SORTED:
+    if len(points) <= _SHORT:
         order = np.lexsort(points.T[::-1])
     else:  # one sort, along a direction that no grid lines up with
         lower, upper = span_of(points)
         slant = np.pi ** -np.arange(points.shape[1]) / np.where(upper > lower, upper - lower, 1.0)
-        order = np.argsort(
-            sum((column - end) * k for column, end, k in zip(points.T, lower, slant, strict=True))
-        )
-    ordered, site, new = (
-        points.take(order, axis=0),
-        np.empty(len(points), np.intp),
-        np.zeros(len(points), bool),
-    )
-    new[:1] = True
+        order = np.argsort((points - lower) @ slant)
+    ordered, site = points.take(order, axis=0), np.empty(len(points), np.intp)
+    new = np.arange(len(points)) == 0
     for column in ordered.T:
         new[1:] |= column[1:] != column[:-1]
     site[order] = np.cumsum(new) - 1

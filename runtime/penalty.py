@@ -42,6 +42,7 @@ class Violation:
             return marginal.descend(
                 regression.module,
                 regression.data,
+                regression.means,
                 starts,
                 regression.bounds,
                 self.points,
@@ -53,13 +54,8 @@ class Violation:
 
     @property
     def _is_generated(self) -> bool:
-        """Whether the module's PV computes it. That has one weight, the square, and no prior mean."""
-        regression = self.regression
-        read = {
-            term for index in regression.equations for term in regression.module.RELATIONS[index]["terms"]
-        }
-        reads_mean = any(mean != 0 and field in read for field, mean in enumerate(regression.means))
-        plain = self.loss == "square" and not reads_mean and np.ptp(self.weights) == 0
+        """Whether the module's PV computes it. That has one weight, and the square."""
+        plain = self.loss == "square" and np.ptp(self.weights) == 0
         return bool(plain or not self.weights.any())
 
     def __call__(self, hyper: Array, alpha: Array) -> tuple[float, Array, Array]:

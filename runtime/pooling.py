@@ -69,8 +69,12 @@ def solve_pooled(
         rough = sketch(pool.problem)
         pool = pool.following(rough, pool.fitted(rough), split=True)
     solution = solve(pool.problem)
-    plain = solution.plain_noise
-    return _settled(pool, solution, None if plain is None else plain * pool.gains, progress)
+    plain = None if solution.plain_noise is None else solution.plain_noise * pool.gains
+    if not sketch:  # near enough, as a rule, that one pass over the rows only confirms it
+        assert solution.resume
+        pool = pool.roughly_following(solution)
+        solution = solution.resume(pool.problem, solution.params)
+    return _settled(pool, solution, plain, progress)
 
 
 def _settled(pool: "_Pool", solution: Solution, plain: Array | None, progress: Progress) -> Solution:
@@ -122,17 +126,25 @@ class _Pool:
             for own in self.cells
         ]
 
+    def roughly_following(self, solution: Fitted) -> "_Pool":
+        """With shifts from a few points in each cell."""
+        shifts = list(self.shifts)
+        for k, own in enumerate(self.cells):
+            if own is not None:
+                around = [self._read(solution, own.observed, points) for points in own.stand_ins()]
+                shifts[k] = self._read(solution, own.observed, self._places(own)) - np.mean(around, axis=0)
+        return _Pool(self.whole, self.cells, shifts, self.most)
+
     def following(self, solution: Fitted, fitted: list[Array | None], split: bool) -> "_Pool":
         """With the shifts that this fit gives and, if `split`, smaller cells where it is steep."""
         cells, shifts = [], list[Array | float]()
         for own, values in zip(self.cells, fitted, strict=True):
             shift: Array | float = 0.0
             while own is not None and values is not None:
-                means, size = own.mean(values), own.observed.spread
+                (means, variances), size = own.moments(values), own.observed.spread
                 shift = self._read(solution, own.observed, self._places(own)) - means
                 if not split:
                     break
-                variances = own.mean((values - means[own.of]) ** 2)
                 excess = np.maximum(variances / _STEEP**2, (shift / _CURVED) ** 2) - size**2
                 # A part of the room at a time, so that some is left for the pieces that are still steep.
                 finer = own.split(own.counts * excess, (len(own) + self.most) // 2)

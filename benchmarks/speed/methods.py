@@ -35,11 +35,11 @@ def likelihood_in_sklearn(name):
 
 
 def jax_process(name):
-    """Minus the log likelihood, the mean and its PV, in the logarithms of the variance and the lengths."""
+    """Minus the log likelihood, the mean with its variance, and PV, in the logarithms of the variance and the lengths."""
     from kernels import jax_numpy
 
     jnp, y = jax_numpy(), table_of(name)["u"]
-    from jax.scipy.linalg import cho_solve
+    from jax.scipy.linalg import cho_solve, solve_triangular
 
     def kernel(points, logs):
         squares = ((points[:, None] - TRAIN) * jnp.exp(-logs[1:])) ** 2
@@ -48,14 +48,19 @@ def jax_process(name):
     def solved(logs):
         factor = jnp.linalg.cholesky(kernel(TRAIN, logs)[0] + 1e-10 * jnp.exp(logs[0]) * np.eye(len(y)))
         alpha = cho_solve((factor, True), y)
-        return alpha, y @ alpha / 2 + jnp.log(factor.diagonal()).sum()
+        return alpha, y @ alpha / 2 + jnp.log(factor.diagonal()).sum(), factor
 
     def violation(logs, alpha):
         values, squares = kernel(TEST[:200], logs)
         operator = (squares - 1) @ jnp.exp(-2 * logs[1:]) + 13 * (name == "Helmholtz")
         return jnp.mean(((operator * values) @ alpha) ** 2)
 
-    return solved, lambda logs: kernel(TEST, logs)[0] @ solved(logs)[0], violation
+    def predicted(logs):
+        cross, (alpha, _, factor) = kernel(TEST, logs)[0], solved(logs)
+        white = solve_triangular(factor, cross.T, lower=True)
+        return jnp.stack([cross @ alpha, jnp.exp(logs[0]) - (white**2).sum(axis=0)])
+
+    return solved, predicted, violation
 
 
 def penalty_in_jax(name):
@@ -65,7 +70,7 @@ def penalty_in_jax(name):
     solved, mean, violation = jax_process(name)
 
     def objective(logs):
-        alpha, surprise = solved(logs)
+        alpha, surprise, _ = solved(logs)
         return surprise / len(TRAIN) + violation(logs, alpha)
 
     both, mean = jax.jit(lambda x: jax.numpy.append(*jax.value_and_grad(objective)(x))), jax.jit(mean)
@@ -79,7 +84,7 @@ def penalty_in_jax(name):
         ends = [
             minimize(value_and_gradient, x, jac=True, method="L-BFGS-B", bounds=[(-8, 8)] * 3) for x in starts
         ]
-        return np.asarray(mean(ends[np.nanargmin([end.fun for end in ends])].x))
+        return np.asarray(mean(ends[np.nanargmin([end.fun for end in ends])].x))[0]
 
     return work
 
@@ -106,7 +111,7 @@ def chain_in_jax(name):
         return jax.vmap(mean)(draws[100::9]).mean(axis=0)
 
     rng = np.random.default_rng(0)
-    return lambda: np.asarray(chain((rng.normal(size=(1000, 3)), -rng.exponential(size=1000))))
+    return lambda: np.asarray(chain((rng.normal(size=(1000, 3)), -rng.exponential(size=1000))))[0]
 
 
 def two_stages_in_sklearn(problem, columns):

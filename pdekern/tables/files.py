@@ -141,7 +141,7 @@ def _parse(
                 na_values={index: [""] if index in verbatim else _USUAL_BLANKS for index in range(width)},
                 index_col=False,
                 skip_blank_lines=False,
-                skipinitialspace=True,
+                skipinitialspace=" " in body,  # it slows the parser by a third
             )
 
     try:

@@ -96,20 +96,23 @@ def _series_by_run(
             f"is not positive, as the noise of {name} must be. Correct it or leave the cell blank.",
         )
     points = np.empty((len(rows), len(layout.coordinates)))
+    every, chosen = len(rows) == len(numbers.filled), np.zeros(len(numbers.filled), bool)
+    chosen[rows] = True
     for index, axis in enumerate(layout.coordinates):
         if axis in free:
-            taken = np.full(len(numbers.filled), np.nan)
-            taken[rows] = numbers.values[axis][rows]
-            points[:, index] = place_in_range(taken, numbers.found[axis], axis, layout)[rows]
+            taken = numbers.values[axis] if every else np.where(chosen, numbers.values[axis], np.nan)
+            placed = place_in_range(taken, numbers.found[axis], axis, layout)
+            points[:, index] = placed if every else placed[rows]
         else:
             points[:, index] = layout.lets[name][axis]
     by_run = {}
     for label, own in zip(numbers.labels.names, numbers.labels.split(rows), strict=True):
         if len(own):
-            sd = numbers.values[size][rows[own]] if size else None
-            by_run[label] = Series(name, points[own], numbers.values[name][rows[own]], sd)
+            mine = rows[own]
+            sd = numbers.values[size][mine] if size else None
+            by_run[label] = Series(name, points.take(own, axis=0), numbers.values[name][mine], sd)
             if len(by_run) <= MOST_RUNS_CHECKED:
-                _refuse_mixed_experiments(by_run[label], rows[own], label, unused, layout)
+                _refuse_mixed_experiments(by_run[label], mine, label, unused, layout)
     return by_run
 
 

@@ -25,8 +25,11 @@ class Labels:
 
     def split(self, rows: Rows) -> list[Rows]:
         """For each label, the positions in `rows` that carry it."""
-        order = np.argsort(self.codes[rows], kind="stable")
-        starts = np.searchsorted(self.codes[rows][order], np.arange(len(self.names)))
+        codes = self.codes[rows]
+        if len(self.names) == 1:
+            return [np.flatnonzero(codes == 0)]
+        order = np.argsort(codes, kind="stable")
+        starts = np.searchsorted(codes[order], np.arange(len(self.names)))
         return np.split(order, starts)[1:]
 
 

@@ -177,15 +177,30 @@ def _horner(
 def contract(
     nodes: Array, by_nodes: Array, columns: Array, by_columns: Array, field: Array, out: Array
 ) -> None:
-    """Apply the product of two stencils to a (nodes, columns) field, without forming it."""
+    """Apply the product of two stencils, without forming it, to (nodes, columns, several) fields."""
+    count = out.shape[1]
     for p in range(len(out)):
-        total = 0.0
+        if count < 8:
+            for c in range(count):
+                total = 0.0
+                for a in range(nodes.shape[1]):
+                    node, along = index(nodes[p, a]), 0.0
+                    for b in range(columns.shape[1]):
+                        along += by_columns[p, b] * field[node, index(columns[p, b]), c]
+                    total += by_nodes[p, a] * along
+                out[p, c] = total
+            continue
+        for c in range(count):
+            out[p, c] = 0.0
         for a in range(nodes.shape[1]):
-            node, along = index(nodes[p, a]), 0.0
             for b in range(columns.shape[1]):
-                along += by_columns[p, b] * field[node, index(columns[p, b])]
-            total += by_nodes[p, a] * along
-        out[p] = total
+                node, column, weight = (
+                    index(nodes[p, a]),
+                    index(columns[p, b]),
+                    by_nodes[p, a] * by_columns[p, b],
+                )
+                for c in range(count):
+                    out[p, c] += weight * field[node, column, c]
 
 
 @arithmetic

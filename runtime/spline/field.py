@@ -30,7 +30,7 @@ class SplineField:
         for start in range(0, len(points), _CHUNK):
             for row, term in zip(out, terms, strict=True):
                 row[start : start + _CHUNK] = self.space.read(
-                    tuple(term), points[start : start + _CHUNK], self.mean
+                    self.space.stencils(tuple(term), points[start : start + _CHUNK]), self.mean
                 )
         return out
 
@@ -42,11 +42,17 @@ class SplineField:
         )
         for start in range(0, len(points), _CHUNK):
             part = slice(start, start + _CHUNK)
-            seen = np.zeros((len(variance[part]), columns.shape[1]))
-            for term, factors in zip(terms, coefficients[:, part], strict=True):
-                seen += factors[:, None] * (self.space.reader(tuple(term), points[part]) @ columns)
+            seen = None
+            for term, factors in zip(map(tuple, terms), coefficients[:, part], strict=True):
+                stencils = self.space.stencils(term, points[part])
+                read = self.space.read(stencils, columns)
                 for k, (finer, correction, _) in enumerate(self.corrections, count):
-                    seen[:, k] -= factors * finer.read(tuple(term), points[part], correction)
+                    read[:, k] -= finer.read(
+                        finer.stencils(term, points[part], (self.space, stencils)), correction
+                    )
+                read *= factors[:, None]
+                seen = read if seen is None else seen + read
+            assert seen is not None
             slopes[:, part], variance[part] = seen[:, :count].T, np.einsum("nk,nk->n", *[seen[:, count:]] * 2)
         return variance, slopes
 

@@ -13,6 +13,9 @@ from pdekern.runtime.spline.mesh import Mesh
 from pdekern.runtime.spline.structure import Structure, Term
 
 
+Pair = tuple[Stencil, Stencil]
+
+
 class Space:
     """Node 0 is the start, or the whole of a steady field. Each time step adds `stages` nodes."""
 
@@ -83,16 +86,22 @@ class Space:
         first = int(not self.structure.depth[term[0]])  # a field that does not evolve has no value at node 0
         return in_steps(self.time_breaks, self.stages, first, times, self.structure.unknown_of(term)[1])
 
+    def stencils(self, term: Term, points: Array, known: "tuple[Space, Pair] | None" = None) -> Pair:
+        """A term along time and in space. Either part may be `known` from a mesh that shares it."""
+        same_steps = known and np.array_equal(known[0].time_breaks, self.time_breaks)
+        return (
+            known[1][0] if known and same_steps else self.history(term, points[:, self.structure.time or 0]),
+            known[1][1] if known and self._has_elements_of(known[0]) else self.stencil(term, points),
+        )
+
     def reader(self, term: Term, points: Array) -> sparse.csr_array:
         """The matrix that takes flattened coefficients to a term at the points."""
-        in_time = self.history(term, points[:, self.structure.time or 0])
-        whole = product(in_time, self.stencil(term, points), self.shape[1])
-        return matrix_of(whole, self.shape[0] * self.shape[1])
+        return matrix_of(product(*self.stencils(term, points), self.shape[1]), self.shape[0] * self.shape[1])
 
-    def read(self, term: Term, points: Array, coefficients: Array) -> Array:
-        """As `reader(term, points) @ coefficients`, for one flat field."""
-        in_time, out = self.history(term, points[:, self.structure.time or 0]), np.empty(len(points))
-        contract(*in_time, *self.stencil(term, points), coefficients.reshape(self.shape), out)
+    def read(self, stencils: Pair, coefficients: Array) -> Array:
+        """As `reader(...) @ coefficients`, without the matrix."""
+        out = np.empty((len(stencils[0][0]), *coefficients.shape[1:]))
+        contract(*stencils[0], *stencils[1], coefficients.reshape(*self.shape, -1), out.reshape(len(out), -1))
         return out
 
     def quadrature(self, index: int, points: Array) -> tuple[Array, sparse.csr_array]:
@@ -126,7 +135,7 @@ class Space:
 
     def carry(self, coefficients: Array, target: "Space") -> Array:
         """The same field on another mesh."""
-        if all(np.array_equal(self.mesh.breaks[k], target.mesh.breaks[k]) for k in self.structure.space):
+        if self._has_elements_of(target):
             carried = np.empty(target.shape)
             for term, own in zip(self._bases, self.columns, strict=True):
                 nodes, weights = self.history(term, target.times)
@@ -163,6 +172,9 @@ class Space:
         if self.structure.time is not None:
             points[:, self.structure.time] = np.repeat(times, len(sites))
         return points
+
+    def _has_elements_of(self, other: "Space") -> bool:
+        return all(np.array_equal(self.mesh.breaks[k], other.mesh.breaks[k]) for k in self.structure.space)
 
     @cached_property
     def _bases(self) -> list[Term]:

@@ -95,11 +95,10 @@ def _ctrl_c_ignored() -> Iterator[None]:
 def _row(
     model: Model, reading: Reading | Error, method: str, options: Options, settings: dict[str, Any]
 ) -> dict[str, Any]:
-    fit = (
-        reading
-        if isinstance(reading, Error)
-        else _attempt(fit_reading, model, reading, method, options, settings)
-    )
+    fit: Any = reading
+    if not isinstance(reading, Error):
+        with joblib.parallel_config(backend="sequential"):  # the other cores have fits of their own
+            fit = _attempt(fit_reading, model, reading, method, options, settings)
     if isinstance(fit, Error):
         return {"warnings": "", "error": str(fit)}
     row: dict[str, Any] = {}

@@ -57,7 +57,7 @@ class Cells:
         return self._shape[0]
 
     def stand_ins(self) -> Array:
-        """(2 * coordinates, cells, coordinates) points with each cell's centre and its variance along each."""
+        """Two points for each coordinate and cell, which have the cell's centre and variances."""
         axes = np.eye(self.centres.shape[1])
         steps = np.sqrt(len(axes) * self._shape[1].clip(0)) * np.vstack([axes, -axes])[:, None]
         return (self.centres + steps).clip(*self.observed.span)

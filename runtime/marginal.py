@@ -4,6 +4,7 @@ The unknowns `x` are logarithms: the module's hyperparameters, then each field's
 loops come in as function pointers, so this file is compiled once and serves every model.
 """
 
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from numba.extending import get_cython_function_address
 from pdekern.runtime.compiled import cached_njit
 from pdekern.runtime.lbfgsb import STATUS, Minimum, Search, advance, compiled, new_search, restart
 from pdekern.runtime.measurements import Array
+from pdekern.runtime.threads import side_by_side
 
 NUGGET = 1e-10  # of the prior variance: exact data and long lengths make the covariance singular
 
@@ -186,17 +188,28 @@ def descend(
 ) -> list[Minimum]:
     """Minimise `likelihood` + `weight` * the module's PV from each start, without leaving compiled code."""
     sums, violation_gradient = _pointer(module._sums, _SUMS), _pointer(module._violation_gradient, _VIOLATION)
-    arguments = new_search(bounds), data, np.array(means, float), np.array(collocation, order="C"), weight
+    arguments = data, np.array(means, float), np.array(collocation, order="C"), weight
     table = np.column_stack([starts, np.empty((len(starts), 2))]).copy()
-    batch = 1 + 10_000 // len(data.values) ** 2  # compiled code cannot be interrupted, so keep calls short
-    for first in range(0, len(table), batch):
-        _descend(sums, violation_gradient, *arguments, table[first : first + batch])
+    batch = 1 + 2000 // len(data.values) ** 2  # compiled code cannot be interrupted, so keep calls short
+    side_by_side(
+        [
+            partial(
+                _descend,
+                sums,
+                violation_gradient,
+                new_search(bounds),
+                *arguments,
+                table[first : first + batch],
+            )
+            for first in range(0, len(table), batch)
+        ]
+    )
     return [Minimum(row[:-2], float(row[-2]), int(row[-1])) for row in table]
 
 
 @compiled
 def gamma_prior(x: Array, prior: Array) -> float:
-    """Minus the log density, where exp(power * (x - unit)) is Gamma. `prior` has the rows power, unit, shape."""
+    """Minus the log density if exp(power * (x - unit)) is Gamma. `prior` has rows of power, unit, shape."""
     total = 0.0
     for k in range(len(x)):
         log = prior[0, k] * (x[k] - prior[1, k])

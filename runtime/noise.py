@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pdekern.runtime.measurements import Array, Series
-from pdekern.runtime.observed import Observed, pooled, grouped
+from pdekern.runtime.observed import Observed, grouped, pooled
 
 _DEFAULT: dict[str, Any] = {"family": "normal", "size": None, "df": 4.0}
 

@@ -23,6 +23,7 @@ class Observed:
     scatter: float  # the sum of squares about those means
     known: float | None = None  # the noise of a reading whose count is 1, unless it is to be estimated
     logged: bool = False  # the values are logarithms
+    extent: Array | None = None  # the `span` of the sites that these stand for, if they are pooled
 
     @cached_property
     def spread(self) -> float:
@@ -31,7 +32,7 @@ class Observed:
     @cached_property
     def span(self) -> Array:
         """The (2, coordinates) corners of the box that holds the sites."""
-        return span_of(self.points)
+        return span_of(self.points) if self.extent is None else self.extent
 
 
 def logarithm(observed: Observed, values: Array) -> tuple[Array, Array]:
@@ -54,7 +55,7 @@ def pooled(series: Series, weights: Array | None = None) -> Observed:
 
 
 def grouped(series: Series) -> tuple[Array, Array]:
-    """As `distinct_sites`, but a long series with hardly a repeat is left as it is, which saves sorting it."""
+    """As `distinct_sites`, but a long series with hardly a repeat is left as it is, to save sorting it."""
     rows = len(series.points)
     if rows > _LONG:
         # A site that is read twice has both readings in a sample of 1/k with a chance of 1/k^2.

@@ -48,6 +48,14 @@ class Budget:
     most: int  # once those on fronts have been split
 
 
+@dataclass(frozen=True)
+class _Kept:
+    """What only the first solution, with its search, has found."""
+
+    plain_noise: Array | None  # as a Solution's, but of single readings
+    rivals: Array  # doubt in each parameter from other peaks of the evidence
+
+
 def solve_pooled(
     problem: Problem,
     budget: Budget,
@@ -69,16 +77,18 @@ def solve_pooled(
         rough = sketch(pool.problem)
         pool = pool.following(rough, pool.fitted(rough), split=True)
     solution = solve(pool.problem)
-    plain = None if solution.plain_noise is None else solution.plain_noise * pool.gains
+    kept = _Kept(
+        None if solution.plain_noise is None else solution.plain_noise * pool.gains,
+        solution.shift * (solution.shift > spread(pool.problem, solution.params, solution.local)),
+    )
     if not sketch:  # near enough, as a rule, that one pass over the rows only confirms it
         assert solution.resume
         pool = pool.roughly_following(solution)
         solution = solution.resume(pool.problem, solution.params)
-    return _settled(pool, solution, plain, progress)
+    return _settled(pool, solution, kept, progress)
 
 
-def _settled(pool: "_Pool", solution: Solution, plain: Array | None, progress: Progress) -> Solution:
-    """`plain` is the first solution's `plain_noise`, for single readings."""
+def _settled(pool: "_Pool", solution: Solution, kept: _Kept, progress: Progress) -> Solution:
     for count in range(_PASSES):
         progress(f"checking the fit against every row, pass {count + 1}")
         fitted = pool.fitted(solution)
@@ -86,7 +96,7 @@ def _settled(pool: "_Pool", solution: Solution, plain: Array | None, progress: P
         if all(new is old for new, old in zip(after.cells, pool.cells, strict=True)):
             move, settled = pool.change_to(after, solution)
             if settled:
-                return pool.expanded(solution, fitted, move, plain)
+                return pool.expanded(solution, fitted, move, kept)
         assert solution.resume
         pool, solution = after, solution.resume(after.problem, solution.params)
     raise FitError(
@@ -114,6 +124,7 @@ class _Pool:
                     values=own.mean(observed.values) + shift,
                     counts=own.counts / gain**2,
                     scatter=0.0,
+                    extent=observed.span,
                     known=None if observed.known is None else observed.known / gain,
                 )
             series.append(observed)
@@ -168,9 +179,7 @@ class _Pool:
         allowed = np.maximum(_SETTLED * spread(*state), 1e-7 * np.nan_to_num(solution.local.reach, posinf=0))
         return move, bool(np.all(move <= allowed) and seen < 2 + 0.1 * solution.fitted)
 
-    def expanded(
-        self, solution: Solution, fitted: list[Array | None], move: Array, plain: Array | None
-    ) -> Solution:
+    def expanded(self, solution: Solution, fitted: list[Array | None], move: Array, kept: _Kept) -> Solution:
         """The solution, as one for the whole table."""
         small = self._by_series(solution.residuals)
         residuals, gains, noise, within = [], [], solution.noise * self.gains, np.zeros((2, len(small)))
@@ -185,25 +194,29 @@ class _Pool:
                 if observed.known is None:
                     noise[k] = max(np.sqrt(total / (own.counts.sum() - solution.fitted)), solution.noise[k])
             gains.append(gain)
+        plain, singly = (
+            kept.plain_noise,
+            np.concatenate([r * g for r, g in zip(small, self.gains, strict=True)]),
+        )
         return replace(
             solution,
             residuals=np.concatenate(residuals),
             gain=np.concatenate(gains),
             noise=noise,
-            shift=np.hypot(solution.shift, move),
+            shift=np.hypot(np.maximum(solution.shift, kept.rivals), move),
             plain_noise=None if plain is None else plain * noise / (solution.noise * self.gains),
-            white=not find_misfit(self.problem, solution.residuals, solution.gain),
+            white=not find_misfit(self.problem, singly, solution.gain),
             phantom=partial(self._phantom, solution),
             evidence=_WholeEvidence(self.problem, solution, self.gains, *within),
             errors=partial(self._errors, solution, residuals) if solution.errors else None,
-            resume=partial(self._resumed, solution, plain),
+            resume=partial(self._resumed, solution, kept),
         )
 
-    def _resumed(self, solution: Solution, plain: Array | None, problem: Problem, params: Array) -> Solution:
+    def _resumed(self, solution: Solution, kept: _Kept, problem: Problem, params: Array) -> Solution:
         cells = [own and Cells(o, own.of) for o, own in zip(problem.observed, self.cells, strict=True)]
         pool = _Pool(problem, cells, self.shifts, self.most)
         assert solution.resume
-        return _settled(pool, solution.resume(pool.problem, params), plain, silent)
+        return _settled(pool, solution.resume(pool.problem, params), kept, silent)
 
     def _phantom(self, solution: Solution, noise: Array) -> Array:
         parts = np.split(noise, np.cumsum([len(o.points) for o in self.whole.observed])[:-1])

@@ -1,16 +1,19 @@
-"""Linear algebra on one thread.
+"""Linear algebra on one thread, and separate tasks on several.
 
 NumPy and SciPy each bring a pool that spins while the other works, which costs more than a second core
 gains at these sizes. One thread also makes a result the same on any number of cores.
 """
 
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
 import scipy.linalg  # noqa: F401 (its library must be loaded before the controller looks)
 from threadpoolctl import ThreadpoolController
+
+_WORTH_THREADS = 0.04  # seconds of work, against the hundredth that joblib takes to gather results
 
 _lock = threading.Lock()
 _limit = ExitStack()
@@ -37,3 +40,17 @@ def one_thread() -> Iterator[None]:
             _users -= 1
             if not _users:
                 _limit.close()
+
+
+def side_by_side(tasks: Sequence[Callable[[], None]]) -> None:
+    """Run like tasks that release the GIL: on every core, if the first shows that to be worth it."""
+    began = time.perf_counter()
+    for task in tasks[:1]:
+        task()
+    if (time.perf_counter() - began) * (len(tasks) - 1) < _WORTH_THREADS:
+        for task in tasks[1:]:
+            task()
+        return
+    from joblib import Parallel, delayed
+
+    Parallel(-1, require="sharedmem")(delayed(task)() for task in tasks[1:])

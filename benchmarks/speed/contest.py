@@ -67,6 +67,7 @@ def _measure(contender, once):
         while not once and times[-1] - times[1] < _PATIENCE:
             result = work()
             times.append(time.perf_counter())
+    getattr(work, "close", lambda: None)()
     for worker in multiprocessing.active_children():  # or this process would wait for joblib's to time out
         worker.terminate()
         worker.join()

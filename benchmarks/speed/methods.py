@@ -35,7 +35,7 @@ def likelihood_in_sklearn(name):
 
 
 def jax_process(name):
-    """Minus the log likelihood, the mean with its variance, and PV, in the logarithms of the variance and the lengths."""
+    """The likelihood, the prediction and PV, by the logarithms of the variance and the lengths."""
     from kernels import jax_numpy
 
     jnp, y = jax_numpy(), table_of(name)["u"]

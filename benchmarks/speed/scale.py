@@ -68,7 +68,7 @@ def long_tables(problems, folder):
         yield Contest(f"{name}, 50,000 rows", contenders, float)
 
 
-def together(problem, jobs):
+def together(problem, jobs, backend="loky"):
     import joblib
 
     import pdekern
@@ -76,16 +76,15 @@ def together(problem, jobs):
     rng, column = np.random.default_rng(1), problem.names[2]
     exact = problem.extrapolated(tuple(problem.truth.values()))
     tables = [problem.table | {column: rng.normal(exact, problem.noise)} for _ in range(200)]
-    if jobs == "dask":
-        from distributed import Client
-
-        client = Client(n_workers=2, threads_per_worker=1, dashboard_address=None)
 
     def work():
-        with joblib.parallel_config(backend="dask" if jobs == "dask" and client else "loky"):
-            table = pdekern.fit_many(problem.text, tables, jobs=2 if jobs == "dask" else jobs)
-        return table.select_dtypes("number").to_numpy()
+        with joblib.parallel_config(backend=backend):
+            return pdekern.fit_many(problem.text, tables, jobs=jobs).select_dtypes("number").to_numpy()
 
+    if backend == "dask":
+        from distributed import Client
+
+        work.close = Client(n_workers=jobs, threads_per_worker=1, dashboard_address=None).shutdown
     return work
 
 
@@ -97,8 +96,8 @@ def many_fits(problems, folder):
             first.append(numbers)
             return np.abs(numbers - first[0]).max()
 
-        labels = {2: "two cores", 1: "one core", "dask": "Dask, two workers"}
-        contenders = {label: partial(together, problems[name], jobs) for jobs, label in labels.items()}
+        labels = {"two cores": (2,), "one core": (1,), "Dask, two workers": (2, "dask")}
+        contenders = {label: partial(together, problems[name], *how) for label, how in labels.items()}
         yield Contest(f"{name}, 200 fits", contenders, difference)
 
 

@@ -12,7 +12,6 @@ from pdekern.runtime.spline.bases import Indices, Splines, Stencil, contract, in
 from pdekern.runtime.spline.mesh import Mesh
 from pdekern.runtime.spline.structure import Structure, Term
 
-
 Pair = tuple[Stencil, Stencil]
 
 

@@ -51,3 +51,14 @@ def test_violation_and_gradient(case):
     assert_close(np.r_[by_hyper, by_params], gradient)
     matrix = exact.block(model, "pde", "u", model.X, model.Z)[0]
     assert_close(by_alpha, 2 * matrix.T @ (matrix @ alpha - model.params.prod() * model.X[:, 0]))
+
+
+@pytest.mark.parametrize("span", [1, 100, 3000])
+def test_matern_blocks_of_points_many_lengths_apart(span):
+    """Exponentials are taken once for each point while they stay in range, and for each entry beyond that."""
+    module, rng = pdekern.compile("u_t = u_xx", "matern52").module, np.random.default_rng(0)
+    Z = span * rng.random((40, 2))
+    X = Z + rng.normal(size=Z.shape)
+    r = np.sqrt(5) * np.abs(X[:, None] - Z)
+    expected = np.prod((1 + r + r**2 / 3) * np.exp(-r), axis=2)
+    assert_close(module.covariance("u", "u", X, Z, [1, 1, 1], []), expected)

@@ -4,6 +4,11 @@ import os
 import subprocess
 import sys
 
+import numba
+
+from pdekern.runtime.compiled import announced
+from pdekern.runtime.options import silent
+
 SCRIPT = """
 from numba.core.dispatcher import Dispatcher
 from pdekern.runtime.compiled import cached_njit
@@ -30,3 +35,20 @@ def test_nowhere_to_write_is_no_error(tmp_path):
         [sys.executable, tmp_path / "script.py"], env=os.environ | nowhere, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_the_wait_for_the_compiler_is_named_once(capsys):
+    def compile_one():
+        def function():
+            return 1
+
+        function.__module__ = "pdekern.runtime"
+        return numba.njit(function)()
+
+    stages = []
+    with announced(stages.append):
+        compile_one(), compile_one()
+    with announced(silent):
+        compile_one(), compile_one()
+    assert len(stages) == 1 and "compiling" in stages[0]
+    assert capsys.readouterr().err.count("compiling") == 1

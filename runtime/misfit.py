@@ -15,6 +15,7 @@ from pdekern.runtime.problem import Problem
 
 _CELLS = 256  # residuals are pooled into at most so many
 _FALSE_ALARM = 0.005  # for each series
+_NEARLY = 0.1  # of the gain in likelihood over white noise
 _CLEARLY_WHITE = 2.5  # standard deviations: below this no skew could raise an alarm, so none is computed
 
 
@@ -76,16 +77,19 @@ def _examine(
         best = np.argmin(costs)
         smooth = vectors @ ((1 - 1 / spectrum[best]) * (vectors.T @ scores))
         fits.append((costs[best], scales[best] * ratios[best, 0] * matrix, smooth))
-    _, structure, smooth = min(fits, key=lambda fit: fit[0])
+    least, _, smooth = min(fits, key=lambda fit: fit[0])
     to_readings = np.sqrt(variance / counts)
     effect = pooled(influence) * to_readings[:, None]
+    # No one length is the true one. Of those that explain nearly as much, the most harmful is allowed for.
+    slack = _NEARLY * abs(len(scores) * np.log(np.mean(scores**2)) - least)
+    harms = [effect.T @ structure @ effect for cost, structure, _ in fits if cost <= least + slack]
     worst = np.argmax(np.abs(smooth * to_readings))
     gap = (smooth * to_readings)[worst]
     place = ", ".join(
         f"{name} = {value:.4g}" for name, value in zip(problem.module.COORDINATES, places[worst], strict=True)
     )
     where = f"near {place}, {observed.name} reads {abs(gap):.2g} {'above' if gap > 0 else 'below'} the fit"
-    return where, effect.T @ structure @ effect
+    return where, max(harms, key=lambda harm: np.log(harm.diagonal().clip(1e-300)).sum())
 
 
 def _chance(scores: Array, matrix: Array) -> float:

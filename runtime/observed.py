@@ -92,7 +92,11 @@ def merged(name: str, parts: Sequence[Observed]) -> Observed:
 def subset(observed: Observed, sites: int) -> Observed:
     if len(observed.points) <= sites:
         return observed
-    kept = thinned(len(observed.points), sites)
+    return rows_of(observed, thinned(len(observed.points), sites))
+
+
+def rows_of(observed: Observed, kept: Array) -> Observed:
+    """These sites, with the part of the repeats' scatter that they carry on average."""
     scatter = observed.scatter * np.sum(observed.counts[kept] - 1) / max(np.sum(observed.counts - 1), 1)
     return replace(
         observed,

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from pdekern.runtime import marginal
 from pdekern.runtime.extent import finite_box
 from pdekern.runtime.kernel_algebra import Factor, KernelField, Rows
 from pdekern.runtime.measurements import Array
-from pdekern.runtime.observed import Observed
+from pdekern.runtime.observed import Observed, rows_of
 from pdekern.runtime.points import spread_points
 from pdekern.runtime.problem import Problem
 from pdekern.runtime.settings import is_size
@@ -115,12 +114,7 @@ class Regression:
     def keeping(self, sites: Sequence[NDArray[np.bool_]]) -> "Regression":
         """The same means, scales and bounds, with only these sites of each series."""
         other = copy(self)
-        other.series = [
-            replace(
-                one, points=one.points[k], values=one.values[k], counts=one.counts[k], scatter=_share(one, k)
-            )
-            for one, k in zip(self.series, sites, strict=True)
-        ]
+        other.series = [rows_of(one, kept) for one, kept in zip(self.series, sites, strict=True)]
         other.data = other._training()
         return other
 
@@ -148,11 +142,6 @@ class Regression:
             np.array([one.scatter for one in self.series]),
             float(np.average(np.log(self.spreads), weights=owners.sum(axis=1) + repeats)),
         )
-
-
-def _share(one: Observed, sites: NDArray[np.bool_]) -> float:
-    """The part of the repeats' scatter that these sites carry, on average."""
-    return float(one.scatter * np.sum(one.counts[sites] - 1) / max(np.sum(one.counts - 1), 1))
 
 
 def _refuse_unsuited(problem: Problem, method: str) -> None:

@@ -112,7 +112,7 @@ def simulation(problem):
 
 
 def simulations(problems, folder):
-    for name in ("Burgers", "Fisher"):
+    for name in ("Burgers", "uptake"):
         problem = problems[name]
         truth = tuple(problem.truth.values())
         exact = problem.extrapolated(truth)
@@ -172,7 +172,7 @@ def by_plain_process(table, points):
 def predictions(problems, folder):
     from scipy.interpolate import RectBivariateSpline
 
-    for name in ("Burgers", "Fisher"):
+    for name in ("Burgers", "uptake"):
         problem, unit = problems[name], np.random.default_rng(0).random((2, 100_000))
         axes = problem.times, problem.sensors
         points = {k: a[0] + np.ptp(a) * u for k, a, u in zip(problem.names, axes, unit, strict=False)}

@@ -11,7 +11,7 @@ STARTS = 20
 # An equation with no unknown, and a solution of it on the unit square.
 FIELDS = {
     "Laplace": ("u_xx + u_yy = 0", references.laplace),
-    "Helmholtz": ("u_xx + u_yy + 13*u = 0", lambda x, y: np.sin(2 * x + 3 * y) + np.cos(3 * x - 2 * y)),
+    "Yukawa": ("u_xx + u_yy = 5*u", lambda x, y: np.exp(x - 2 * y) + np.exp(3 * x - 3) * np.cos(2 * y)),
 }
 TRAIN, TEST = np.split(np.random.default_rng(0).random((525, 2)), [25])
 
@@ -52,7 +52,7 @@ def jax_process(name):
 
     def violation(logs, alpha):
         values, squares = kernel(TEST[:200], logs)
-        operator = (squares - 1) @ jnp.exp(-2 * logs[1:]) + 13 * (name == "Helmholtz")
+        operator = (squares - 1) @ jnp.exp(-2 * logs[1:]) - 5 * (name == "Yukawa")
         return jnp.mean(((operator * values) @ alpha) ** 2)
 
     def predicted(logs):
@@ -131,8 +131,8 @@ def burgers_terms(u, slope, curve):
     return -u * slope, curve
 
 
-def fisher_terms(u, slope, curve):
-    return curve, u * (1 - u)
+def uptake_terms(u, slope, curve):
+    return curve, -u / (0.5 + u)
 
 
 def methods(problems, folder):
@@ -149,7 +149,7 @@ def methods(problems, folder):
                 label: partial(rival, name),
             }
             yield Contest(name, contenders, lambda mean, u=exact: np.sqrt(np.mean((mean - u) ** 2)) / u.std())
-    for name, columns in (("Burgers", burgers_terms), ("Fisher", fisher_terms)):
+    for name, columns in (("Burgers", burgers_terms), ("uptake", uptake_terms)):
         problem = problems[name]
         fit, truth = partial(ours, bare(problem), problem.table, problem.truth), list(problem.truth.values())
         contenders = {f"`{method}`": partial(fit, method=method) for method in ("auto", "pigpi", "two-stage")}

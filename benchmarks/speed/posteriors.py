@@ -99,7 +99,7 @@ def flat_model(solution, truth, noise, readings):
         factor("jeffreys", -distributions.util.jnp.log(sd))
         sample("readings", distributions.Normal(solution(*params), sd), obs=readings)
 
-    return model, {name: float(value) for name, value in truth.items()} | {"sd": noise}, 1000
+    return model, {name: float(value) for name, value in truth.items()} | {"sd": noise}, 500
 
 
 def cosine_model(problem, modes, reaction):
@@ -123,8 +123,8 @@ def steepening(u, slope, a, nu):
     return nu, -a * u * slope
 
 
-def growth(u, slope, D, r):
-    return D, r * u * (1 - u)
+def consumption(u, slope, D, V):
+    return D, -V * u / (0.5 + u)
 
 
 def infection(y, b, g):
@@ -154,7 +154,7 @@ def posteriors(problems, folder, data=None):
     infected = odeint(lambda y, _: infection(y, *truth.values()), [0.99, 0.01], [0, *times])[1:, 1]
     table = {"t": times, "i": infected + np.random.default_rng(0).normal(0, 0.01, len(times))}
     cases = {"epidemic": (EPIDEMIC, table, epidemic_model, table, truth)}
-    for name, modes, reaction in (("Burgers", 32, steepening), ("Fisher", 32, growth)):
+    for name, modes, reaction in (("Burgers", 32, steepening), ("uptake", 20, consumption)):
         cases[name] = (
             problems[name].text,
             problems[name].table,

@@ -17,7 +17,7 @@ class Lines:
 
     text: str
     truth: dict
-    start: tuple
+    start: tuple  # for the rivals; ours gets none
     times: np.ndarray
     sensors: np.ndarray
     noise: float
@@ -26,7 +26,6 @@ class Lines:
     initial: Callable
     rate: Callable
     names: tuple = ("t", "x", "u")
-    stride: int = 1  # values at each node
     readings: np.ndarray | None = None  # by time, then sensor
     taken: Any = ...  # which of those pairs were read
 
@@ -37,16 +36,10 @@ class Lines:
             self.initial(np.linspace(0, self.length, cells + 1)),
             (cells / self.length, *params),
         )
-        options, band = {"rtol": tolerance, "atol": tolerance / 100, "args": arguments}, 2 * self.stride - 1
+        options = {"rtol": tolerance, "atol": tolerance / 100, "args": arguments}
         if driver == "odeint":
-            u = odeint(self.rate, first, [0, *times], ml=band, mu=band, tfirst=True, mxstep=10**6, **options)[
-                1:
-            ]
-        else:
-            u = solve_ivp(
-                self.rate, (0, times[-1]), first, "LSODA", times, lband=band, uband=band, **options
-            ).y.T
-        return u[:, :: self.stride]
+            return odeint(self.rate, first, [0, *times], ml=1, mu=1, tfirst=True, mxstep=10**6, **options)[1:]
+        return solve_ivp(self.rate, (0, times[-1]), first, "LSODA", times, lband=1, uband=1, **options).y.T
 
     def solve(self, params, multiple, *settings):
         nodes = np.rint(self.sensors * self.cells * multiple / self.length).astype(int)
@@ -123,13 +116,13 @@ def tracer(_, u, n, v, D):
     return (D * n * n - v * n / 2) * p[2:] - 2 * D * n * n * u + (D * n * n + v * n / 2) * p[:-2]
 
 
-def colony(x):
-    return 0.5 * np.exp(-x * x)
+def dose(x):
+    return 0.5 + 2 * np.exp(-x * x)
 
 
-def fisher(_, u, n, D, r):
+def uptake(_, u, n, D, V):
     p = mirrored(u)
-    return D * n * n * (p[2:] - 2 * u + p[:-2]) + r * u * (1 - u)
+    return D * n * n * (p[2:] - 2 * u + p[:-2]) - V * u / (0.5 + u)
 
 
 def cable(t, u, n, D, k):
@@ -137,15 +130,13 @@ def cable(t, u, n, D, k):
     return D * n * n * (p[2:] - 2 * u + p[:-2]) - k * u
 
 
-def plucked(x):
-    return np.column_stack([np.exp(-20 * (x - 1.2) ** 2), 0 * x]).ravel()
+def wet_patch(x):
+    return np.exp(-4 * (x - 1.2) ** 2)
 
 
-def telegraph(_, state, n, c, g):
-    u, speed, rate = state[::2], state[1::2], np.empty(len(state))
-    p = mirrored(u)
-    rate[::2], rate[1::2] = speed, c * n * n * (p[2:] - 2 * u + p[:-2]) - g * speed
-    return rate
+def soil(_, u, n, k, b):
+    p = mirrored(k / b * np.exp(b * u))  # Kirchhoff's potential
+    return n * n * (p[2:] - 2 * p[1:-1] + p[:-2])
 
 
 TRACER = (
@@ -169,11 +160,11 @@ PROBLEMS = {
         {"v": 2.5, "D": 0.13}, (2, 0.2), np.linspace(2, 12, 35), np.array([11.0, 17, 23]), 0.01,
         28, 112, np.zeros_like, tracer, ("t", "x", "c"),
     ),
-    "Fisher": Lines(
-        "domain t in [0, 8], x in [0, 10]; u_t = D*u_xx + r*u*(1 - u)\n"
-        "u = 0.5*exp(-x^2) at t = 0; u_x = 0 at x = 0; u_x = 0 at x = 10",
-        {"D": 0.3, "r": 1.2}, (0.6, 0.6), np.arange(1, 17) / 2, np.arange(21) / 2, 0.01,
-        10, 40, colony, fisher,
+    "uptake": Lines(
+        "domain t in [0, 4], x in [0, 5]; u_t = D*u_xx - V*u/(0.5 + u)\n"
+        "u = 0.5 + 2*exp(-x^2) at t = 0; u_x = 0 at x = 0; u_x = 0 at x = 5",
+        {"D": 0.3, "V": 0.4}, (0.6, 0.2), np.arange(1, 17) / 4, np.arange(21) / 4, 0.005,
+        5, 20, dose, uptake,
     ),
     "cable": Lines(
         "domain t in [0, 6], x in [0, 4]; u_t = D*u_xx - k*u\n"
@@ -181,10 +172,10 @@ PROBLEMS = {
         {"D": 0.8, "k": 0.5}, (0.4, 1.0), np.arange(1, 61) / 10, np.array([0.2, 0.6, 1.2, 2.0]), 0.005,
         4, 20, np.zeros_like, cable,
     ),
-    "telegraph": Lines(
-        "domain t in [0, 2], x in [0, 3]; u_tt + g*u_t = c*u_xx; param c, g\n"
-        "u = exp(-20*(x - 1.2)^2) at t = 0; u_t = 0 at t = 0; u_x = 0 at x = 0; u_x = 0 at x = 3",
-        {"c": 0.9, "g": 0.6}, (0.7, 1.0), np.arange(1, 21) / 10, np.arange(16) / 5, 0.01,
-        3, 60, plucked, telegraph, stride=2,
+    "soil": Lines(
+        "domain t in [0, 2], x in [0, 3]; u_t = d(k*exp(b*u)*u_x, x)\n"
+        "u = exp(-4*(x - 1.2)^2) at t = 0; u_x = 0 at x = 0; u_x = 0 at x = 3",
+        {"k": 0.05, "b": 2}, (0.1, 1.0), np.arange(1, 21) / 10, np.arange(16) / 5, 0.005,
+        3, 30, wet_patch, soil,
     ),
 }  # fmt: skip

@@ -89,7 +89,7 @@ def together(problem, jobs, backend="loky"):
 
 
 def many_fits(problems, folder):
-    for name in ("Burgers", "Fisher"):
+    for name in ("Burgers", "uptake"):
         first = []
 
         def difference(numbers, first=first):

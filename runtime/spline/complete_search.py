@@ -1,6 +1,7 @@
 """Starting a fit whose conditions are complete, and searching widely if the result is in doubt."""
 
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from pdekern.runtime.first_fit import first_fit
 from pdekern.runtime.gauss_newton import Progress, Solution, settle, spread
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.misfit import find_misfit
+from pdekern.runtime.observed import rows_of
 from pdekern.runtime.problem import Problem
 from pdekern.runtime.spline.adaptive import refine
 from pdekern.runtime.spline.mesh import first_mesh
@@ -21,7 +23,8 @@ from pdekern.runtime.starts import guess_parameters, natural_start
 
 _QUICK_SITES, _CAREFUL_SITES = 100, 200  # of each series, in the plain fits that give starts
 _QUICK_STEPS = 3
-_NEAR = 0.25  # of a series' spread: a quick start whose residuals are smaller is followed at once
+_LADDERS = 6  # parameters that get one
+_NEAR = 0.25  # of a series' spread: residuals below this show that the right peak is near
 
 
 def solve(structure: Structure, rng: np.random.Generator, progress: Progress) -> Solution:
@@ -37,7 +40,7 @@ def solve(structure: Structure, rng: np.random.Generator, progress: Progress) ->
     unsure = problem.starts or not starts.rough or not solution or _doubtful(problem, solution)
     if len(starts.natural) and unsure:
         progress("searching other starts")
-        rival = _best_of(starts.scattered(), 4, solution)
+        rival = _best_of(starts.scattered(thorough=not (solver and _is_near(solver))), 4, solution)
         if rival and (not (solver and solution) or rival.misfit() < solver.misfit() - 1):
             with suppress(FitError):
                 other = refine(rival, progress)
@@ -75,14 +78,34 @@ class _Starts:
             solvers.append(self._solved(self.natural))
         return solvers
 
-    def scattered(self) -> list[SplineSolver | None]:
-        """They share one mesh, which is only lightly repaired."""
+    def scattered(self, thorough: bool) -> list[SplineSolver | None]:
+        """They share one mesh, which is only lightly repaired.
+
+        An oscillation has many narrow peaks, which random starts may all miss. So if `thorough`, each
+        parameter also steps along a fine ladder, and some starts follow the readings from the earliest on.
+        """
         self._take_care()
-        shared, guesses = (
-            self._blank(self.natural),
-            _scattered(self.problem, [self.natural, self.centre], self.rng),
-        )
-        return [self._solved(params, shared) for params in guesses]
+        problem, shared = self.problem, self._blank(self.natural)
+        guesses = _scattered(problem, [self.natural, self.centre], self.rng)
+        if thorough:
+            free = np.eye(len(self.centre))[problem.lower < problem.upper][:_LADDERS]
+            rungs = [self.centre * 1.2 ** (k * row) for row in free for k in range(-8, 9) if k]
+            guesses += [
+                one
+                for one in rungs
+                if np.all((problem.lower < one) & (one < problem.upper) | (one == self.centre))
+            ]
+        solvers = [self._solved(params, shared) for params in guesses]
+        if thorough and (time := self.structure.time) is not None:
+            chosen = [copy(solver) for solver in solvers[:2] if solver]
+            if self.rough:  # a thinned table may hide a period that its first part shows
+                early, part = copy(self), _earliest(problem.bounded(), time, 1 / 8)
+                part.box = part.box.copy()
+                part.box[1, time] = max(part.span[1, time], np.average(part.box[:, time], weights=(99, 1)))
+                early.rough = first_fit(part, self.rng, _CAREFUL_SITES, natural=self.natural)
+                chosen += filter(None, [early._solved(early.centre)])
+            solvers += [_grown(solver, time) for solver in chosen]
+        return solvers
 
     def _take_care(self) -> None:
         if self.quick:
@@ -98,6 +121,26 @@ class _Starts:
             guess = self.rough.field if self.rough else None
             return solved(shared or self._blank(params), params, guess, 3 if shared else 12)
         return None
+
+
+def _earliest(problem: Problem, time: int, share: float) -> Problem:
+    series = []
+    for one in problem.observed:
+        count = max(int(share * len(one.points)), 3 * len(problem.lower) + 3)
+        series.append(rows_of(one, np.argsort(one.points[:, time], kind="stable")[:count]))
+    return problem.with_series(series)
+
+
+def _grown(solver: SplineSolver, time: int) -> SplineSolver | None:
+    """Fit the earliest readings, over which a wrong period matters little, then ever more of them."""
+    whole = solver.problem
+    with suppress(Diverged, np.linalg.LinAlgError):
+        for share in (1 / 16, 1 / 8, 1 / 4, 1 / 2):
+            solver.read(_earliest(whole, time, share))
+            settle(solver, 4, 0.5)
+        solver.read(whole)
+        return solver
+    return None
 
 
 def _is_near(solver: SplineSolver) -> bool:

@@ -281,3 +281,18 @@ def test_readings_declared_exact():
     fit = pdekern.fit(HEAT + "\nnoise u ~ normal(0)", {"t": T, "x": X, "u": two_modes(T, X)})
     assert fit.params["D"] == pytest.approx(0.1, rel=1e-4)
     assert fit.noise["u"] == 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_many_periods_do_not_trap_the_search(seed):
+    """The evidence has a narrow peak at the right speed, and a lesser one at every few percent from it."""
+    rng = np.random.default_rng(seed)
+    (t, x), v = rng.random((2, 300)) * [[4], [1]], rng.uniform(0.5, 1.2)
+    text = "domain t in [0, 4], x in [0, 1]; periodic x; u_t + v*u_x = 0; u = sin(4*pi*x) at t = 0"
+    assert_covers(
+        pdekern.fit(text, {"t": t, "x": x, "u": rng.normal(np.sin(4 * np.pi * (x - v * t)), 0.05)}), v=v
+    )
+
+    t, w = rng.uniform(0, 60, 1500), rng.uniform(6, 11)
+    text = "param w > 0; u_tt + w^2*u = 0; u = 1 at t = 0; u_t = 0 at t = 0"
+    assert_covers(pdekern.fit(text, {"t": t, "u": rng.normal(np.cos(w * t), 0.05)}), w=w)

@@ -127,7 +127,11 @@ def _assemble(
     scales: Array,
 ) -> None:
     """Rows are scaled to one size, for the pivoting."""
-    stages = len(rates)
+    stages, sums = len(rates), np.zeros(weights.shape[:2])
+    for term in range(len(timed)):
+        for site in range(weights.shape[1]):
+            for k in range(weights.shape[2]):
+                sums[term, site] += abs(weights[term, site, k])
     for n in range(len(steps)):
         first, pace = steps[n] * stages, 1.0 / lengths[steps[n]]
         for site in range(slopes.shape[2]):
@@ -136,8 +140,7 @@ def _assemble(
                 for term in range(len(timed)):
                     slope = slopes[term, first + stage, site]
                     slope *= rates[stage, stage + 1] * pace if timed[term] else 1.0
-                    for k in range(weights.shape[2] if slope != 0.0 else 0):
-                        size += abs(slope * weights[term, site, k])
+                    size += abs(slope) * sums[term, site]
                 scales[n, row] = scale = 1.0 / size
                 for term in range(len(timed)):
                     slope = slopes[term, first + stage, site] * scale

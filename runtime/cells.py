@@ -9,6 +9,8 @@ from pdekern.runtime.measurements import Array
 from pdekern.runtime.observed import Observed
 from pdekern.runtime.points import ranks, renumbered
 
+_LOST = 0.2  # of a series' spread: how much of the field may vary within the first cells
+
 
 class Cells:
     """`of` gives each site's cell."""
@@ -18,7 +20,7 @@ class Cells:
         self.counts = np.bincount(of, observed.counts)
 
     @classmethod
-    def grid(cls, observed: Observed, wanted: int) -> "Cells":
+    def grid(cls, observed: Observed, wanted: float) -> "Cells":
         """About so many cells. Sensors, or any few values of a coordinate, each keep their own."""
         columns = sorted(
             ((np.unique(column), column) for column in observed.points.T), key=lambda c: len(c[0])
@@ -30,10 +32,33 @@ class Cells:
         cells = cls(observed, renumbered(keys))
         # Sites along a track or in a few clusters leave most of a grid empty.
         while (
-            len(cells) < wanted / 2 and (finer := cells.split(np.bincount(cells.of) - 1, wanted)) is not cells
+            len(cells) < wanted / 2
+            and (finer := cells.split(np.bincount(cells.of) - 1, int(wanted))) is not cells
         ):
             cells = finer
         return cells
+
+    @classmethod
+    def resolving(cls, observed: Observed, wanted: float, most: float) -> "Cells":
+        """As `grid`, but finer, up to `most`, while readings differ within cells by much more than noise."""
+        cells, allowed, rows = (
+            cls.grid(observed, wanted),
+            (_LOST * observed.spread) ** 2,
+            len(observed.points),
+        )
+        if cells.scatter > allowed:
+            allowed += cls.grid(observed, rows / 3).scatter
+        while cells.scatter > allowed and wanted < min(most, rows):
+            cells = cls.grid(observed, wanted := min(4 * wanted, most, rows))
+        return cells
+
+    @cached_property
+    def scatter(self) -> float:
+        """The variance of the readings within a cell."""
+        freedom = max(len(self.of) - len(self), 1)
+        return float(
+            self.counts @ self.moments(self.observed.values)[1] / self.counts.sum() * len(self.of) / freedom
+        )
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -47,6 +72,12 @@ class Cells:
         _accumulate(self.of, self.observed.counts, np.ascontiguousarray(values), origins, sums)
         first, second = sums.T / self.counts
         return origins + first, second - first**2
+
+    def part_within(self, values: Array) -> float:
+        """Of the values' variance. Changes too slight to matter count as none."""
+        means, variances = self.moments(values)
+        between = (means - np.average(means, weights=self.counts)) ** 2 + (1e-4 * self.observed.spread) ** 2
+        return float(self.counts @ variances / (self.counts @ (variances + between)))
 
     @cached_property
     def _shape(self) -> Array:

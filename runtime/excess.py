@@ -19,9 +19,8 @@ def find_excess(problem: Problem, solution: Solution) -> tuple[Notice, float] | 
 
 def _above_stated(problem: Problem, solution: Solution) -> tuple[Notice, float] | None:
     """Residuals that are clearly larger than the stated noise, and by what factor."""
-    ends = np.cumsum([len(observed.points) for observed in problem.observed])[:-1]
     for observed, residuals, sd in zip(
-        problem.observed, np.split(solution.residuals, ends), solution.noise, strict=True
+        problem.observed, problem.by_series(solution.residuals), solution.noise, strict=True
     ):
         squares, count = (observed.counts @ residuals**2 + observed.scatter) / sd**2, observed.counts.sum()
         if (
@@ -41,8 +40,7 @@ def _above_stated(problem: Problem, solution: Solution) -> tuple[Notice, float] 
 
 def _above_repeats(problem: Problem, solution: Solution) -> tuple[Notice, float] | None:
     """Sites whose means are clearly further from the fit than their repeats are from each other."""
-    ends = np.cumsum([len(observed.points) for observed in problem.observed])[:-1]
-    for observed, residuals in zip(problem.observed, np.split(solution.residuals, ends), strict=True):
+    for observed, residuals in zip(problem.observed, problem.by_series(solution.residuals), strict=True):
         sites, repeats = len(residuals), observed.counts.sum() - len(residuals)
         between = observed.counts @ residuals**2 / sites
         if (

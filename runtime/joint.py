@@ -214,9 +214,8 @@ class _Joint:
         module = self.study.module
         groups: dict[str, list[tuple[Noisy, Array]]] = {}
         for part, solution in zip(self.parts, self.solutions, strict=True):
-            ends = np.cumsum([len(observed.points) for observed in part.problem.observed])[:-1]
             for noisy, observed, residuals in zip(
-                part.noises, part.problem.observed, np.split(solution.residuals, ends), strict=True
+                part.noises, part.problem.observed, part.problem.by_series(solution.residuals), strict=True
             ):
                 groups.setdefault(noise_key(module, part, noisy), []).append(
                     (noisy, noisy.errors(observed, residuals))

@@ -21,10 +21,11 @@ _CLEARLY_WHITE = 2.5  # standard deviations: below this no skew could raise an a
 
 def find_misfit(problem: Problem, residuals: Array, influence: Array) -> tuple[Notice, Array] | None:
     """`influence` is each site's effect on each estimate. Returns a warning, and covariance to add."""
-    ends = np.cumsum([len(observed.points) for observed in problem.observed])[:-1]
     found = [
         result
-        for parts in zip(problem.observed, np.split(residuals, ends), np.split(influence, ends), strict=True)
+        for parts in zip(
+            problem.observed, problem.by_series(residuals), problem.by_series(influence), strict=True
+        )
         if (result := _examine(problem, *parts))
     ]
     if not found:

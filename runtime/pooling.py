@@ -46,6 +46,7 @@ class Budget:
     whole: int  # a table with no more is fitted as it is
     first: int  # cells to begin with
     most: int  # once those on fronts have been split
+    finest: float  # if coarser ones would average the field away
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def solve_pooled(
     share, cells = budget.first // len(long), []
     for observed in problem.observed:
         alone = len(observed.points) <= share or problem.is_integral(observed.name)
-        cells.append(None if alone else Cells.grid(observed, share))
+        cells.append(None if alone else Cells.resolving(observed, share, budget.finest / len(long)))
     pool = _Pool(problem, cells, [0.0] * len(cells), budget.most // len(long))
     if sketch:
         rough = sketch(pool.problem)
@@ -181,29 +182,32 @@ class _Pool:
 
     def expanded(self, solution: Solution, fitted: list[Array | None], move: Array, kept: _Kept) -> Solution:
         """The solution, as one for the whole table."""
-        small = self._by_series(solution.residuals)
+        small = self.problem.by_series(solution.residuals)
         residuals, gains, noise, within = [], [], solution.noise * self.gains, np.zeros((2, len(small)))
+        lost = 0.0  # the part of the field's variance that lies within cells, and so informs no estimate
         for k, (observed, own, gain) in enumerate(
-            zip(self.whole.observed, self.cells, self._by_series(solution.gain), strict=True)
+            zip(self.whole.observed, self.cells, self.problem.by_series(solution.gain), strict=True)
         ):
-            residuals.append(small[k] if own is None else observed.values - fitted[k])
-            if own is not None:
+            values = fitted[k]
+            residuals.append(small[k] if values is None else observed.values - values)
+            if own is not None and values is not None:
+                lost = max(lost, own.part_within(values))
                 gain = (gain / own.counts[:, None]).take(own.of, axis=0) * observed.counts[:, None]
                 total = observed.counts @ residuals[k] ** 2 + observed.scatter
                 within[:, k] = own.counts.sum() - len(own), total - own.counts @ own.mean(residuals[k]) ** 2
                 if observed.known is None:
                     noise[k] = max(np.sqrt(total / (own.counts.sum() - solution.fitted)), solution.noise[k])
             gains.append(gain)
-        plain, singly = (
-            kept.plain_noise,
-            np.concatenate([r * g for r, g in zip(small, self.gains, strict=True)]),
-        )
+        plain, sd = kept.plain_noise, spread(self.problem, solution.params, solution.local)
+        doubts = np.maximum(solution.shift, kept.rivals), move, sd * np.sqrt(lost / max(1 - lost, 0.01))
+        # At the size of single readings' residuals, or small means would pass for exact data.
+        singly = np.concatenate([part * gain for part, gain in zip(small, self.gains, strict=True)])
         return replace(
             solution,
             residuals=np.concatenate(residuals),
             gain=np.concatenate(gains),
             noise=noise,
-            shift=np.hypot(np.maximum(solution.shift, kept.rivals), move),
+            shift=np.linalg.norm(doubts, axis=0),
             plain_noise=None if plain is None else plain * noise / (solution.noise * self.gains),
             white=not find_misfit(self.problem, singly, solution.gain),
             phantom=partial(self._phantom, solution),
@@ -219,7 +223,7 @@ class _Pool:
         return _settled(pool, solution.resume(pool.problem, params), kept, silent)
 
     def _phantom(self, solution: Solution, noise: Array) -> Array:
-        parts = np.split(noise, np.cumsum([len(o.points) for o in self.whole.observed])[:-1])
+        parts = self.whole.by_series(noise)
         means = [
             part if own is None else np.column_stack([own.mean(draw) for draw in part.T])
             for own, part in zip(self.cells, parts, strict=True)
@@ -230,7 +234,7 @@ class _Pool:
         assert solution.errors
         if (errors := solution.errors(params)) is None:
             return None
-        each = zip(self.cells, residuals, errors, self._by_series(solution.residuals), strict=True)
+        each = zip(self.cells, residuals, errors, self.problem.by_series(solution.residuals), strict=True)
         return [new if own is None else every + (new - old)[own.of] for own, every, new, old in each]
 
     def _places(self, cells: Cells) -> Array:
@@ -249,9 +253,6 @@ class _Pool:
                 problem.terms[[problem.module.FIELDS.index(observed.name)]], points
             )[0]
         return logarithm(observed, values)[0] if observed.logged else values
-
-    def _by_series(self, rows: Array) -> list[Array]:
-        return np.split(rows, np.cumsum([len(observed.points) for observed in self.problem.observed])[:-1])
 
 
 @dataclass(frozen=True)

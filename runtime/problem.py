@@ -124,6 +124,10 @@ class Problem:
         sites = np.vstack([observed.points for observed in self.observed])
         return sites.shape[1] > 1 and min(len(np.unique(column)) for column in sites.T) <= _FEW_SENSORS
 
+    def by_series(self, rows: Array) -> list[Array]:
+        """Rows for the sites of each series in turn, taken apart."""
+        return np.split(rows, np.cumsum([len(observed.points) for observed in self.observed])[:-1])
+
     def with_series(self, observed: Sequence[Observed]) -> "Problem":
         """The same model and box, with other readings."""
         other = copy(self)

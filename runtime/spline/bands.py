@@ -41,11 +41,12 @@ class Bands:
 
     def __init__(self, stencils: Stencils, slopes: Array, lengths: Array, twins: Array) -> None:
         """Each step shares the factor of its twin, which is the first step that is like it."""
+        self._stencils = tuple(stencils)  # Numba is slow to tell the type of a named tuple
         own = np.flatnonzero(twins == np.arange(len(twins)))
         size, below, above = stencils.shape[0], stencils.below, stencils.above
         factors, scales = np.zeros((len(own), *stencils.shape)), np.empty((len(own), size))
         pivots, extents = np.empty((len(own), size), np.int32), np.empty((len(own), size, 2), np.int32)
-        _assemble(*stencils, slopes, lengths, own, factors, scales)
+        _assemble(self._stencils, slopes, lengths, own, factors, scales)
         if below < _BLOCKED:
             singular = _factorise(factors, pivots, below, above)
         else:
@@ -56,14 +57,11 @@ class Bands:
         if singular:
             raise np.linalg.LinAlgError("singular")
         _measure(factors, below + above, extents)
-        self._stencils, self._factors = stencils, (factors, pivots, extents, scales, own.searchsorted(twins))
+        self._factors = factors, pivots, extents, scales, own.searchsorted(twins)
 
     def solve(self, slopes: Array, lengths: Array, right: Array, transposed: bool) -> None:
         """In place. `right` is (nodes, sites, columns), and begins with the start if the steps have one."""
-        if transposed:
-            _march_back(*self._stencils, *self._factors, slopes, lengths, right)
-        else:
-            _march(*self._stencils, *self._factors, slopes, lengths, right)
+        (_march_back if transposed else _march)(self._stencils, self._factors, slopes, lengths, right)
 
 
 @arithmetic
@@ -114,19 +112,10 @@ def _values(
 
 @arithmetic
 def _assemble(
-    columns: Array,
-    weights: Array,
-    timed: Array,
-    rates: Array,
-    below: int,
-    above: int,
-    slopes: Array,
-    lengths: Array,
-    steps: Array,
-    bands: Array,
-    scales: Array,
+    stencils: tuple, slopes: Array, lengths: Array, steps: Array, bands: Array, scales: Array
 ) -> None:
     """Rows are scaled to one size, for the pivoting."""
+    columns, weights, timed, rates, below, above = stencils
     stages, sums = len(rates), np.zeros(weights.shape[:2])
     for term in range(len(timed)):
         for site in range(weights.shape[1]):
@@ -204,22 +193,9 @@ def _measure(factors: Array, middle: int, extents: Array) -> None:
 
 
 @arithmetic
-def _march(
-    columns: Array,
-    weights: Array,
-    timed: Array,
-    rates: Array,
-    below: int,
-    above: int,
-    factors: Array,
-    pivots: Array,
-    extents: Array,
-    scales: Array,
-    which: Array,
-    slopes: Array,
-    lengths: Array,
-    right: Array,
-) -> None:
+def _march(stencils: tuple, factorised: tuple, slopes: Array, lengths: Array, right: Array) -> None:
+    columns, weights, timed, rates, below, above = stencils
+    factors, pivots, extents, scales, which = factorised
     stages, start, (_, sites, count) = len(rates), len(right) - slopes.shape[1], right.shape
     before, work = np.empty(count), np.empty((sites * stages, count))
     for step in range(len(lengths)):
@@ -299,23 +275,10 @@ def _sweep_across(factor: Array, pivots: Array, extents: Array, middle: int, rig
 
 
 @arithmetic
-def _march_back(
-    columns: Array,
-    weights: Array,
-    timed: Array,
-    rates: Array,
-    below: int,
-    above: int,
-    factors: Array,
-    pivots: Array,
-    extents: Array,
-    scales: Array,
-    which: Array,
-    slopes: Array,
-    lengths: Array,
-    right: Array,
-) -> None:
+def _march_back(stencils: tuple, factorised: tuple, slopes: Array, lengths: Array, right: Array) -> None:
     """The transpose of `_march`."""
+    columns, weights, timed, rates, below, above = stencils
+    factors, pivots, extents, scales, which = factorised
     stages, start, (_, sites, count) = len(rates), len(right) - slopes.shape[1], right.shape
     size, middle = sites * stages, below + above
     x = np.empty((count, size))

@@ -19,9 +19,7 @@ from pdekern.runtime.spline.system import Diverged, System
 
 MAX_RESPONSES = 50_000_000  # coefficients times free face values
 MAX_NODES = 200  # of one face
-_SHORT = (
-    0.02  # after a relative step below this the tangent is nearly exact, and the next step mends the rest
-)
+_SHORT = 0.02  # a relative step whose tangent is so nearly exact that the next step can mend the rest
 
 
 class SplineSolver:

@@ -95,6 +95,25 @@ def test_the_last_rows_of_an_open_range_are_served():
     assert_is_least_squares(fit, "D", lambda D: rod(t, x, D) - u)
 
 
+def test_a_period_as_short_as_a_cell_is_not_averaged_away():
+    def wave(t, x, D=0.05):
+        depth = x * np.sqrt(1 / (2 * D))
+        return np.exp(-depth) * np.sin(t - depth)
+
+    rng = np.random.default_rng(10)
+    t, x = rng.random((2, 80_000)) * [[400], [0.3]]
+    u = rng.normal(wave(t, x), 0.05)
+    text = (
+        "domain t in [0, 400], x in [0, inf); u_t = D*u_xx; u = sin(t) at x = 0; u = 0 at x = inf\n"
+        "u = -exp(-x/sqrt(2*D))*sin(x/sqrt(2*D)) at t = 0"
+    )
+    fit = pdekern.fit(text, {"t": t, "x": x, "u": u})
+    assert_covers(fit, D=0.05)
+    assert fit.sd["D"] == pytest.approx(
+        0.05e-7 / np.linalg.norm(wave(t, x, 0.05 + 1e-7) - wave(t, x)), rel=0.1
+    )
+
+
 def test_a_curved_domain_with_its_wall():
     rng = np.random.default_rng(5)
     x, y = disc(rng, 30_000)

@@ -10,6 +10,7 @@ from pdekern.runtime.observed import Observed
 from pdekern.runtime.points import ranks, renumbered
 
 _LOST = 0.2  # of a series' spread: how much of the field may vary within the first cells
+_SAMPLE = 100_000  # rows
 
 
 class Cells:
@@ -22,9 +23,7 @@ class Cells:
     @classmethod
     def grid(cls, observed: Observed, wanted: float) -> "Cells":
         """About so many cells. Sensors, or any few values of a coordinate, each keep their own."""
-        columns = sorted(
-            ((np.unique(column), column) for column in observed.points.T), key=lambda c: len(c[0])
-        )
+        columns = sorted(((_levels(column), column) for column in observed.points.T), key=lambda c: len(c[0]))
         keys, room = np.zeros(len(observed.points), np.intp), float(wanted)
         for done, (distinct, column) in enumerate(columns):
             side = min(len(distinct), round(room ** (1 / (len(columns) - done))))
@@ -117,6 +116,12 @@ class Cells:
         keys[rows] += beyond @ 2 ** np.arange(beyond.shape[1])
         finer = Cells(self.observed, renumbered(keys))
         return finer if len(finer) > len(self) else self
+
+
+def _levels(column: Array) -> Array:
+    """The distinct values or, if they are too many for any to be a sensor's place, a sample of them."""
+    sample = np.unique(column[:: 1 + len(column) // _SAMPLE])
+    return sample if len(sample) > _SAMPLE / 4 else np.unique(column)
 
 
 @arithmetic

@@ -22,7 +22,7 @@ from pdekern.runtime.well_posed import with_stable_signs
 FEW_SITES = 60  # with conditions missing, up to so many go to the kernel solver
 FEW_STEADY_SITES = 1000  # or so many, if the field is steady and so smooth inside
 _SPLINE_SITES = Budget(whole=20_000, first=4096, most=32_000, finest=np.inf)
-_KERNEL_SITES = Budget(whole=2000, first=800, most=1600, finest=2000)
+_KERNEL_SITES = Budget(whole=2000, first=800, most=1600, finest=1200)
 
 
 def solve(problem: Problem, options: Options) -> Solution:

@@ -125,7 +125,12 @@ def _noise_prior(facts: list[dict[str, Any] | None], logs: Array) -> tuple[float
     for k, one in enumerate(facts):
         if one:
             # A bound is a steep wall, since an emulator needs a smooth function.
-            beyond = logs[k] - np.log(min(max(np.exp(logs[k]), one["lower"]), one["upper"]))
-            value, slope = log_prior(one, np.exp(logs[k]))
-            total, gradient[k] = total + value - 0.5 * (beyond / 0.02) ** 2, slope - beyond / 0.02**2
+            size = np.exp(logs[k])
+            beyond = (
+                0.0
+                if one["lower"] <= size <= one["upper"]
+                else logs[k] - np.log(np.clip(size, one["lower"], one["upper"]))
+            )
+            value, slope = log_prior(one, size)
+            total, gradient[k] = total + float(value) - 0.5 * (beyond / 0.02) ** 2, slope - beyond / 0.02**2
     return total, gradient

@@ -13,11 +13,13 @@ from pdekern.runtime.gauss_newton import Local, Probe, Solution, settle
 from pdekern.runtime.kernel_algebra import KernelField, Rows
 from pdekern.runtime.kernel_evidence import LEAST_SLACK, Design, Evidence, Trial
 from pdekern.runtime.measurements import Array
+from pdekern.runtime.observed import subset
 from pdekern.runtime.problem import Linearised, Problem
 from pdekern.runtime.shapes import places_of
 from pdekern.runtime.starts import guess_parameters
 
 FEW_READINGS = 60
+_SCOUTED = 130  # sites of each series, in a first plain fit that starts a larger one
 MAX_COLLOCATION = 2500  # rows of the equations, and as many again of the conditions
 
 Places = list[tuple[int, Array]]  # a relation, and the points where it is imposed
@@ -50,6 +52,14 @@ class KernelSolver:
     def fit_plain(self, steps: int = 25) -> None:
         design, evidence, radius = self._design()[0], self.evidence, 1.0
         guesses = [evidence.scaled(1, length, 0.1, LEAST_SLACK) for length in (0.03, 0.1, 0.3, 1.0)]
+        if len(design.counts) >= 3 * _SCOUTED * len(
+            self.problem.observed
+        ):  # most steps are then taken cheaply
+            scout = KernelSolver(
+                self.problem.with_series([subset(o, _SCOUTED) for o in self.problem.observed])
+            )
+            scout.fit_plain()
+            guesses.append(scout.hyper.clip(evidence.lower, evidence.upper))
         self.trial = min((evidence.trial(design, guess) for guess in guesses), key=lambda trial: trial.cost)
         for _ in range(steps):
             before = self.trial.cost

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import cho_solve, lapack
 from scipy.spatial.distance import cdist
 
+from pdekern.runtime.compiled import cached_njit
 from pdekern.runtime.measurements import Array
 from pdekern.runtime.sampler.metric import Metric
 from pdekern.runtime.steps import compressed
@@ -40,43 +41,71 @@ class ResponseSurface:
         groups: list[Group],
         noise_prior: Callable[[Array], tuple[float, Array]],
     ) -> None:
-        self._count, self._centre, self._noise_prior = count, metric.centre[:count], noise_prior
-        self._whitener = np.linalg.inv(compressed(metric.root[:count].T).T)
-        self._points = (states[:, :count] - self._centre) @ self._whitener.T
-        radii = np.linalg.norm(self._points, axis=1)
-        self._fence, level = 1.1 * radii.max() + 1, errors[np.argmin(radii)]
-        self._length, weights = _interpolate(self._points, errors - level, np.exp(-(radii**2) / (4 * count)))
-        self._groups = []
-        for group in groups:
-            matrix = np.vstack([weights[:, group.rows], level[group.rows]]).T
-            # Under normal noise only the errors' length matters.
-            self._groups.append((group, compressed(matrix) if np.isinf(group.df) else matrix))
+        self._count, self._noise_prior = count, noise_prior
+        centre, whitener = metric.centre[:count].copy(), np.linalg.inv(compressed(metric.root[:count].T).T)
+        points = (states[:, :count] - centre) @ whitener.T
+        radii = np.linalg.norm(points, axis=1)
+        level = errors[np.argmin(radii)]
+        length, weights = _interpolate(points, errors - level, np.exp(-(radii**2) / (4 * count)))
+        matrices = [np.vstack([weights[:, group.rows], level[group.rows]]).T for group in groups]
+        # Under normal noise only the errors' length matters.
+        matrices = [compressed(m) if np.isinf(g.df) else m for m, g in zip(matrices, groups, strict=True)]
+        facts = [
+            (len(matrix), len(g.rows), g.df, -1 if g.place is None else g.place, g.level)
+            for matrix, g in zip(matrices, groups, strict=True)
+        ]
+        arrays = centre, whitener, points, np.vstack(matrices), np.array(facts, float)
+        self._surface = *map(np.ascontiguousarray, arrays), length, 1.1 * radii.max() + 1
 
     def __call__(self, state: Array) -> tuple[float, Array]:
-        count = self._count
-        position = self._whitener @ (state[:count] - self._centre)
-        towards = self._points - position
-        basis = np.append(np.exp(np.einsum("ij,ij->i", towards, towards) * (-0.5 / self._length**2)), 1.0)
-        gradient, by_basis = np.empty(len(state)), 0.0
-        value, gradient[count:] = self._noise_prior(state[count:])
-        for group, matrix in self._groups:
-            level = group.level if group.place is None else state[group.place]
-            precision, errors = np.exp(-2 * level), matrix @ basis
-            if np.isinf(group.df):
-                pulls = errors * precision
-                value -= 0.5 * pulls @ errors
-            else:
-                pulls = errors * precision * (group.df + 1) / (group.df + precision * errors**2)
-                value -= (group.df + 1) / 2 * np.log1p(precision * errors**2 / group.df).sum()
-            value, by_basis = value - len(group.rows) * level, by_basis - pulls @ matrix
-            if group.place is not None:
-                gradient[group.place] += pulls @ errors - len(group.rows)
-        by_position = (by_basis * basis)[:-1] @ towards / self._length**2
-        radius = np.sqrt(position @ position)
-        if (beyond := radius - self._fence) > 0:  # nothing is known out there
-            value, by_position = value - beyond**4, by_position - 4 * beyond**3 / radius * position
-        gradient[:count] = by_position @ self._whitener
-        return value, gradient
+        gradient = np.zeros(len(state))
+        value, gradient[self._count :] = self._noise_prior(state[self._count :])
+        return value + _log_density(self._surface, np.array(state), gradient), gradient
+
+
+@cached_njit(fastmath={"contract", "reassoc"}, error_model="numpy", nogil=True)
+def _log_density(surface: tuple, state: Array, gradient: Array) -> float:
+    """Adds to `gradient`. Each group's rows of `matrix` take the bumps, and then 1, to its errors."""
+    centre, whitener, points, matrix, groups, length, fence = surface
+    bumps, count = points.shape
+    position, by_position = np.zeros(count), np.zeros(count)
+    basis, by_basis = np.ones(bumps + 1), np.zeros(bumps + 1)
+    value, radius, first = 0.0, 0.0, 0
+    for i in range(count):
+        for j in range(count):
+            position[i] += whitener[i, j] * (state[j] - centre[j])
+        radius += position[i] ** 2
+    for b in range(bumps):
+        square = 0.0
+        for i in range(count):
+            square += (points[b, i] - position[i]) ** 2
+        basis[b] = np.exp(-0.5 * square / length**2)
+    for g in range(len(groups)):
+        rows, readings, df, place = int(groups[g, 0]), groups[g, 1], groups[g, 2], int(groups[g, 3])
+        level = groups[g, 4] if place < 0 else state[place]
+        precision, by_level = np.exp(-2 * level), -readings
+        for row in range(first, first + rows):
+            error = 0.0
+            for b in range(bumps + 1):
+                error += matrix[row, b] * basis[b]
+            square = precision * error**2
+            trust = 1.0 if np.isinf(df) else (df + 1) / (df + square)
+            value -= 0.5 * (square if np.isinf(df) else (df + 1) * np.log1p(square / df))
+            by_level += trust * square
+            for b in range(bumps):
+                by_basis[b] -= trust * precision * error * matrix[row, b]
+        value, first = value - readings * level, first + rows
+        if place >= 0:
+            gradient[place] += by_level
+    radius = np.sqrt(radius)
+    beyond = max(radius - fence, 0.0)  # nothing is known out there
+    for i in range(count):
+        for b in range(bumps):
+            by_position[i] += by_basis[b] * basis[b] * (points[b, i] - position[i]) / length**2
+        by_position[i] -= 4 * beyond**3 / max(radius, fence) * position[i]
+        for j in range(count):
+            gradient[j] += by_position[i] * whitener[i, j]
+    return value - beyond**4
 
 
 def _interpolate(points: Array, values: Array, importance: Array) -> tuple[float, Array]:

@@ -26,7 +26,7 @@ _DIFFERENCE = 0.01  # in standard deviations
 class Target:
     density: Unbounded
     metric: Metric
-    logged: list[int]  # the parameters that the state holds as logarithms
+    logged: Array  # indices of the parameters that the state holds as logarithms
     emulator_error: float | None = None
 
     def states(self, free: Array) -> Array:
@@ -49,7 +49,7 @@ def target_of(
     ]
     weak = outcome.open_directions.any(axis=0) | np.array(lognormal, bool)
     weak |= np.sqrt(outcome.cov.diagonal()) < 0.3 * outcome.params  # clear of zero, so a logarithm is safe
-    logged = np.flatnonzero(weak & (problem.lower >= 0) & (outcome.params > 0)).tolist()
+    logged = np.flatnonzero(weak & (problem.lower >= 0) & (outcome.params > 0))
     noise = np.array(list(outcome.noise.values()))
     lower, upper = _bounds(problem, np.minimum(_NOISE_RANGE[0] * _spreads(problem), noise))
     centre = np.r_[outcome.params, np.log(noise)].clip(lower, upper)
@@ -69,11 +69,14 @@ def _joint(problem: Problem, density: JointDensity) -> Target:
     count, curvature = len(problem.lower), density.curvature()
     curvature[:count, :count] += np.diag(_prior_curvature(problem, density.mode[:count]))
     metric = Metric.from_curvature(density.mode, curvature)
-    return Target(_complete(problem, *_bounds(problem, density.least_noise), [], density, metric), metric, [])
+    none = np.zeros(0, int)
+    return Target(
+        _complete(problem, *_bounds(problem, density.least_noise), none, density, metric), metric, none
+    )
 
 
-def _unlogged(states: Array, logged: list[int]) -> Array:
-    if logged:
+def _unlogged(states: Array, logged: Array) -> Array:
+    if len(logged):
         states = states.copy()
         states[..., logged] = np.exp(states[..., logged])
     return states
@@ -89,7 +92,7 @@ def evidence_of(problem: Problem, outcome: Outcome) -> Evidence:
     return KernelLikelihood(problem, outcome.field, outcome.params)
 
 
-def _evidence_at(evidence: Evidence, count: int, logged: list[int], state: Array) -> float:
+def _evidence_at(evidence: Evidence, count: int, logged: Array, state: Array) -> float:
     return evidence(_unlogged(state[:count], logged), np.exp(state[count:]))
 
 
@@ -101,20 +104,21 @@ def _differenced(function: Callable[[Array], float], metric: Metric, state: Arra
 
 
 def _complete(
-    problem: Problem, lower: Array, upper: Array, logged: list[int], density: Density, metric: Metric
+    problem: Problem, lower: Array, upper: Array, logged: Array, density: Density, metric: Metric
 ) -> Unbounded:
-    if logged or any(facts["prior"] for facts in problem.module.PARAMETER_FACTS):
+    if len(logged) or any(facts["prior"] for facts in problem.module.PARAMETER_FACTS):
         density = partial(_with_priors, problem, logged, density)
     return Unbounded(density, lower, upper, metric)
 
 
-def _with_priors(problem: Problem, logged: list[int], density: Density, state: Array) -> tuple[float, Array]:
-    params, (log_density, gradient) = _unlogged(state[: len(problem.lower)], logged), density(state)
+def _with_priors(problem: Problem, logged: Array, density: Density, state: Array) -> tuple[float, Array]:
+    params, logs, (log_density, gradient) = state[: len(problem.lower)].copy(), state[logged], density(state)
+    params[logged] = sizes = np.exp(logs)
     residuals, slopes = problem.prior_rows(params)
-    by_params = -residuals @ slopes
-    by_params[logged] = by_params[logged] * params[logged] + 1
+    by_params = -residuals.dot(slopes)
+    by_params[logged] = by_params[logged] * sizes + 1
     gradient[: len(params)] += by_params
-    return log_density - 0.5 * residuals @ residuals + state[logged].sum(), gradient
+    return log_density - 0.5 * residuals.dot(residuals) + sum(logs.tolist()), gradient
 
 
 def _spreads(problem: Problem) -> Array:
@@ -132,9 +136,7 @@ def _prior_curvature(problem: Problem, params: Array) -> Array:
     return problem.prior_rows(params)[1].diagonal() ** 2 + 12 / (problem.upper - problem.lower) ** 2
 
 
-def _first_metric(
-    problem: Problem, outcome: Outcome, centre: Array, widths: Array, logged: list[int]
-) -> Metric:
+def _first_metric(problem: Problem, outcome: Outcome, centre: Array, widths: Array, logged: Array) -> Metric:
     """The fit's normal approximation, with the priors and the bounds along the open directions."""
     count, units = len(outcome.params), np.ones(len(outcome.params))
     units[logged] = outcome.params[logged]

@@ -42,13 +42,14 @@ def numpyro_nuts(build, *arguments):
         init_strategy=init_to_value(values=start),
         forward_mode_differentiation=True,
     )
-    chains = MCMC(kernel, num_warmup=300, num_samples=draws, num_chains=CHAINS, progress_bar=False)
 
-    def work():
-        chains.run(jax.random.key(0))
-        return {name: np.asarray(values) for name, values in chains.get_samples(True).items()}
+    @jax.pmap  # compiled once: `MCMC.run` would compile again at each call
+    def chain(key):
+        sampler = MCMC(kernel, num_warmup=300, num_samples=draws, progress_bar=False)
+        sampler.run(key)
+        return sampler.get_samples()
 
-    return work
+    return lambda: jax.tree.map(np.asarray, chain(jax.random.split(jax.random.key(0), CHAINS)))
 
 
 def integrated(rate, first, times, tolerance):

@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import re
 import sys
 import threading
+import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -17,6 +19,10 @@ from pdekern.files import write_atomically
 
 if TYPE_CHECKING:
     from pdekern.compiler.formulas import Formulas
+
+MAX_BYTES = 250_000_000  # a fitted model takes about 1 MB, so this keeps some hundreds
+# What one model's files begin with. The folder may hold the user's own files too.
+_ENTRY = re.compile(r"\.?(pdekern_[0-9a-f]{32}|[0-9a-f]{32}(?=\.source))\.")
 
 _loading = threading.Lock()
 
@@ -39,8 +45,10 @@ def generate(text: str, kernel: str, target: str = "numba", prefix: str = "model
 def module_source(text: str, kernel: str) -> str:
     """The source of a model's Numba module, from the cache if it is there."""
     path = _path(_digest("\0".join([_compiler_digest(), kernel, text])) + ".source")
-    if path and path.exists():
-        return path.read_text(encoding="utf-8")
+    if path:
+        with suppress(OSError):
+            _mark_used(path)
+            return path.read_text(encoding="utf-8")
     source = generate(text, kernel)
     _keep(path, source)
     return source
@@ -64,10 +72,34 @@ def load_module(source: str) -> ModuleType:
 
 
 def _keep(path: Path | None, source: str) -> bool:
-    if path and not path.exists():
+    if path:
         with suppress(OSError):  # a full or read-only disk costs time, not the result
-            write_atomically(path, source.encode())
+            if not path.exists():
+                _prune(path.parent)
+                write_atomically(path, source.encode())
+        _mark_used(path)
     return bool(path and path.exists())
+
+
+def _mark_used(path: Path) -> None:
+    """In the access time, which many systems leave alone. Numba may check the modification time."""
+    with suppress(OSError):
+        os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+
+
+def _prune(folder: Path) -> None:
+    """Delete the least recently used models, with their machine code, until the rest fit in MAX_BYTES."""
+    entries: dict[str, dict[Path, os.stat_result]] = {}
+    for path in (*folder.iterdir(), *folder.glob("__pycache__/*")):
+        if entry := _ENTRY.match(path.name):
+            with suppress(OSError):  # another process may be pruning too
+                entries.setdefault(entry[1], {})[path] = path.stat()
+    total = 0
+    for files in sorted(entries.values(), key=lambda files: -max(each.st_atime for each in files.values())):
+        total += sum(each.st_size for each in files.values())
+        for path in files if total > MAX_BYTES else ():
+            with suppress(OSError):
+                path.unlink()
 
 
 def _digest(text: str) -> str:

@@ -1,10 +1,11 @@
-"""Compiled code where Numba has nowhere to keep it."""
+"""Compiled code where its cache is absent, stale or full."""
 
 import os
 import subprocess
 import sys
 
 import numba
+import pytest
 
 from pdekern.runtime.compiled import announced
 from pdekern.runtime.options import silent
@@ -52,3 +53,39 @@ def test_the_wait_for_the_compiler_is_named_once(capsys):
         compile_one(), compile_one()
     assert len(stages) == 1 and "compiling" in stages[0]
     assert capsys.readouterr().err.count("compiling") == 1
+
+
+CALLEE = """
+from pdekern.runtime.compiled import cached_njit
+
+@cached_njit()
+def inner(x):
+    return {} * x
+"""
+CALLER = """
+from callee import inner
+from pdekern.runtime.compiled import cached_njit
+
+@cached_njit("int64(int64)")
+def outer(x):
+    return inner(x)
+"""
+CALL = """
+import resource, signal
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, ({0}, {0}))
+from caller import outer
+print(outer(1), len(outer.stats.cache_hits))
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs resource limits")
+def test_a_caller_is_compiled_again_when_its_callee_changes_even_on_a_full_disk(tmp_path):
+    def call(factor, room=10**9):
+        (tmp_path / "callee.py").write_text(CALLEE.format(factor))
+        command = [sys.executable, "-B", "-c", CALL.format(room)]
+        return subprocess.check_output(command, cwd=tmp_path, text=True).strip()
+
+    (tmp_path / "caller.py").write_text(CALLER)
+    assert [call(2), call(2), call(3)] == ["2 0", "2 1", "3 0"]
+    assert [call(4, room=3000), call(4)] == ["4 0", "4 0"]  # room for Numba's index, and not for the code

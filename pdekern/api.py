@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pdekern.errors import DataError, FitError
+from pdekern.files import files_among
 from pdekern.layout import layout_of, points_of
 from pdekern.model import Model, compile
 from pdekern.result import Fit
@@ -43,26 +44,31 @@ def fit(
     seed: int = 0,
     *,
     kernel: str | None = None,
-    columns: Mapping[str, str | None] | None = None,
+    columns: Mapping[str, str | int | None] | None = None,
+    date_format: str | None = None,
+    table: int | str | None = None,
     collocation: Any = None,
     inputs: Mapping[str, Any] | None = None,
     progress: Callable[[str], None] | None = None,
     **settings: Any,
 ) -> Fit:
-    """Fit a model (compiled, text or a Path) to a DataFrame, a dict of arrays or a table's file.
+    """Fit a model (compiled, text or a Path) to a DataFrame, a dict of arrays, an xarray object or a file.
 
     `columns` maps a model's name to a column, or waves a column through with None. `collocation` is a
     count, or a table of the points where the equation is imposed. `progress` is told of each stage.
+    `date_format` says how dates are written, and `table` chooses among a file's tables or sheets.
     `starts` is how many starts to try. Any other setting, such as `weight`, is the method's own.
     """
     settings = checked_request(method, seed, settings)
     report = progress or silent
     report("compiling the model")
     model = compile(model, kernel)
-    layout = layout_of(model.module)
+    layout = layout_of(model.module, date_format, table)
     report("reading the table")
     reading = read_measurements(data, layout, columns, inputs)
-    options = Options(int(seed), model.kernel_named, _collocation(collocation, layout, reading.clock), report)
+    reading = replace(reading, sources=reading.sources + files_among(model.origin, collocation))
+    points = _collocation(collocation, replace(layout, table=None), reading.clock)
+    options = Options(int(seed), model.kernel_named, points, report)
     return fit_reading(model, reading, method, options, settings)
 
 

@@ -5,6 +5,7 @@ import io
 import json
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ import typer
 
 import pdekern
 from pdekern.errors import DataError, Error, FitError
-from pdekern.files import expanded
+from pdekern.files import expanded, refuse_overwriting
 
 app = typer.Typer(
     help="Compile a PDE to Gaussian-process kernels, and fit measurements with them.",
@@ -32,7 +33,17 @@ Kernel = Annotated[str | None, typer.Option(help="se, matern32, matern52, matern
 Inputs = Annotated[list[str] | None, typer.Option("--input", metavar="f=FILE", help="An input's table.")]
 Columns = Annotated[
     list[str] | None,
-    typer.Option("--column", metavar="u=NAME", help="Read u from the column NAME. 'NAME=' ignores NAME."),
+    typer.Option(
+        "--column",
+        metavar="u=NAME",
+        help="Read u from the column NAME. 'u=#3' takes the third. 'NAME=' ignores NAME.",
+    ),
+]
+DateFormat = Annotated[
+    str | None, typer.Option(metavar="FORMAT", help="How dates are written: '%d/%m/%y %H:%M'.")
+]
+TableChoice = Annotated[
+    str | None, typer.Option(metavar="NUMBER|SHEET", help="Which of a file's tables, from 1, or which sheet.")
 ]
 
 
@@ -65,11 +76,13 @@ def explain(
 @app.command()
 def fit(
     model: ModelArgument,
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, TSV or Excel file.")],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, TSV, Excel, NetCDF or Parquet file.")],
     method: Annotated[str, typer.Option(help="auto, mle, pmle, mcmc, pigpi or two-stage.")] = "auto",
     kernel: Kernel = None,
     inputs: Inputs = None,
     column: Columns = None,
+    date_format: DateFormat = None,
+    table: TableChoice = None,
     by: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Fit each value of it alone, and print CSV.")
     ] = None,
@@ -91,11 +104,15 @@ def fit(
         raise Error("--by prints one table for many fits, so it takes neither -o nor --report.")
     options: dict[str, Any] = {"method": method, "seed": seed, "kernel": kernel, "inputs": tables}
     options |= {"columns": _pairs("--column", column), "starts": starts, "weight": weight}
+    options |= {"date_format": date_format, "table": table}
     if by:
         with _progress() as progress:
-            table = pdekern.fit_many(_model(model), data, by, progress=progress, **options)
-        print(_json_rows(table) if as_json else table.to_csv(index=False).rstrip())
-        if all(table["error"]):
+            rows = pdekern.fit_many(_model(model), data, by, progress=progress, **options)
+        if as_json:
+            print(_json_rows(rows))
+        else:
+            _print_csv(rows)
+        if all(rows["error"]):
             raise FitError("no group could be fitted. The causes are in the table.")
         return
     with _progress() as progress:
@@ -119,10 +136,16 @@ def predict(
         str | None, typer.Option(metavar="LABEL", help="Which run, if the points do not say.")
     ] = None,
     column: Columns = None,
+    date_format: DateFormat = None,
+    table: TableChoice = None,
 ) -> None:
     """Print the fitted field and its standard deviation at the points, as CSV."""
-    table = pdekern.load(saved).predict_table(points, of, run, columns=_pairs("--column", column))
-    print(table.to_csv(index=False), end="")
+    options: dict[str, Any] = {
+        "columns": _pairs("--column", column),
+        "date_format": date_format,
+        "table": table,
+    }
+    _print_csv(pdekern.load(saved).predict_table(points, of, run, **options))
 
 
 @app.command()
@@ -137,8 +160,14 @@ def sample(
 ) -> None:
     """Draw from the posterior of a saved fit, and print a summary."""
     _check_outputs([output], [saved])
+    result = pdekern.load(saved)
+    if output:
+        from pdekern.posterior import require_netcdf
+
+        refuse_overwriting(output, result.reading.sources)
+        require_netcdf()
     with _progress() as progress:
-        posterior = pdekern.load(saved).sample(draws, chains, seed, progress=progress)
+        posterior = result.sample(draws, chains, seed, progress=progress)
     print(posterior.summary())
     _warn(posterior.warnings)
     if output:
@@ -154,11 +183,18 @@ def simulate(
     ] = None,
     inputs: Inputs = None,
     column: Columns = None,
+    date_format: DateFormat = None,
+    table: TableChoice = None,
 ) -> None:
     """Solve a model whose conditions are complete, and print it at the points as CSV."""
-    tables, columns = _pairs("--input", inputs), _pairs("--column", column)
-    table = pdekern.simulate(_model(model), _pairs("--set", values), points, tables, columns=columns)
-    print(table.to_csv(index=False), end="")
+    options: dict[str, Any] = {
+        "columns": _pairs("--column", column),
+        "date_format": date_format,
+        "table": table,
+    }
+    _print_csv(
+        pdekern.simulate(_model(model), _pairs("--set", values), points, _pairs("--input", inputs), **options)
+    )
 
 
 def _model(argument: str) -> str | Path:
@@ -170,7 +206,7 @@ def _model(argument: str) -> str | Path:
 def _pairs(option: str, items: list[str] | None) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for item in items or []:
-        name, sign, value = item.partition("=")
+        name, sign, value = item.rpartition("=") if item.endswith("=") else item.partition("=")
         if not sign:
             raise DataError(f"{option} {item}: write it as NAME=VALUE.")
         if pairs.setdefault(name.strip(), value) != value:
@@ -198,6 +234,21 @@ def _check_outputs(outputs: list[Path | None], sources: list[str | Path]) -> Non
         if not path.parent.is_dir():
             raise Error(f"cannot write {output}: its folder does not exist.")
         written.append(path)
+
+
+def _print_csv(table: Any) -> None:
+    """As UTF-8 bytes: a text stream on Windows would double the line ends, and lose Greek letters."""
+    texts = {name: cells.map(_as_text) for name, cells in table.items() if cells.dtype.kind not in "fiub"}
+    sys.stdout.flush()
+    sys.stdout.buffer.write(
+        table.assign(**texts).rename(columns=_as_text).to_csv(index=False).encode(errors="backslashreplace")
+    )
+
+
+def _as_text(cell: Any) -> Any:
+    """With an apostrophe before what a spreadsheet would run as a formula, which a number is not."""
+    is_formula = isinstance(cell, str) and re.match(r"\s*[-+=@]", cell)
+    return f"'{cell}" if is_formula and not re.fullmatch(r"[-+]([\d.,]*([eE][-+]?\d+)?)", cell) else cell
 
 
 def _json_rows(table: Any) -> str:

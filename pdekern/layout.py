@@ -1,5 +1,6 @@
 """What a generated module expects of a table."""
 
+from numbers import Integral
 from types import ModuleType
 from typing import Any
 
@@ -9,11 +10,18 @@ from numpy.typing import NDArray
 from pdekern.errors import DataError
 from pdekern.runtime.measurements import Array
 from pdekern.tables import Clock, Layout, read_points
-from pdekern.tables.columns import Choices, checked_choices, require_known_names
+from pdekern.tables.columns import Choices, GivenChoices, checked_choices, require_known_names
 from pdekern.tables.points import RUN
 
 
-def layout_of(module: ModuleType) -> Layout:
+def layout_of(module: ModuleType, date_format: str | None = None, table: int | str | None = None) -> Layout:
+    """`date_format` and `table` are the user's options of those names."""
+    if date_format is not None and not (isinstance(date_format, str) and "%" in date_format):
+        raise DataError(
+            f'date_format is a format of strptime, such as "%d/%m/%y %H:%M", not {date_format!r}.'
+        )
+    if not isinstance(table, Integral | str | None) or isinstance(table, bool):
+        raise DataError(f"table is a number from 1 or the name of a sheet, not {table!r}.")
     names, relations = module.COORDINATES, module.RELATIONS
     valued = {axis for r in relations for axis in (*r["axes"], *_fixed_axes(r))}
 
@@ -47,6 +55,8 @@ def layout_of(module: ModuleType) -> Layout:
             if isinstance(each["size"], tuple) and each["size"][0] == "column"
         },
         lognormal=tuple(name for name, each in module.NOISE.items() if each["family"] == "lognormal"),
+        date_format=date_format and " ".join(date_format.split()),
+        table=table,
     )
 
 
@@ -65,7 +75,7 @@ def labelled_points_of(
     layout: Layout,
     clock: Clock | None,
     name: str = "",
-    columns: Choices | None = None,
+    columns: GivenChoices | None = None,
     usual: Choices | None = None,
 ) -> tuple[Array, tuple[int, ...], NDArray[np.str_] | None]:
     """As `points_of`, and the label of each point's run if the table gives one.

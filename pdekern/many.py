@@ -3,8 +3,8 @@
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -27,7 +27,9 @@ def fit_many(
     seed: int = 0,
     *,
     kernel: str | None = None,
-    columns: Mapping[str, str | None] | None = None,
+    columns: Mapping[str, str | int | None] | None = None,
+    date_format: str | None = None,
+    table: int | str | None = None,
     inputs: Mapping[str, Any] | None = None,
     jobs: int = -1,
     progress: Callable[[str], None] | None = None,
@@ -42,7 +44,7 @@ def fit_many(
     if jobs == 0:
         raise DataError("'jobs' is a number of workers, or -1 for one on each core, and cannot be 0.")
     model = compile(model, kernel)
-    layout = layout_of(model.module)
+    layout = layout_of(model.module, date_format, table)
     if by is None:
         if not isinstance(data, Sequence) or isinstance(data, str):
             raise DataError(
@@ -66,16 +68,33 @@ def fit_many(
         labels, readings = list(whole.labels), [alone.get(label, blank) for label in whole.labels]
     options, rows = Options(int(seed), model.kernel_named), []
     tasks = (joblib.delayed(_row)(model, reading, method, options, settings) for reading in readings)
-    with _ctrl_c_ignored():
-        results = joblib.Parallel(jobs, return_as="generator")(tasks)
-    try:
+    with closing(_results(tasks, jobs)) as results:
         for label, row in zip(labels, results, strict=True):
             rows.append({by or "table": label} | row)
             report(f"fitted {len(rows)} of {len(labels)}")
-    except KeyboardInterrupt as interrupt:
-        results.throw(interrupt)  # joblib then stops its workers, without a warning of unused results
-    table = pd.DataFrame(rows)
-    return table[sorted(table, key=lambda name: name in ("warnings", "error"))]
+    frame = pd.DataFrame(rows)
+    return frame[sorted(frame, key=lambda name: name in ("warnings", "error"))]
+
+
+def _results(tasks: Iterable[Any], jobs: int) -> Generator[dict[str, Any]]:
+    """In order, and as they come if the back end can give them so, which "multiprocessing" cannot."""
+    if not joblib.parallel.get_active_backend()[0].supports_return_generator:
+        with ExitStack() as stack:
+            with _ctrl_c_ignored():
+                parallel = stack.enter_context(joblib.Parallel(jobs))
+            yield from parallel(tasks)
+        return
+    with _ctrl_c_ignored():
+        results = joblib.Parallel(jobs, return_as="generator")(tasks)
+    for row in results:
+        try:
+            yield row
+        except GeneratorExit:
+            with suppress(
+                KeyboardInterrupt
+            ):  # joblib then stops its workers, with no warning of unused results
+                results.throw(KeyboardInterrupt())
+            raise
 
 
 @contextmanager

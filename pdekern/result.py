@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from pdekern.errors import DataError
+from pdekern.files import refuse_overwriting
 from pdekern.layout import labelled_points_of, layout_of
 from pdekern.model import Model
 from pdekern.posterior import Posterior
@@ -103,7 +104,9 @@ class Fit:
         of: str | None = None,
         run: object = None,
         *,
-        columns: Mapping[str, str | None] | None = None,
+        columns: Mapping[str, str | int | None] | None = None,
+        date_format: str | None = None,
+        table: int | str | None = None,
     ) -> Prediction:
         """A field, a derivative, a `let` or an unknown function at these points, without noise.
 
@@ -111,10 +114,10 @@ class Fit:
         `columns` maps a model's name to a column. The fit's own mapping serves where the points
         have its header.
         """
-        return self._predicted(points, of, run, columns)[0]
+        return self._predicted(points, of, run, columns, date_format, table)[0]
 
     def _predicted(
-        self, points: Any, of: str | None, run: object, columns: Mapping[str, str | None] | None
+        self, points: Any, of: str | None, run: object, columns: Any, date_format: str | None, table: Any
     ) -> tuple[Prediction, Array, np.ndarray | None]:
         """The prediction, its points, and their labels if the table gave any."""
         module, parts = self.model.module, self.findings.study.parts
@@ -123,8 +126,9 @@ class Fit:
                 f"the model has several fields: say which with of={module.FIELDS[0]!r}, for example."
             )
         name, labels = module.FIELDS[0] if of is None else str(of), [part.label for part in parts]
+        layout = layout_of(module, date_format or self.reading.date_format, table)
         sites, shape, given = labelled_points_of(
-            points, layout_of(module), self.reading.clock, name, columns, self.reading.columns
+            points, layout, self.reading.clock, name, columns, self.reading.columns
         )
         shared = len(parts) == 1 or name in getattr(parts[0].problem.module, "slices", ())
         chosen = given
@@ -152,18 +156,20 @@ class Fit:
         of: str | None = None,
         run: object = None,
         *,
-        columns: Mapping[str, str | None] | None = None,
+        columns: Mapping[str, str | int | None] | None = None,
+        date_format: str | None = None,
+        table: int | str | None = None,
     ) -> "pd.DataFrame":
         """As `predict`, with a row for each point: its coordinates, the value and its `.sd`."""
         import pandas as pd
 
-        guess, sites, labels = self._predicted(points, of, run, columns)
+        guess, sites, labels = self._predicted(points, of, run, columns, date_format, table)
         module = self.model.module
         name = of or module.FIELDS[0]
-        table = pd.DataFrame(sites, columns=module.COORDINATES).dropna(axis=1)
+        rows = pd.DataFrame(sites, columns=module.COORDINATES).dropna(axis=1)
         if labels is not None:
-            table.insert(0, ",".join(module.RUNS), labels)
-        return table.assign(**{name: guess.mean.ravel(), f"{name}.sd": guess.sd.ravel()})
+            rows.insert(0, ",".join(module.RUNS), labels)
+        return rows.assign(**{name: guess.mean.ravel(), f"{name}.sd": guess.sd.ravel()})
 
     def plot(self, of: str | None = None, run: object = None) -> "Figure":
         """The data against the fit, the field, its uncertainty and the residuals."""
@@ -175,6 +181,7 @@ class Fit:
         """Write one self-contained HTML page."""
         from pdekern.report import write_report
 
+        refuse_overwriting(path, self.reading.sources)
         write_report(self, path)
 
     def _repr_html_(self) -> str:
@@ -186,6 +193,7 @@ class Fit:
         """Write the model's text, the readings and the fit to one file, for `pdekern.load`."""
         from pdekern.saving import save
 
+        refuse_overwriting(path, self.reading.sources)
         save(self, path)
 
     def sample(
@@ -218,7 +226,8 @@ class Fit:
             options = replace(self.options, progress=progress or silent)
             findings = fit_reading(self.model, self.reading, self.method, options, self.settings).findings
         with one_thread():
-            return Posterior(**vars(sample_study(findings, self.model, request, progress or silent)))
+            drawn = sample_study(findings, self.model, request, progress or silent)
+        return Posterior(**vars(drawn), sources=self.reading.sources)
 
     def as_dict(self) -> dict[str, Any]:
         """What `pdekern fit --json` prints. Anything infinite is None."""

@@ -24,7 +24,9 @@ def simulate(
     points: Any,
     inputs: Mapping[str, Any] | None = None,
     *,
-    columns: Mapping[str, str | None] | None = None,
+    columns: Mapping[str, str | int | None] | None = None,
+    date_format: str | None = None,
+    table: int | str | None = None,
 ) -> pd.DataFrame:
     """A row for each point, with its coordinates, each field and each `let` that depends on a field.
 
@@ -33,7 +35,7 @@ def simulate(
     whichever of the points and the inputs' tables has it.
     """
     module = compile(model).module
-    layout = replace(layout_of(module), runs=())
+    layout = replace(layout_of(module, date_format, table), runs=())
     for name in layout.unknowns:
         raise DataError(
             f"'{name}' is an unknown function. To simulate, declare it as an 'input' and give its table."

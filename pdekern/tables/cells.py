@@ -42,6 +42,13 @@ def is_numeric(column: Column) -> bool:
     return 2 * sum(bool(number and not number["unit"]) for number in numbers) > len(numbers)
 
 
+def unit_in_cells(column: Column) -> str:
+    """The "cm" of "12 cm", from the first filled cell. `read_numbers` holds the others to it."""
+    cells = column.cells.flat if column.cells.dtype.kind in "OUT" else ()
+    number = _match(next((str(cell) for cell in cells if not is_blank(cell)), ""))
+    return (number and number["unit"]) or ""
+
+
 def read_numbers(column: Column, notes: list[str]) -> Array:
     """Flat, finite values, with NaN for a blank."""
     cells = column.cells.ravel()

@@ -1,17 +1,24 @@
 """Which column supplies which name."""
 
+import json
 import re
+import shlex
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
 
 from pdekern.errors import DataError
 from pdekern.tables.cells import is_blank, is_numeric
 from pdekern.tables.records import Column, Layout, Table
+from pdekern.tables.units import split_unit
 
 Choices = Mapping[str, str | None]
+GivenChoices = Mapping[str, str | int | None]  # a number is a position, from 1
 
-_UNIT = re.compile(r"(?<=\S)\s*[(\[{（](.*)[)\]}）]\s*$", re.DOTALL)
+_MOST_LISTED = 400  # headers; enough for a plate of 384 wells
 _TEMPERATURE = re.compile(r"(°|º|deg)\s*[CF]|℃|K")
 
 
@@ -24,39 +31,55 @@ class Matching:
 
 
 def unit_of(column: Column) -> str:
-    bracketed = _UNIT.search(column.header)
-    return bracketed[1].strip() if bracketed else column.unit
+    return split_unit(column.header)[1] or column.unit
 
 
 def loose_key(header: str) -> str:
     """A header without its unit and spaces."""
-    return re.sub(r"[\s\u200b\ufeff]", "", unicodedata.normalize("NFKC", _UNIT.sub("", header)))
+    return re.sub(r"[\s\u200b\ufeff]", "", unicodedata.normalize("NFKC", split_unit(header)[0]))
 
 
 def loosest_key(header: str) -> str:
     return loose_key(header).casefold()
 
 
+def position_of(header: str) -> int | None:
+    """The position, from 1, that a choice such as "#3" stands for."""
+    return int(header[1:]) if re.fullmatch(r"#[1-9][0-9]{0,8}", header) else None
+
+
 def how_to_map(name: str) -> str:
     return f'columns={{"{name}": "NAME"}} (--column {name}=NAME)'
 
 
-def how_to_wave(column: Column) -> str:
-    return f'columns={{"{column.header}": None}} (--column {_quoted(column.header)}=)'
+def how_to_wave(*columns: Column) -> str:
+    headers = dict.fromkeys(column.header for column in columns)
+    entries = ", ".join(f"{json.dumps(header, ensure_ascii=False)}: None" for header in headers)
+    return f"columns={{{entries}}} ({' '.join(f'--column {shlex.quote(header)}=' for header in headers)})"
+
+
+def named(columns: Iterable[Column]) -> str:
+    return ", ".join(repr(column.header) for column in columns)
 
 
 def headers_of(table: Table) -> str:
-    headers = [repr(column.header[:40]) for column in table.columns if column.header]
-    return ", ".join(headers[:30]) + ", ..." * (len(headers) > 30) or "none"
+    headers = [column for column in table.columns if column.header]
+    return named(headers[:_MOST_LISTED]) + ", ..." * (len(headers) > _MOST_LISTED) or "none"
 
 
-def checked_choices(columns: Choices | None) -> Choices:
+def checked_choices(columns: GivenChoices | None) -> Choices:
+    """With each position written as "#3"."""
     columns = {} if columns is None else columns
     if not isinstance(columns, Mapping) or not all(
-        isinstance(name, str) and isinstance(header, str | None) for name, header in columns.items()
+        isinstance(name, str)
+        and (isinstance(header, str | None) or (isinstance(header, Integral) and header > 0))
+        for name, header in columns.items()
     ):
-        raise DataError('columns maps names to headers or to None, as in {"u": "Temp", "replicate": None}.')
-    return columns
+        raise DataError(
+            "columns maps names to headers, to positions from 1 or to None, as in "
+            '{"u": "Temp", "x": 3, "replicate": None}.'
+        )
+    return {name: each if isinstance(each, str | None) else f"#{each}" for name, each in columns.items()}
 
 
 def require_known_names(choices: Choices, layout: Layout) -> None:
@@ -73,12 +96,13 @@ def has_column(table: Table, header: str) -> bool:
 
 
 def require_columns(names: Iterable[str], table: Table, matching: Matching) -> None:
-    for name in names:
-        if name not in matching.found:
-            raise DataError(
-                f"No column for {name} in {table.source}. Its columns: {headers_of(table)}. "
-                f"Rename one, or say which with {how_to_map(name)}."
-            )
+    if absent := [name for name in dict.fromkeys(names) if name not in matching.found]:
+        entries = ", ".join(f'"{name}": "NAME"' for name in absent)
+        options = " ".join(f"--column {name}=NAME" for name in absent)
+        raise DataError(
+            f"No column for {', '.join(absent)} in {table.source}. Its columns: {headers_of(table)}. "
+            f"Rename, or say which with columns={{{entries}}} ({options})."
+        )
 
 
 def match_columns(table: Table, layout: Layout, choices: Choices, others: Sequence[str] = ()) -> Matching:
@@ -87,44 +111,69 @@ def match_columns(table: Table, layout: Layout, choices: Choices, others: Sequen
     model = (*layout.names, *layout.parameters, *others)
     free = [column for column in table.columns if column.header]
     found = {}
+    if absent := [header for header in choices.values() if header and not _chosen(header, table)]:
+        raise DataError(
+            f"{table.source} has no column {' or '.join(map(repr, absent))}. "
+            f"Its {len(table.columns)} columns: {headers_of(table)}."
+            + " A position is written as '#3'."
+            * any(map(str.isdecimal, absent))
+        )
     for name, header in choices.items():
-        candidates = _candidates(header or name, table.columns, table, ())
-        if header and not candidates:
-            raise DataError(f"{table.source} has no column {header!r}. Its columns: {headers_of(table)}.")
+        candidates = _chosen(header or name, table)
         if header:
-            found[name] = _only(name, candidates)
+            found[name] = _only(name, candidates, table)
         elif name in layout.names or name in layout.parameters:
             candidates = _candidates(name, table.columns, table, model)
         free = [column for column in free if column not in candidates]
     for name in layout.names:
         candidates = _candidates(name, free, table, model)
         if candidates and name not in choices:
-            found[name] = _only(name, candidates)
+            found[name] = _only(name, candidates, table)
             free.remove(found[name])
-    return Matching(found, [column for column in free if not all(map(is_blank, column.cells.flat))])
+    return Matching(found, [column for column in free if not is_empty(column)])
 
 
-def refuse_doubtful_columns(table: Table, layout: Layout, matching: Matching) -> None:
-    """Refuse an unused column that the user probably meant the model to use."""
-    for name in layout.parameters:
-        for column in _candidates(name, matching.unused, table, (*layout.names, *layout.parameters)):
-            raise DataError(
-                f"The parameter {name} is named like the column {column.header!r}. If its value is known, "
-                f"declare it with 'const'. To estimate it, ignore the column with {how_to_wave(column)}."
-            )
-    for name in layout.unknowns:
-        for column in _candidates(name, matching.unused, table, (*layout.names, *layout.parameters)):
-            raise DataError(
-                f"The unknown function {name} is named like the column {column.header!r}. If it is known, "
-                f"declare it with 'input'. To estimate it, ignore the column with {how_to_wave(column)}."
-            )
-    unobserved = [name for name in layout.fields if name not in matching.found]
-    for column in filter(is_numeric, matching.unused if unobserved else ()):
-        raise DataError(
-            f"The field {unobserved[0]} has no column, while the column {column.header!r} is not used. "
-            f"If a column measures it, say which with {how_to_map(unobserved[0])}. "
-            f"If not, ignore this one with {how_to_wave(column)}."
+def refuse_doubtful_columns(table: Table, layout: Layout, matching: Matching, choices: Choices) -> None:
+    """Refuse, all at once, the unused columns that the user probably meant the model to use."""
+    causes, doubtful = [], []
+    kinds = ("parameter", layout.parameters, "const"), ("unknown function", layout.unknowns, "input")
+    for kind, names, word in kinds:
+        for name in names:
+            if columns := _candidates(name, matching.unused, table, (*layout.names, *layout.parameters)):
+                doubtful += columns
+                causes.append(
+                    f"The {kind} {name} is named like the column {named(columns)}. "
+                    f"If it is known, declare it with '{word}'."
+                )
+    unobserved = [name for name in layout.fields if name not in matching.found and name not in choices]
+    spare = [
+        column for column in matching.unused if unobserved and column not in doubtful and is_numeric(column)
+    ]
+    if spare:
+        fields, several = ", ".join(unobserved), len(spare) > 1
+        subject = f"The fields {fields} have" if len(unobserved) > 1 else f"The field {fields} has"
+        causes.append(
+            f"{subject} no column, while the "
+            f"column{'s' * several} {named(spare)} {'are' if several else 'is'} not used. "
+            f"If a column measures {unobserved[0]}, say which with {how_to_map(unobserved[0])}."
         )
+    if causes:
+        several = len(doubtful + spare) > 1
+        fix = f"If not, ignore {'these columns' if several else 'it'} with {how_to_wave(*doubtful, *spare)}."
+        raise DataError(" ".join([*causes, fix]))
+
+
+def is_empty(column: Column) -> bool:
+    if column.cells.dtype.kind == "f":
+        return bool(np.isnan(column.cells).all())
+    return all(map(is_blank, column.cells.flat))
+
+
+def _chosen(header: str, table: Table) -> list[Column]:
+    """By header or, failing that, by position."""
+    position = position_of(header)
+    by_position = table.columns[position - 1 : position] if position else ()
+    return _candidates(header, table.columns, table, ()) or list(by_position)
 
 
 def _candidates(name: str, among: Sequence[Column], table: Table, model: Sequence[str]) -> list[Column]:
@@ -138,21 +187,22 @@ def _candidates(name: str, among: Sequence[Column], table: Table, model: Sequenc
         matches = [column for column in among if key(column.header) == key(name)]
         if key is loosest_key and name == "t":
             matches = [column for column in matches if not _TEMPERATURE.fullmatch(unit_of(column))]
-        if asked := _UNIT.search(name):  # "T (K)" must not find "T (°C)"
-            matches = [column for column in matches if unit_of(column) in ("", asked[1].strip())]
+        if asked := split_unit(name)[1]:  # "T (K)" must not find "T (°C)"
+            matches = [column for column in matches if unit_of(column) in ("", asked)]
         if matches:
             return matches
     return []
 
 
-def _only(name: str, candidates: list[Column]) -> Column:
+def _only(name: str, candidates: list[Column], table: Table) -> Column:
     if len(candidates) == 1:
         return candidates[0]
-    first, second = candidates[:2]
-    kind = "in two units" if unit_of(first) != unit_of(second) else "twice"
-    fix = "Rename one" if first.header == second.header else f"Choose one with {how_to_map(name)}"
-    raise DataError(f"The table gives {name} {kind}: columns {first.header!r} and {second.header!r}. {fix}.")
-
-
-def _quoted(header: str) -> str:
-    return header if header.isidentifier() else repr(header)
+    positions = [table.columns.index(column) + 1 for column in candidates]
+    kind = "twice" if len(candidates) == 2 else f"{len(candidates)} times"
+    if len(candidates) == len(set(map(unit_of, candidates))) == 2:
+        kind = "in two units"
+    listed = ", ".join(f"{at} ({column.header!r})" for at, column in zip(positions, candidates, strict=True))
+    raise DataError(
+        f"The table gives {name} {kind}: columns {listed}. Choose one by its header or its position, as with "
+        f"columns={{\"{name}\": {positions[0]}}} (--column '{name}=#{positions[0]}')."
+    )

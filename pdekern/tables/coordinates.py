@@ -1,61 +1,102 @@
 """A coordinate's column as positions in the model's domain."""
 
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from pdekern.errors import DataError
 from pdekern.runtime.measurements import Array
-from pdekern.tables.cells import read_numbers
-from pdekern.tables.columns import unit_of
-from pdekern.tables.dates import count_dates, count_times, holds_dates, holds_times, time_unit
+from pdekern.tables.cells import is_blank, is_numeric, read_numbers, unit_in_cells
+from pdekern.tables.columns import how_to_wave, unit_of
+from pdekern.tables.date_numbers import are_dates, refuse_disguised_dates, refuse_serial_dates
+from pdekern.tables.dates import Moment, are_whole_days, count_dates, count_times, first_text, read_stamps
+from pdekern.tables.moments import found_moment, numeric_time_of_day, stated_moment
 from pdekern.tables.records import Column, Layout, Table
+from pdekern.tables.units import time_unit
 
 ROUNDING = 1e-4  # of a range's length: enough for pi written as 3.1416
-# The years 2000 to 2050, in each one's own unit.
-SERIAL_DATES = {"a spreadsheet's date": ("days", 36526, 54789), "a Unix time": ("seconds", 9.46e8, 2.53e9)}
+
+
+@dataclass(frozen=True)
+class Positions:
+    """A coordinate's flat values, with NaN for blanks."""
+
+    values: Array
+    counting: tuple[str, str] | None = None  # if they were dates, their unit and origin
+    further: list[Column] = field(default_factory=list)  # other columns that they were read from
 
 
 def read_coordinate(
-    table: Table, column: Column, name: str, layout: Layout, origin: str | None, notes: list[str]
-) -> tuple[Array, tuple[str, str] | None]:
-    """Flat values with NaN for blanks and, if they were dates, their unit and origin.
+    table: Table,
+    column: Column,
+    name: str,
+    layout: Layout,
+    origin: str | None,
+    notes: list[str],
+    unused: Collection[Column] = (),
+) -> Positions:
+    """`origin` serves where the model declares none. None stands for the earliest date, and "" for no origin.
 
-    `origin` serves where the model declares none. None stands for the earliest date, and "" for no origin.
+    It is None only for measurements, which must follow the layout's `date_format`. Other tables may.
     """
     axis = layout.coordinates.index(name)
     unit, declared_origin = layout.dates[axis] or (None, None)
     unit = unit and time_unit(unit)
-    dates, times = _dates_and_times(table, column)
-    if dates is None and times is None:
-        written = time_unit(unit_of(column))
-        if unit and written and written != unit:
-            raise DataError(
-                f"{name} has two units: the model counts it in {unit}, but column {column.header!r} is in "
-                f"{written}. Convert the column or change the model's unit."
-            )
-        values = read_numbers(column, notes)
-        if unit and not written and origin is None:
-            _refuse_serial_dates(values, column, unit, declared_origin)
-        return values, None
+    moment, further = Moment(), list[Column]()
+    if unit and layout.date_format:
+        is_binding = origin is None and not any(layout.dates[:axis])
+        moment, further = stated_moment(table, column, layout.date_format, is_binding)
+    if moment == Moment():
+        moment, further = found_moment(table, column)
+    if moment == Moment():
+        values = _read_counts(column, name, unit, notes)
+        may_be_dates = (unit or name in ("t", "time")) and (origin != "" or declared_origin)
+        if not may_be_dates or _written_unit(column):
+            return Positions(values)
+        if not are_dates(values):
+            if origin is None:
+                refuse_disguised_dates(values, column, unit)
+            if origin is None and unit:
+                refuse_serial_dates(values, column, unit, declared_origin)
+            return Positions(values)
+        moment, further = found_moment(table, column, is_dates=True)
 
     example = f'domain {name} {unit or "hours"} since "2024-03-01 09:00"'
     if not unit:
         raise DataError(
-            f"Column {column.header!r} holds dates or times, but the model does not say how to count them. "
-            f"Declare a unit, as in: {example}"
+            f"Column {column.header!r} holds dates or times, such as {first_text(column)!r}, but the model "
+            f"does not say how to count them. Declare a unit, as in: {example}"
         )
-    if dates is None:
+    if moment.dates is None:
+        assert moment.times is not None
         if declared_origin and column.cells.dtype.kind != "m":
             raise DataError(f"Column {column.header!r} holds times with no date. Add the date to each.")
         notes.append(f"{name} is counted in {unit} from 0:00:00")
-        return count_times(column, unit), None
+        return Positions(count_times(moment.times, unit, moment.date_format), None, further)
     if not declared_origin and (origin == "" or (origin is None and layout.uses_value[axis])):
         raise DataError(
             f"Column {column.header!r} holds dates, and the model needs to know when {name} = 0 is. "
             f"Declare it, as in: {example}"
         )
-    values, origin = count_dates(dates, times, unit, origin or declared_origin)
+    stamps, unknown_zone = read_stamps(moment)
+    hours = numeric_time_of_day(table, column)
+    if (
+        hours in unused
+        and hours not in further
+        and hours
+        and are_whole_days(stamps)
+        and stamps.dropna().has_duplicates
+    ):
+        raise DataError(
+            f"Column {column.header!r} holds dates alone, and the numbers in column {hours.header!r} may be "
+            'their times of day. Say how the two are written, as in date_format="%Y-%m-%d %H%M" '
+            f"(--date-format), or ignore the second with {how_to_wave(hours)}."
+        )
+    values, origin = count_dates(stamps, unknown_zone, column.header, unit, origin or declared_origin)
     notes.append(f"{name} is counted in {unit} since {origin}")
-    return values, (unit, origin)
+    return Positions(values, (unit, origin), further)
 
 
 def place_in_range(values: Array, column: Column, name: str, layout: Layout) -> Array:
@@ -81,28 +122,26 @@ def place_in_range(values: Array, column: Column, name: str, layout: Layout) -> 
     return inside
 
 
-def _refuse_serial_dates(values: Array, column: Column, unit: str, origin: str | None) -> None:
-    """Dates that lost their format would pass for counts of the model's unit."""
-    filled = np.flatnonzero(np.isfinite(values))
-    for kind, (own_unit, first, last) in SERIAL_DATES.items():
-        is_plausible = len(filled) and first < values[filled].min() and values[filled].max() < last
-        if is_plausible and (origin or unit != own_unit):
+def _read_counts(column: Column, name: str, unit: str | None, notes: list[str]) -> Array:
+    written = _written_unit(column)
+    if unit and written and written != unit:
+        raise DataError(
+            f"{name} has two units: the model counts it in {unit}, but column {column.header!r} is in "
+            f"{written}. Convert the column or change the model's unit."
+        )
+    try:
+        return read_numbers(column, notes)
+    except DataError:
+        if unit and len(re.findall(r"\d+", first_text(column))) > 1 and not is_numeric(column):
             raise column.error(
-                filled[0],
-                f"may be {kind} or a count of {unit}. Write it as a date, or "
-                f"name the column '{column.header} ({unit})'.",
-            )
+                next(row for row, cell in enumerate(column.cells.flat) if not is_blank(cell)),
+                'is neither a number nor a date. Say how dates are written, as in date_format="%Y-%j %H:%M" '
+                "(--date-format).",
+            ) from None
+        raise
 
 
-def _dates_and_times(table: Table, column: Column) -> tuple[Column | None, Column | None]:
-    """Loggers often write the date and the time of day in neighbouring columns."""
-    index = table.columns.index(column)
-    before, after = (
-        next((other for other in side if other.cells.shape == column.cells.shape), None)
-        for side in (table.columns[:index][-1:], table.columns[index + 1 :][:1])
-    )
-    if holds_dates(column):
-        return column, after if after and holds_times(after) else None
-    if holds_times(column):
-        return before if before and holds_dates(before) else None, column
-    return None, None
+def _written_unit(column: Column) -> str | None:
+    """The unit of time in the cells, or in a header such as "t (s)", "time_min" or "Elapsed hours"."""
+    last_word = re.search(r"[\w)][_ ](\w+)$", column.header)
+    return time_unit(unit_in_cells(column) or unit_of(column) or (last_word[1] if last_word else ""))

@@ -9,16 +9,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdekern.tables.cells import is_blank
-from pdekern.tables.columns import loosest_key
-from pdekern.tables.records import Column, Table
+from pdekern.tables.columns import loosest_key, position_of
+from pdekern.tables.records import Column, Expected, Table
 
 HEAD_ROWS = 500  # the header must lie within these
 _ROWS_UNDER_HEADER = 3  # of units and the like
 _FOOT_ROWS = 20
 _READING = re.compile(r"(?!1/[^\W\d]|10\^)\W{0,2}\d|[A-Za-z]{3,9}[ ,.-]+\d.*\d{4}")  # a number or a date
+_FIELD_WIDTH = re.compile(r"\d{0,3}[sdn]", re.I)  # with its type, as in the RDB files of river gauges
 _TOTAL = re.compile(  # but "SD-1" names a sample
     r"(grand |sub)?(totals?|sum|mean|average|avg|median|min|max|sd|std|stdev|count)\b(?![- ]?\d)", re.I
 )
+
+Resplit = Callable[[int, int], Sequence[str]]  # from a row and its table's width to its cells as a header
+
+
+class SplitRows:
+    """Rows as their cells' text. A row is split when it is first asked for, and few of a long file are."""
+
+    def __init__(self, rows: Sequence[Any], split: Callable[[Any], Sequence[str]]) -> None:
+        self._rows, self._split = rows, split
+        self._cells: dict[int, Sequence[str]] = {}
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, row: int) -> Sequence[str]:
+        if row not in self._cells:
+            self._cells[row] = self._split(self._rows[row])
+        return self._cells[row]
 
 
 @dataclass(frozen=True)
@@ -36,18 +55,60 @@ def holds_readings(cells: Iterable[Any]) -> bool:
     return any(_READING.match(str(cell).strip()) for cell in cells)
 
 
-def find_header(rows: Sequence[Sequence[str]], names: Collection[str]) -> Header:
+def reading_places(cells: Sequence[str]) -> list[int]:
+    return [place for place, cell in enumerate(cells) if _READING.match(cell)]
+
+
+def may_be_break(cells: Sequence[str], header: Header) -> bool:
+    """Whether a row holds no readings. After its first name, a header may hold numbers, as of wavelengths."""
+    leads = [next(filter(None, row), "") for row in (cells, header.cells)]
+    return leads[0] == leads[1] or not holds_readings(cells) or _are_field_widths(cells)
+
+
+def is_note(cells: Sequence[Any], model: Sequence[Any]) -> bool:
+    """Whether a row is empty, or starts with words where the `model` row of readings has none."""
+    for place, cell in enumerate(cells):
+        if not is_blank(cell):
+            is_worded = place < len(model) and not (is_blank(model[place]) or holds_readings([model[place]]))
+            return not holds_readings([cell]) and (not is_worded or str(cell).endswith(":"))
+    return True
+
+
+def best_header(rows: SplitRows, expected: Expected, resplit: Resplit | None = None) -> Header:
+    """The likeliest header near the top. Columns that are all chosen by position need none."""
+    head = range(min(len(rows), HEAD_ROWS))
+    header = find_header(rows, expected.names, head, resplit)
+    if header.score[0] > 0 or not all(map(position_of, expected.coordinates)):
+        return header
+    first = (
+        header.first_row if header.cells else next((row for row in head if holds_readings(rows[row])), None)
+    )
+    if first is None or len(header.cells) >= _width(rows[first]):
+        return header
+    return Header(("",) * len(rows[first]), (), first, first, (0, len(reading_places(rows[first]))))
+
+
+def find_header(
+    rows: SplitRows, names: Collection[str], within: range, resplit: Resplit | None = None
+) -> Header:
     """The row that best matches `names`, of those with readings close beneath."""
     keys = set(map(loosest_key, names))
-    filled = [index for index, row in enumerate(rows) if any(row)]
-    readings = {index for index in filled if holds_readings(rows[index])}
-    best = Header()
+    filled = [index for index in within if any(rows[index])]
+    readings = {
+        index for index in filled if holds_readings(rows[index]) and not _are_field_widths(rows[index])
+    }
+    best, best_rank = Header(), (-1, 0, False)
     for position, index in enumerate(filled):
-        cells = rows[index]
-        below = filled[position + 1 : position + _ROWS_UNDER_HEADER + 2]
-        first = next((each for each in below if each in readings), None)
+        if index in readings and len(reading_places(rows[index])) == len(rows[index]):
+            continue
+        below = filled[position + 1 : position + _ROWS_UNDER_HEADER + 3]
+        first = _first_readings(rows, below, readings)
+        if first is None:
+            continue
+        width = _width(rows[first])
+        cells = resplit(index, width) if resplit else rows[index]
         matches = len(keys.intersection(loosest_key(cell) for cell in cells if not _READING.match(cell)))
-        if first is None or (index in readings and not matches):
+        if index in readings and not matches:
             continue
         headed = sum(
             bool(name and _READING.match(cell)) for name, cell in zip(cells, rows[first], strict=False)
@@ -57,10 +118,39 @@ def find_header(rows: Sequence[Sequence[str]], names: Collection[str]) -> Header
             min(matches, sum(map(bool, rows[first])) if len(cells) > len(rows[first]) else matches),
             headed,
         )
-        if score > best.score:
-            units = rows[below[0]] if below[0] != first and len(rows[below[0]]) == len(cells) else ()
-            best = Header(cells, units, index, first, score)
+        rank = *score, _width(cells) == width
+        # Of two rows that name the same columns, the upper one is a remark on the lower.
+        if rank > best_rank or (rank == best_rank and matches and first == best.first_row):
+            between = [rows[each] for each in below if each < first and not _are_field_widths(rows[each])]
+            units = between[0] if between and _width(between[0]) <= len(cells) <= len(between[0]) + 1 else ()
+            best, best_rank = Header(cells, units, index, first, score), rank
     return best
+
+
+def _width(cells: Sequence[str]) -> int:
+    """Without the empty cells that a separator at the end of the line leaves."""
+    return next((place for place in range(len(cells), 0, -1) if cells[place - 1]), 0)
+
+
+def _are_field_widths(cells: Sequence[str]) -> bool:
+    return len(cells) > 1 and all(map(_FIELD_WIDTH.fullmatch, cells[: _width(cells)]))
+
+
+def _first_readings(rows: SplitRows, below: Sequence[int], readings: Collection[int]) -> int | None:
+    """A row of units may hold a number, as "s, m, 1" does, but has words above most of the readings."""
+    for position, index in enumerate(below[: _ROWS_UNDER_HEADER + 1]):
+        if index in readings:
+            cells, under = rows[index], rows[below[position + 1]] if position + 1 < len(below) else ()
+            places = [place for place in reading_places(under) if place < len(cells)]
+            words = [
+                place for place in places if not (_READING.match(cells[place]) or is_blank(cells[place]))
+            ]
+            is_units = (
+                len(cells) == len(under) and words and words[0] == places[0] and 2 * len(words) >= len(places)
+            )
+            if not is_units:
+                return index
+    return None
 
 
 def build_table(
@@ -70,7 +160,7 @@ def build_table(
     notes = []
     if header.first_row > 1:
         notes.append(f"Readings start at {place(0).rpartition(', ')[2]}")
-    passed_over = sorted({*_repeated_headers(header, arrays), *_footer(arrays)})
+    passed_over = sorted({*_repeated_headers(header, arrays), *_footer(arrays), *_closing_notes(arrays)})
     if passed_over:
         first = place(passed_over[0]).rpartition(", ")[2]
         notes.append(
@@ -83,7 +173,7 @@ def build_table(
     columns = []
     for index, cells in enumerate(arrays):
         if index < len(header.cells):
-            unit = header.units[index].strip("()[]") if header.units else ""
+            unit = header.units[index].strip("()[]") if index < len(header.units) else ""
             columns.append(Column(header.cells[index], cells, place, "" if is_blank(unit) else unit, decimal))
             continue
         for row in np.flatnonzero(cells == cells):
@@ -104,6 +194,24 @@ def _repeated_headers(header: Header, arrays: list[NDArray[Any]]) -> list[int]:
         if named and all(cells.dtype == object for _, cells in named):
             rows.extend(np.flatnonzero(np.all([cells == name for name, cells in named], axis=0)))
     return rows
+
+
+def _closing_notes(arrays: list[NDArray[Any]]) -> list[int]:
+    """Settings under the last reading, which may hold numbers. An empty row or a colon sets them off."""
+    first, rows, found = [each[0] for each in arrays if len(each)], [], []
+    below_is_worded = False
+    for row in range(len(arrays[0]) - 1, 0, -1)[:HEAD_ROWS]:
+        cells = [each[row] for each in arrays]
+        lead = next((str(cell) for cell in cells if not is_blank(cell)), "")
+        is_worded = bool(lead) and is_note(cells, first)
+        if lead and not is_worded and not (is_blank(cells[0]) and holds_readings(first[:1])):
+            break
+        if lead:
+            rows.append(row)
+        if (is_worded and re.search("[:=]", lead)) or (not lead and below_is_worded):
+            found = rows.copy()
+        below_is_worded = is_worded
+    return found
 
 
 def _footer(arrays: list[NDArray[Any]]) -> list[int]:

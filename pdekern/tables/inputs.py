@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pdekern.errors import DataError
 from pdekern.runtime.measurements import Array, Logged
-from pdekern.tables.columns import Choices, has_column, match_columns, require_columns
+from pdekern.tables.columns import Choices, has_column, match_columns, position_of, require_columns
 from pdekern.tables.records import Clock, Layout
 from pdekern.tables.runs import find_label, listed
+from pdekern.tables.sections import HOW_TO_CHOOSE
 from pdekern.tables.sources import as_rows, load_table
 from pdekern.tables.values import Numbers
 
@@ -29,7 +31,7 @@ def read_inputs(
     for name in layout.inputs:
         if name not in inputs:
             raise DataError(f"The input {name} needs a table. Give one with {how_to_give(name)}.")
-        by_run, _ = read_input_table(name, inputs[name], layout, clock, columns or {})
+        by_run, *_ = read_input_table(name, inputs[name], layout, clock, columns or {})
         if run is None and len(by_run) > 1:
             raise DataError(
                 f"The table of the input {name} holds several runs ({listed(list(by_run))}). "
@@ -58,33 +60,39 @@ def how_to_give(name: str) -> str:
 
 def read_input_table(
     name: str, data: Any, layout: Layout, clock: Clock | None, columns: Choices
-) -> tuple[dict[str, Logged], str]:
-    """The input for each run that its table names, and a line for the summary."""
+) -> tuple[dict[str, Logged], str, tuple[Path, ...]]:
+    """The input for each run that its table names, a line for the summary, and the file that was read."""
     axes = layout.inputs[name]
-    own = replace(layout, fields=(), lets={}, inputs={name: axes}, constants=(), noise_columns={})
+    own = replace(layout, fields=(), lets={}, inputs={name: axes}, constants=(), noise_columns={}, table=None)
+    # A header or a position chosen for the data need not be this table's too.
+    columns = {
+        each: header for each, header in columns.items() if each == name or not position_of(header or each)
+    }
     try:
         table = as_rows(load_table(data, own, columns))
-        # A header chosen for the data need not be this table's too.
         choices = {
             each: header
             for each, header in columns.items()
-            if header and each in own.names and (each == name or has_column(table, header))
+            if (each not in layout.names and not header)
+            or (header and each in own.names and (each == name or has_column(table, header)))
         }
         matching = match_columns(table, own, choices, layout.names)
         partly_labelled = any(each in matching.found for each in layout.runs)
         require_columns((*axes, name), table, matching)
-        numbers = Numbers(table, matching.found, layout, (*axes, name), clock or {})
+        numbers = Numbers(table, matching, layout, (*axes, name), clock or {})
         by_run = logs_of(name, axes, numbers)
         if partly_labelled:
             require_columns(layout.runs, table, matching)
     except DataError as error:
-        raise DataError(f"In the input {name}: {error}") from None
+        cause = str(error).replace(HOW_TO_CHOOSE, "Give the input's table a file of its own.")
+        raise DataError(f"In the input {name}: {cause}") from None
     facts = [f"{numbers.used.sum()} of {numbers.filled.sum()} rows used"]
     if repeats := numbers.used.sum() - sum(len(log.values) for log in by_run.values()):
         facts.append(f"{repeats} repeats averaged")
     if layout.runs:
         facts.append("one for each run" if partly_labelled else "shared by all runs")
-    return by_run, "; ".join([f"Input {name}: {', '.join(facts)}", *table.notes, *numbers.notes])
+    account = "; ".join([f"Input {name}: {', '.join(facts)}", *table.notes, *numbers.notes])
+    return by_run, account, table.files
 
 
 def logs_of(name: str, axes: Sequence[str], numbers: Numbers) -> dict[str, Logged]:

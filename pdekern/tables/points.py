@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pdekern.errors import DataError
 from pdekern.tables.columns import (
     Choices,
+    GivenChoices,
     Matching,
     checked_choices,
     has_column,
@@ -32,7 +33,7 @@ def read_points(
     data: Any,
     layout: Layout,
     clock: Clock | None,
-    columns: Choices | None = None,
+    columns: GivenChoices | None = None,
     usual: Choices | None = None,
 ) -> dict[str, NDArray[Any]]:
     """Read the coordinates and, under "run", the labels if the table has the columns of `runs by`.
@@ -42,7 +43,7 @@ def read_points(
     serves only if it is there.
     """
     columns, wanted = checked_choices(columns), (*layout.coordinates, *layout.runs)
-    table = load_table(data, layout, columns, usual)
+    table = load_table(data, replace(layout, fields=(), lets={}, inputs={}), columns, usual)
     matching = _match(table, layout, columns, {} if isinstance(data, OwnNames) else usual or {})
     found = matching.found
     is_labelled = any(name in found for name in layout.runs)
@@ -50,7 +51,7 @@ def read_points(
     points: dict[str, NDArray[Any]] = {}
     for axis in layout.coordinates:
         origin = clock[axis][1] if clock and axis in clock else ""
-        values, _ = read_coordinate(table, found[axis], axis, layout, origin, [])
+        values = read_coordinate(table, found[axis], axis, layout, origin, []).values
         points[axis] = place_in_range(values, found[axis], axis, layout).reshape(found[axis].cells.shape)
     blanks = [(axis, found[axis], np.isnan(values)) for axis, values in points.items()]
     if is_labelled:

@@ -7,15 +7,17 @@ import numpy as np
 
 from pdekern.errors import DataError
 from pdekern.runtime.measurements import Logged, Run, Series
-from pdekern.tables.cells import is_blank
 from pdekern.tables.columns import (
-    Choices,
+    GivenChoices,
     Matching,
     checked_choices,
     headers_of,
     how_to_map,
     how_to_wave,
+    is_empty,
     match_columns,
+    named,
+    position_of,
     refuse_doubtful_columns,
     require_columns,
 )
@@ -31,33 +33,40 @@ MOST_RUNS_CHECKED = 24  # for hidden experiments; each one costs time and risks 
 
 
 def read_measurements(
-    data: Any, layout: Layout, columns: Choices | None = None, inputs: Inputs | None = None
+    data: Any, layout: Layout, columns: GivenChoices | None = None, inputs: Inputs | None = None
 ) -> Reading:
-    """Read a DataFrame, a dict of arrays or a file as runs, with a series for each observed field or `let`.
+    """Read a table of any kind as runs, with a series for each observed field or `let`.
 
-    `columns` maps a name of the model to a header, or a header to None so that it is ignored.
+    `columns` maps a name of the model to a header or a position, or a header to None so that it is ignored.
     `inputs` maps an input to its table. One that is left out comes from the data's own column.
     """
     columns, inputs = checked_choices(columns), checked_inputs(inputs, layout)
-    table = as_rows(load_table(data, layout, columns))
+    if layout.date_format and not any(layout.dates):
+        raise DataError(
+            "date_format is given, but the model does not say how to count dates. "
+            f"Declare a unit, as in: domain {layout.coordinates[0]} hours"
+        )
+    table = as_rows(load_table(data, layout, {**columns, **dict.fromkeys(inputs)}))
     matching = match_columns(table, layout, {**columns, **dict.fromkeys(inputs)})
     observed = [name for name in (*layout.fields, *layout.lets) if name in matching.found]
     names = _names_to_read(observed, inputs, layout, table, matching)
-    refuse_doubtful_columns(table, layout, matching)
+    refuse_doubtful_columns(table, layout, matching, columns)
 
-    numbers = Numbers(table, matching.found, layout, names, None)
-    series = [_series_by_run(name, numbers, layout, matching.unused) for name in observed]
-    logs, accounts = {}, []
+    numbers = Numbers(table, matching, layout, names, None)
+    series = [_series_by_run(name, numbers, layout, numbers.unused) for name in observed]
+    logs, accounts, sources = {}, [], table.files
     for name, axes in layout.inputs.items():
         if name in inputs:
-            logs[name], account = read_input_table(name, inputs[name], layout, numbers.clock, columns)
+            logs[name], account, files = read_input_table(name, inputs[name], layout, numbers.clock, columns)
             accounts.append(account)
+            sources += files
         else:
             logs[name] = logs_of(name, axes, numbers)
     runs = _gather_runs(series, logs, numbers, layout)
     summary = (*_summary(table, numbers, (*names, *layout.runs), runs, layout), *accounts)
-    chosen = {name: header for name, header in columns.items() if header}
-    return Reading(runs, numbers.clock or None, summary, chosen, numbers.labels.names)
+    chosen = {name: header for name, header in columns.items() if header and not position_of(header)}
+    clock, labels = numbers.clock or None, numbers.labels.names
+    return Reading(runs, clock, summary, chosen, labels, layout.date_format, sources)
 
 
 def _names_to_read(
@@ -65,7 +74,7 @@ def _names_to_read(
 ) -> list[str]:
     """The names whose columns hold numbers that the fit needs. Each must be there."""
     if not observed:
-        require_columns(layout.fields, table, matching)
+        require_columns((*layout.coordinates, *layout.fields, *layout.runs), table, matching)
     logged = [name for name in layout.inputs if name not in inputs]
     for name in logged:
         if name not in matching.found:
@@ -119,19 +128,22 @@ def _series_by_run(
 def _refuse_mixed_experiments(
     series: Series, rows: Rows, label: str, unused: Iterable[Column], layout: Layout
 ) -> None:
-    for column in unused:
-        if splits_experiments(column.cells[rows], series):
-            is_name = column.header.isidentifier()
-            declaration = f"'runs by {', '.join([*layout.runs, column.header if is_name else 'sample'])}'"
-            if not is_name:
-                declaration += f' and columns={{"sample": "{column.header}"}}'
-            within = f" of the run {label!r}" if label else ""
-            raise DataError(
-                f"The column {column.header!r} splits the rows{within} into experiments whose {series.name} "
-                f"clearly differs, and one fit would blend them. Fit them side by side with {declaration}. "
-                f"Select the rows of one to fit it alone, such as those where it is {column.cells[rows[0]]}, "
-                f"or fit them as one with {how_to_wave(column)}."
-            )
+    splitting = [column for column in unused if splits_experiments(column.cells[rows], series)]
+    if not splitting:
+        return
+    column, *others = splitting
+    is_name = column.header.isidentifier()
+    declaration = f"'runs by {', '.join([*layout.runs, column.header if is_name else 'sample'])}'"
+    if not is_name:
+        declaration += f' and columns={{"sample": "{column.header}"}}'
+    within = f" of the run {label!r}" if label else ""
+    likewise = f" The same holds for {named(others)}." if others else ""
+    raise DataError(
+        f"The column {column.header!r} splits the rows{within} into experiments whose {series.name} "
+        f"clearly differs, and one fit would blend them.{likewise} Fit them side by side with {declaration}. "
+        f"Select the rows of one to fit it alone, such as those where it is {column.cells[rows[0]]}, "
+        f"or fit them as one with {how_to_wave(*splitting)}."
+    )
 
 
 def _gather_runs(
@@ -163,10 +175,11 @@ def _summary(
         "Columns matched": [
             f"{name} is {each.header!r}" for name, each in used.items() if each.header != name
         ],
+        "Columns read with the date or time": [repr(column.header) for column in numbers.joined],
         "Columns ignored": [
             repr(column.header) if column.header else f"number {index} (no name)"
             for index, column in enumerate(table.columns, 1)
-            if column not in used.values() and not all(map(is_blank, column.cells))
+            if column not in (*used.values(), *numbers.joined) and not is_empty(column)
         ],
         "Fields with no column": [name for name in layout.fields if name not in used],
     }

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import compress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ class Layout:
     constants: tuple[str, ...] = ()  # each `const ... per run`
     noise_columns: Mapping[str, str] = field(default_factory=dict)  # where a name's noise comes from one
     lognormal: tuple[str, ...] = ()  # the names whose readings must be positive
+    date_format: str | None = None  # as the user stated it
+    table: int | str | None = None  # the user's choice among a file's tables
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -54,6 +57,18 @@ class Layout:
 
 
 @dataclass(frozen=True)
+class Expected:
+    """The headers to look for in a file or a grid, which tell a table from a title or from another table."""
+
+    names: tuple[str, ...]
+    coordinates: tuple[str, ...]
+    measured: tuple[str, ...]
+    labels: tuple[str, ...]  # their cells stay as they are written, since sample 1.10 is not sample 1.1
+    ignored: tuple[str, ...]
+    table: int | str | None
+
+
+@dataclass(frozen=True)
 class Reading:
     """A table's measurements, with an account of how they were read."""
 
@@ -62,6 +77,8 @@ class Reading:
     summary: tuple[str, ...]
     columns: Mapping[str, str | None] = field(default_factory=dict)  # the headers chosen for names
     labels: tuple[str, ...] = ()  # in the table's order, with those of runs that have no readings
+    date_format: str | None = None  # as the user stated it; it serves for points too, where it fits
+    sources: tuple[Path, ...] = ()  # the files that were read, which no output may replace
 
     @property
     def series(self) -> tuple[Series, ...]:
@@ -92,3 +109,4 @@ class Table:
     source: str
     columns: tuple[Column, ...]
     notes: tuple[str, ...] = ()
+    files: tuple[Path, ...] = ()

@@ -37,7 +37,7 @@ def read_labels(columns: Sequence[Column], count: int) -> Labels:
     """Labels for `count` rows. With no columns, every row has the empty label."""
     names, codes = [""], np.zeros(count, np.intp)
     for position, column in enumerate(columns):
-        parts, own = _factorize(column)
+        parts, own = factorize(column)
         filled = (codes >= 0) & (own >= 0)
         pairs, codes = _in_order(np.where(filled, codes * len(parts) + own, -1))
         names = [
@@ -93,7 +93,8 @@ def _numeric(label: str) -> list[float | str]:
     return [float(part) if is_number(part) else part for part in label.split(",")]
 
 
-def _factorize(column: Column) -> tuple[list[str], Rows]:
+def factorize(column: Column) -> tuple[list[str], Rows]:
+    """The distinct labels of a column, and the index of each row among them: -1 where it is blank."""
     cells = column.cells.ravel()
     if cells.dtype.kind in "fiubM":
         spellings: Iterable[Any]

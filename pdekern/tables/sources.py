@@ -1,4 +1,4 @@
-"""A path, a DataFrame or a dict of arrays as a Table. A dict never imports pandas."""
+"""A path, a DataFrame, an xarray object or a dict of arrays as a Table. A dict never imports pandas."""
 
 import os
 import sys
@@ -11,28 +11,40 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdekern.errors import DataError
+from pdekern.files import files_among
 from pdekern.tables.columns import Choices
-from pdekern.tables.records import Column, Layout, Table
+from pdekern.tables.files import read_file
+from pdekern.tables.frames import frame_table
+from pdekern.tables.records import Column, Expected, Layout, Table
 
 
 def load_table(data: Any, layout: Layout, columns: Choices, usual: Choices | None = None) -> Table:
     """`usual` holds further headers that a file may have."""
+
+    def headers(names: Sequence[str]) -> tuple[str, ...]:
+        further = [header for name, header in (usual or {}).items() if header and name in names]
+        return (*(columns.get(name) or name for name in names), *further)
+
+    ignored = tuple(name for name, header in columns.items() if not header)
+    measured = [name for name in (*layout.fields, *layout.lets, *layout.inputs) if name not in ignored]
+    names, coordinates, labels = map(headers, (layout.names, layout.coordinates, layout.runs))
+    expected = Expected(names, coordinates, headers(measured), labels, ignored, layout.table)
     if isinstance(data, str | os.PathLike):
-        from pdekern.tables.files import read_file
+        return read_file(Path(data), expected)
+    if layout.table is not None:
+        raise DataError(f"table= chooses among the tables of a file, and this is a {type(data).__name__}.")
+    pandas, xarray = sys.modules.get("pandas"), sys.modules.get("xarray")
+    if xarray and isinstance(data, xarray.Dataset | xarray.DataArray):
+        from pdekern.tables.datasets import dataset_table
 
-        def headers(names: Sequence[str]) -> list[str]:
-            further = [header for name, header in (usual or {}).items() if header and name in names]
-            return [*(columns.get(name) or name for name in names), *further]
-
-        return read_file(Path(data), headers(layout.names), headers(layout.runs))
+        return replace(dataset_table(data, expected), files=files_among(data.encoding.get("source")))
     if isinstance(data, Mapping):
         return Table("the table", tuple(_array_column(str(key), data[key]) for key in data))
-    pandas = sys.modules.get("pandas")
     if pandas and isinstance(data, pandas.DataFrame):
-        return _frame_table(data)
+        return frame_table(data)
     raise DataError(
-        "A table is a DataFrame, a dict of arrays, or the path of a CSV, TSV or Excel file, "
-        f"not {type(data).__name__}."
+        "A table is a DataFrame, a dict of arrays, an xarray object, or the path of a CSV, TSV, Excel, "
+        f"NetCDF or Parquet file, not {type(data).__name__}."
     )
 
 
@@ -70,20 +82,3 @@ def _plain_array(values: Any) -> NDArray[Any]:
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.nan, values.data)
     return np.asarray(values)
-
-
-def _frame_table(frame: Any) -> Table:
-    def place(row: int) -> str:
-        return f"row {frame.index[row]}"
-
-    parts = [
-        (name, frame.index.get_level_values(level))
-        for level, name in enumerate(frame.index.names)
-        if name is not None and name not in frame.columns
-    ]
-    columns = []
-    for name, values in (*parts, *frame.items()):
-        header = " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
-        header = "" if header.startswith("Unnamed: ") else header.strip()
-        columns.append(Column(header, np.asarray(values), place))
-    return Table("the table", tuple(columns))

@@ -1,79 +1,110 @@
-"""Text files and Excel workbooks as a Table."""
+"""Delimited text as a Table."""
 
 import csv
-import datetime
 import io
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pdekern.errors import DataError
-from pdekern.files import decode, expanded
 from pdekern.tables.cells import decimal_mark
-from pdekern.tables.columns import loosest_key
-from pdekern.tables.grid import HEAD_ROWS, Header, build_table, find_header, holds_readings
-from pdekern.tables.records import Table
+from pdekern.tables.columns import loosest_key, position_of
+from pdekern.tables.grid import (
+    HEAD_ROWS,
+    Header,
+    SplitRows,
+    best_header,
+    build_table,
+    holds_readings,
+    may_be_break,
+)
+from pdekern.tables.records import Expected, Table
+from pdekern.tables.sections import Section, choose_section, find_sections
 
-MAX_TEXT_BYTES = 1_000_000_000
-MAX_WORKBOOK_BYTES = 100_000_000
 SEPARATORS = "\t;,| "  # in order of preference; a space stands for any run of spaces and tabs
 # Others are read too, but cell by cell.
 _USUAL_BLANKS = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "-nan", "NAN", "NULL", "null", "None"]
 _COMMENT = re.compile(r"^#(?:[ #].*)?$", re.MULTILINE)
+# What stands before a header that is commented out, as numpy.savetxt, COMSOL and web servers write it.
+_BEFORE_HEADER = re.compile(
+    r"^\s*(?:#+|%+|//|!)[ ]*(?i:(?:columns?|fields?|variables?) ?[:=]\s*)?(?=[^\W\d]|[\"<°])(?!N/A)"
+)
+_STARTS_WITH_NUMBER = re.compile(r'[ \t"]*[-+.]?\d(?![\d]*[sdn]\b)')
+_DATE_AND_TIME = re.compile(r"(?<!\S)\d+[-/.]\w+[-/.]\d+ +\d\d?:\d\d\S*(?: [AP]M)?(?!\S)")
+# Before pandas 3.1, the fast parser counts leading zeros among the 17 digits that it reads.
+_COUNTS_LEADING_ZEROS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
 
 
-def read_file(path: Path, names: Collection[str], labels: Collection[str] = ()) -> Table:
-    """The content decides the format, since loggers often give text files the ending .xls.
-
-    `names` are the headers to expect, which tell the header from a title. The cells under `labels` stay as
-    they are written, since sample 1.10 is not sample 1.1.
-    """
-    try:
-        _require_size(path, expanded(path).stat().st_size, MAX_TEXT_BYTES)
-        content = expanded(path).read_bytes()
-    except (OSError, ValueError) as error:
-        raise DataError(f"Cannot read {str(path)[:200]!r}: {getattr(error, 'strerror', error)}.") from None
-    if content.startswith(b"PK\x03\x04"):
-        _require_size(path, len(content), MAX_WORKBOOK_BYTES)
-        return _read_workbook(str(path), content, names)
-    text = decode(content)
-    text = text and text.rstrip("\0")  # a logger may leave the rest of its last block empty
-    if text is None or "\0" in text[:1000]:
-        raise DataError(f"{path} is not .xlsx or text in a known encoding. Save it as .xlsx or CSV UTF-8.")
-    if "\0" in text:
-        line = len(text[: text.index("\0") + 1].splitlines())
-        raise DataError(f"{path}, line {line}: holds zero bytes, as a power cut leaves. Delete them.")
-    return _read_text(str(path), text, names, labels)
-
-
-def _read_text(source: str, text: str, names: Collection[str], labels: Collection[str]) -> Table:
+def read_text(source: str, text: str, expected: Expected) -> Table:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.rstrip("\x1a")
     head = list(islice(_lines(text), HEAD_ROWS))
+    separator, rows, best = _layout(head, expected)
+
+    def sections_of(lines: list[str], rows: SplitRows) -> list[Section]:
+        doubtful = (row for row, line in enumerate(lines) if not _STARTS_WITH_NUMBER.match(line))
+        breaks = [row for row in doubtful if may_be_break(_split(lines[row], separator), best)]
+        return find_sections(rows, breaks, best, expected, partial(_split_header, lines, separator))
+
+    # Most files hold one table, and their parsed columns show so without a look at each line.
+    sections, table = sections_of(head, rows), None
+    if len(head) == HEAD_ROWS:
+        if len(sections) == 1 and sections[0].header.cells:
+            with suppress(DataError):
+                table, is_unbroken = _read_section(source, text, head, separator, sections[0], expected)
+        if table is None or not is_unbroken:
+            head = list(_lines(text))
+            found = sections_of(head, SplitRows(head, partial(_split, separator=separator)))
+            sections, table = found, table if found == sections else None
+    section, notes = choose_section(source, sections, expected)
+    table = table or _read_section(source, text, head, separator, section, expected)[0]
+    return replace(table, notes=(*notes, *table.notes))
+
+
+def _layout(head: list[str], expected: Expected) -> tuple[str, SplitRows, Header]:
+    """The separator that gives the best header, the rows as it splits them, and that header."""
     absent = [mark for mark in SEPARATORS[:-1] if not any(mark in line for line in head)]
     marks = [mark for mark in SEPARATORS if mark not in absent[1:]]  # those that are absent all split alike
-    headers = {mark: find_header([_split(line, mark) for line in head], names) for mark in marks}
+    rows = {mark: SplitRows(head, partial(_split, separator=mark)) for mark in marks}
+    headers = {mark: best_header(rows[mark], expected, partial(_split_header, head, mark)) for mark in marks}
     # Spaces also occur inside names and dates, so they separate only where nothing else does.
-    splitting = [mark for mark in marks[:-1] if headers[mark].score[0] > 0 and headers[mark].score[1] > 1]
-    separator = max(splitting or marks, key=lambda mark: headers[mark].score)
-    header = headers[separator]
-    _require_header(source, header)
-    if _has_row_names(head[header.first_row], separator, header):
-        header = replace(header, cells=("", *header.cells), units=())
+    splitting = [mark for mark in marks[:-1] if headers[mark].score[1] > 1]
+    named = [mark for mark in splitting if headers[mark].score[0] > 0]
+    if not named and headers[" "].score[0] > 1:
+        splitting = []
+    separator = max(named or splitting or marks, key=lambda mark: headers[mark].score)
+    return separator, rows[separator], headers[separator]
 
-    body = text[sum(len(line) for line in head[: header.first_row]) :].rstrip("\x1a")
-    comments = 0
+
+def _read_section(
+    source: str, text: str, lines: list[str], separator: str, section: Section, expected: Expected
+) -> tuple[Table, bool]:
+    """The table, and whether each of its filled rows holds a number. `lines` reach at least to its start."""
+    header = section.header
+    if _has_row_names(lines[header.first_row], separator, header):
+        header = replace(header, cells=("", *header.cells), units=())
+    start, end = (row and sum(map(len, lines[:row])) for row in (header.first_row, section.end))
+    body, comments = text[start:end], 0
+    if section.repeats:  # emptied, so that the other lines keep their numbers
+        own = body.split("\n")
+        for row in section.repeats:
+            own[row - header.first_row] = ""
+        body = "\n".join(own)
     if "#" in body:
         body, comments = _COMMENT.subn("", body)
     if separator == " ":
         body = body.replace("\t", " ")
+        if len(_split(lines[header.first_row], " ")) > len(header.cells):  # one name for a date and its time
+            body = _DATE_AND_TIME.sub(r'"\g<0>"', body)
 
     def place(row: int) -> str:
         # A quoted cell may hold line breaks, so rows are counted again.
@@ -84,14 +115,28 @@ def _read_text(source: str, text: str, names: Collection[str], labels: Collectio
     if "," in body and (separator != "," or '"' in body):
         cells = chain.from_iterable(cells for _, cells in _records(body, separator))
         decimal = next(filter(None, map(decimal_mark, cells)), None)
-    keys = set(map(loosest_key, labels))
-    verbatim = [index for index, cell in enumerate(header.cells) if loosest_key(cell) in keys]
+    keys, positions = set(map(loosest_key, expected.labels)), set(map(position_of, expected.labels))
+    verbatim = [
+        index
+        for index, cell in enumerate(header.cells)
+        if loosest_key(cell) in keys or index + 1 in positions
+    ]
     mark = "," if decimal == "," and separator != "," else "."
     frame = _parse(body, separator, mark, len(header.cells), verbatim, place)
-    table = build_table(source, header, [frame[index].to_numpy() for index in frame], place, decimal)
-    return (
-        replace(table, notes=(*table.notes, f"Comment lines passed over: {comments}")) if comments else table
-    )
+    arrays = [frame[index].to_numpy() for index in frame]
+    table = build_table(source, header, arrays, place, decimal)
+    if comments:
+        table = replace(table, notes=(*table.notes, f"Comment lines passed over: {comments}"))
+    return table, _is_unbroken(arrays)
+
+
+def _is_unbroken(arrays: list[Any]) -> bool:
+    """A further header, or a title, would leave a row that has words and no number."""
+    empty = np.ones(len(arrays[0]), bool)
+    for cells in arrays:
+        if cells.dtype.kind in "fiu":
+            empty &= np.isnan(cells)
+    return all(pd.isna(cells[empty]).all() for cells in arrays)
 
 
 def _has_row_names(line: str, separator: str, header: Header) -> bool:
@@ -118,15 +163,34 @@ def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _split(line: str, separator: str) -> list[str]:
-    line = re.sub(r"^\ufeff|^\s*[#%] *(?=[^\W\d])(?!N/A)", "", line)  # numpy.savetxt comments its header out
+    line = line.removeprefix("\ufeff")
     if separator == " ":
         return [cell.strip('"') for cell in re.findall(r'"[^"]*"|\S+(?: [(\[][^)\]]*[)\]])?', line)]
+    if '"' not in line:
+        return [cell.strip() for cell in line.split(separator)] if line.strip("\n") else []
     return [cell.strip() for _, cells in _records(line, separator) for cell in cells]
+
+
+def _split_header(lines: list[str], separator: str, row: int, width: int) -> Sequence[str]:
+    """A header in a comment, or above columns between spaces, need not be parted as its readings are."""
+    line, is_comment = _BEFORE_HEADER.subn("", lines[row].removeprefix("\ufeff"))
+    own = _split(line, separator)
+    if separator != " " and (not is_comment or len(own) > 1):
+        return own
+    spaced = re.split(r"\s{2,}|\t", line.strip())
+    listed = [cell.strip(' "') for cell in re.split(r"[,;|](?![^(\[]*[)\]])", line.strip())]
+    if len(listed) > 1 and (len(listed) == width or len(own) == len(listed)) and width > 1:
+        return listed
+    return next((cells for cells in (own, spaced, _split(line, " ")) if len(cells) == width), own)
 
 
 def _parse(
     body: str, separator: str, decimal: str, width: int, verbatim: list[int], place: Callable[[int], str]
 ) -> Any:
+    exact = {}
+    if _COUNTS_LEADING_ZEROS and "0" * 8 in body and re.search(rf"00000000(?:0|\{decimal})*[1-9]", body):
+        exact = {"float_precision": "round_trip"}
+
     def parse(width: int) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("error", pd.errors.ParserWarning)  # it warns as it drops cells
@@ -142,6 +206,7 @@ def _parse(
                 index_col=False,
                 skip_blank_lines=False,
                 skipinitialspace=" " in body,  # it slows the parser by a third
+                **exact,
             )
 
     try:
@@ -160,56 +225,3 @@ def _parse(
                     f"{place(row)}: a cell is missing, and spaces do not show which. Write NA in its place."
                 )
     return frame
-
-
-def _read_workbook(source: str, content: bytes, names: Collection[str]) -> Table:
-    import openpyxl
-
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about styles and extensions, which are not read
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            sheets = {}
-            for sheet in book.worksheets:
-                sheet.reset_dimensions()  # some programs record the wrong size
-                sheets[sheet.title] = [list(map(_sheet_cell, row)) for row in sheet.values]
-    except Exception as error:  # a damaged workbook can fail in zipfile, the XML parser or openpyxl
-        raise DataError(f"{source} is not a readable workbook ({error}). Save it as .xlsx or CSV.") from None
-    headers = {
-        title: find_header([[str(cell).strip() for cell in row] for row in rows[:HEAD_ROWS]], names)
-        for title, rows in sheets.items()
-    }
-    title = max(headers, key=lambda title: headers[title].score, default="")
-    header = headers.get(title, Header())
-    _require_header(source, header)
-    rivals = [other for other in headers if headers[other].score[0] == header.score[0] > 0]
-    if len(rivals) > 1:
-        raise DataError(
-            f"{source}: the sheets {', '.join(map(repr, rivals))} all have the model's columns. "
-            f"Save one by itself, or pass pandas.read_excel(path, sheet_name={title!r})."
-        )
-    source = f"{source}, sheet {title!r}"
-    frame = pd.DataFrame(sheets[title][header.first_row :], dtype=object)
-    frame = frame.reindex(columns=range(max(frame.shape[1], len(header.cells))))
-    cells = [frame[index].to_numpy() for index in frame]
-    return build_table(source, header, cells, lambda row: f"{source}, row {header.first_row + row + 1}", None)
-
-
-def _sheet_cell(value: Any) -> Any:
-    if isinstance(value, datetime.timedelta):
-        minutes, seconds = divmod(value.total_seconds(), 60)
-        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
-    return "" if value is None else value
-
-
-def _require_size(path: Path, size: int, limit: int) -> None:
-    if size > limit:
-        raise DataError(f"{path} is over the limit of {limit // 10**6} MB. Pass it as a DataFrame.")
-
-
-def _require_header(source: str, header: Header) -> None:
-    if not header.cells:
-        raise DataError(
-            f"{source}: found no row of column names with numbers under it in the first {HEAD_ROWS} lines. "
-            "Give each coordinate and each measured field a named column, with one reading a row."
-        )

@@ -1,6 +1,6 @@
 """A table's columns as numbers, and the rows in which a name has all that it needs."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from pdekern.errors import DataError
 from pdekern.runtime.measurements import Array
 from pdekern.tables.cells import read_numbers, refuse_missing_codes
-from pdekern.tables.columns import how_to_wave
+from pdekern.tables.columns import Matching, how_to_wave
 from pdekern.tables.coordinates import read_coordinate
+from pdekern.tables.flags import flagged_as_missing
 from pdekern.tables.records import Clock, Column, Layout, Rows, Table
 from pdekern.tables.runs import read_labels
 
@@ -23,12 +24,13 @@ class Numbers:
     def __init__(
         self,
         table: Table,
-        found: Mapping[str, Column],
+        matching: Matching,
         layout: Layout,
         names: Collection[str],
         clock: Clock | None,
     ) -> None:
-        self.found = found
+        self.found = found = matching.found
+        self.joined: list[Column] = []  # further columns that a coordinate is read from
         self.notes: list[str] = []
         self.clock: Clock = {}
         self.values: dict[str, Array] = {
@@ -36,12 +38,16 @@ class Numbers:
         }
         for axis in filter(names.__contains__, layout.coordinates):
             origin = None if clock is None else clock.get(axis, ("", ""))[1]
-            self.values[axis], counting = read_coordinate(
-                table, found[axis], axis, layout, origin, self.notes
-            )
-            if counting:
-                self.clock[axis] = counting
+            read = read_coordinate(table, found[axis], axis, layout, origin, self.notes, matching.unused)
+            self.values[axis] = read.values
+            self.joined += read.further
+            if read.counting:
+                self.clock[axis] = read.counting
+        self.unused = [column for column in matching.unused if column not in self.joined]
         self.filled = np.any([np.isfinite(each) for each in self.values.values()], axis=0)
+        for name in filter(names.__contains__, (*layout.fields, *layout.lets, *layout.inputs)):
+            values, is_input = self.values[name], name in layout.inputs
+            values[flagged_as_missing(found[name], values, self.unused, is_input, self.notes)] = np.nan
         self.used = np.zeros_like(self.filled)
         self.blanks: list[str] = []
         self.run_columns = [found[name] for name in layout.runs if name in found]

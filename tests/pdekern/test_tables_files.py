@@ -124,5 +124,5 @@ def test_a_workbook(tmp_path):
 
     book.copy_worksheet(sheet)
     book.save(path)
-    with pytest.raises(DataError, match="sheet_name="):
+    with pytest.raises(DataError, match=r"2 tables.*sheet 'Readings'.*sheet 'Readings Copy'.*table="):
         rows_of(path)

@@ -25,7 +25,7 @@ def cached_njit(signature: Any = None, **options: Any) -> Callable[[Callable[...
 
     def decorate(function: Callable[..., Any]) -> Any:
         dispatcher: Any = numba.njit(**options)(function)
-        if not is_jitted(dispatcher):  # under NUMBA_DISABLE_JIT
+        if dispatcher is function:  # under NUMBA_DISABLE_JIT
             return dispatcher
         with suppress(RuntimeError, OSError):  # Numba found no folder for its cache, or there is no source
             dispatcher._cache = _Cache(function)

@@ -5,7 +5,7 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 import numpy as np
@@ -28,6 +28,7 @@ class Matching:
 
     found: dict[str, Column]
     unused: list[Column]
+    nameless: list[Column]  # likewise, each under a header such as "#3"
 
 
 def unit_of(column: Column) -> str:
@@ -130,7 +131,12 @@ def match_columns(table: Table, layout: Layout, choices: Choices, others: Sequen
         if candidates and name not in choices:
             found[name] = _only(name, candidates, table)
             free.remove(found[name])
-    return Matching(found, [column for column in free if not is_empty(column)])
+    nameless = [
+        replace(column, header=f"#{position}")
+        for position, column in enumerate(table.columns, 1)
+        if not column.header and column not in found.values() and f"#{position}" not in choices
+    ]
+    return Matching(found, [column for column in free if not is_empty(column)], nameless)
 
 
 def refuse_doubtful_columns(table: Table, layout: Layout, matching: Matching, choices: Choices) -> None:

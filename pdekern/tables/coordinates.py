@@ -12,7 +12,7 @@ from pdekern.tables.cells import is_blank, is_numeric, read_numbers, unit_in_cel
 from pdekern.tables.columns import how_to_wave, unit_of
 from pdekern.tables.date_numbers import are_dates, refuse_disguised_dates, refuse_serial_dates
 from pdekern.tables.dates import Moment, are_whole_days, count_dates, count_times, first_text, read_stamps
-from pdekern.tables.moments import found_moment, numeric_time_of_day, stated_moment
+from pdekern.tables.moments import found_moment, numeric_time_of_day, stated_moment, with_milliseconds
 from pdekern.tables.records import Column, Layout, Table
 from pdekern.tables.units import time_unit
 
@@ -80,6 +80,8 @@ def read_coordinate(
             f"Column {column.header!r} holds dates, and the model needs to know when {name} = 0 is. "
             f"Declare it, as in: {example}"
         )
+    moment = with_milliseconds(table, moment, [column, *further])
+    further += [moment.milliseconds] if moment.milliseconds else []
     stamps, unknown_zone = read_stamps(moment)
     hours = numeric_time_of_day(table, column)
     if (

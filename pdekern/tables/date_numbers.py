@@ -38,6 +38,8 @@ def are_dates(values: Array) -> bool:
     sample = _sample(values)
     if not len(sample) or np.any(sample % 1) or np.median(sample) < 1e7:
         return False
+    if any(_fit(sample / scale, "Ym").all() and not np.any(sample % scale) for scale in (1e6, 1e8)):
+        return True  # a spreadsheet has rounded them to 2.02403E+11
     # Counts in round steps, such as 20000000, 20100000, fit almost nowhere: 0 is no day and no month.
     return any(_fit(sample, fields).mean() > 0.8 for fields in _CERTAIN)
 
@@ -45,7 +47,7 @@ def are_dates(values: Array) -> bool:
 def refuse_disguised_dates(values: Array, column: Column, unit: str | None) -> None:
     """Refuse what may be 240301, 01032024, a date with a fraction, or 0630 for half past six."""
     sample = _sample(values)
-    distinct = np.unique(np.floor(sample))
+    distinct = np.unique(sample)
     if len(distinct) < _LEAST_DOUBTFUL or distinct[0] < 0:
         return
     formats = [*_CERTAIN] if distinct[0] > 1e7 else []
@@ -54,7 +56,7 @@ def refuse_disguised_dates(values: Array, column: Column, unit: str | None) -> N
     is_even = np.ptp(np.diff(distinct)) == 0
     if is_even and not unit:  # they are then a count of something, whatever else they are
         return
-    found = [each for each in formats if _fit(distinct, each).all() and _has_few_years(distinct, each)]
+    found = [each for each in formats if _fit(distinct // 1, each).all() and _has_few_years(distinct, each)]
     if not found and not is_even and not np.any(sample % 1) and distinct[-1] > 100:
         found = [each for each in ("HM", "HMS") if _is_even_on_a_clock(distinct, each)]
     if found:

@@ -22,7 +22,7 @@ _DAY = r"\d\d?(?:st|nd|rd|th)?"
 _YEAR = r"(?:\d{4}|\d\d(?!:))"
 _DATE = "|".join(
     [
-        r"\d{4}(?:[-/.年] ?)\d\d?(?:[-/.月] ?)\d\d?日?",
+        r"\d{4}(?:[-/._年] ?)\d\d?(?:[-/._月] ?)\d\d?日?",
         rf"\d\d?(?:-\d\d?-|/ ?\d\d?/ ?|\. ?\d\d?\. ?){_YEAR}",
         r"(?:19|20)\d\d[01]\d[0-3]\d",
         rf"{_DAY}[-/. ]*{_MONTH}[-/., ]*{_YEAR}",
@@ -30,12 +30,12 @@ _DATE = "|".join(
         rf"\d{{4}}[-/. ]?{_MONTH}[-/. ]?\d\d?",
     ]
 )
-_STAMP = re.compile(rf"{_WEEKDAY}({_DATE})(?!\d)\.?(?:[-T_,:; @]|at )*(.*)")
+_STAMP = re.compile(rf"{_WEEKDAY}({_DATE})(?!\d)\.?(?:[-T_,:;/ @]|at )*(.*)")
 _YEAR_AT_END = re.compile(rf"{_WEEKDAY}({_MONTH} \d\d?) (\d\d?:.*) (\d{{4}})")  # as C's ctime writes
 _TIME_FIRST = re.compile(rf"(\d\d?:[\d:.]+(?: ?[AaPp][Mm])?),? ({_DATE})")
 _TIME_OF_DAY = re.compile(
-    r"(?:(?P<hour>\d\d?)(?:(?P<mark>[-:._ h]?)(?P<minute>[0-5]\d)"
-    r"(?:(?:(?P=mark)|m)(?P<second>[0-5]\d|60)(?:[.,](?P<part>\d+)|[: ]?(?P<milli>\d{3}))?s?)?)?"
+    r"(?:(?P<hour>\d\d?)(?:(?P<mark>[-:._/ h]?)(?P<minute>[0-5]\d|(?<=:)\d)"
+    r"(?:(?:(?P=mark)|m)(?P<second>[0-5]\d|60|(?<=:)\d)(?:[.,](?P<part>\d+)|[: ]?(?P<milli>\d{3}))?s?)?)?"
     rf" ?(?:(?P<half>[AaPp])\.? ?[Mm]\.?)?)? ?(?P<zone>{ZONE})?"
 )
 _ZONE_AT_END = re.compile(rf"(.*?\d(?: ?[AaPp][Mm])?) ?(?![AP]M$)({ZONE})")

@@ -39,6 +39,7 @@ class Moment:
     times: Column | None = None
     zones: Column | None = None
     date_format: str | None = None
+    milliseconds: Column | None = None
 
 
 def first_text(column: Column) -> str:
@@ -81,6 +82,8 @@ def read_stamps(moment: Moment) -> tuple[Any, str]:
     if moment.times and are_whole_days(stamps):
         seconds, own_zones = _time_of_day(moment.times)
         stamps, zones = later_by(stamps, seconds), own_zones or zones
+    if moment.milliseconds:
+        stamps = later_by(stamps, np.nan_to_num(moment.milliseconds.cells.ravel() / 1000))
     if zones is None and moment.zones:
         zones = Written.of(moment.zones)
     if zones is None and (named_above := IN_HEADER.search(f"{dates.header} {dates.unit}")):

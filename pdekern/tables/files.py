@@ -11,6 +11,7 @@ from pdekern.tables.records import Expected, Table
 
 MAX_TEXT_BYTES = 1_000_000_000
 MAX_WORKBOOK_BYTES = 100_000_000
+_MOST_ZERO_BYTES = 0.1  # as a share of a damaged text; UTF-16 with no mark has half
 _NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 
 
@@ -48,7 +49,7 @@ def _read(path: Path, expected: Expected) -> Table:
 def _text_of(path: Path, content: bytes) -> str:
     text = decode(content)
     text = text and text.rstrip("\0")  # a logger may leave the rest of its last block empty
-    if text is None or "\0" in text[:1000]:
+    if text is None or text[:1000].count("\0") > len(text[:1000]) * _MOST_ZERO_BYTES:
         raise DataError(f"{path} is not .xlsx or text in a known encoding. Save it as .xlsx or CSV UTF-8.")
     if "\0" in text:
         line = len(text[: text.index("\0") + 1].splitlines())

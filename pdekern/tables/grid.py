@@ -1,8 +1,10 @@
 """Finding the table in a grid of cells: its header, its units, and the rows that hold no readings."""
 
 import re
+from bisect import bisect
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from pdekern.tables.columns import loosest_key, position_of
 from pdekern.tables.records import Column, Expected, Table
 
 HEAD_ROWS = 500  # the header must lie within these
-_ROWS_UNDER_HEADER = 3  # of units and the like
+_ROWS_UNDER_HEADER = 4  # of units and the like
 _FOOT_ROWS = 20
 _READING = re.compile(r"(?!1/[^\W\d]|10\^)\W{0,2}\d|[A-Za-z]{3,9}[ ,.-]+\d.*\d{4}")  # a number or a date
 _FIELD_WIDTH = re.compile(r"\d{0,3}[sdn]", re.I)  # with its type, as in the RDB files of river gauges
@@ -21,7 +23,8 @@ _TOTAL = re.compile(  # but "SD-1" names a sample
     r"(grand |sub)?(totals?|sum|mean|average|avg|median|min|max|sd|std|stdev|count)\b(?![- ]?\d)", re.I
 )
 
-Resplit = Callable[[int, int], Sequence[str]]  # from a row and its table's width to its cells as a header
+# From a row, and the cells of the readings under it, to its own cells as a header.
+Resplit = Callable[[int, Sequence[str]], Sequence[str]]
 
 
 class SplitRows:
@@ -59,19 +62,36 @@ def reading_places(cells: Sequence[str]) -> list[int]:
     return [place for place, cell in enumerate(cells) if _READING.match(cell)]
 
 
+def width_of(cells: Sequence[str]) -> int:
+    """Without the empty cells that a separator at the end of the line leaves."""
+    return next((place for place in range(len(cells), 0, -1) if cells[place - 1]), 0)
+
+
+def is_comment(cells: Sequence[str]) -> bool:
+    return bool(cells) and cells[0][:2] in ("#", "# ", "##")
+
+
 def may_be_break(cells: Sequence[str], header: Header) -> bool:
     """Whether a row holds no readings. After its first name, a header may hold numbers, as of wavelengths."""
     leads = [next(filter(None, row), "") for row in (cells, header.cells)]
-    return leads[0] == leads[1] or not holds_readings(cells) or _are_field_widths(cells)
+    return leads[0] == leads[1] or not _are_readings(cells)
 
 
 def is_note(cells: Sequence[Any], model: Sequence[Any]) -> bool:
     """Whether a row is empty, or starts with words where the `model` row of readings has none."""
-    for place, cell in enumerate(cells):
-        if not is_blank(cell):
-            is_worded = place < len(model) and not (is_blank(model[place]) or holds_readings([model[place]]))
-            return not holds_readings([cell]) and (not is_worded or str(cell).endswith(":"))
-    return True
+    lead = next((place for place, cell in enumerate(cells) if not is_blank(cell)), None)
+    if lead is None or holds_readings([cells[lead]]):
+        return lead is None
+    places = [place for place, cell in enumerate(model) if place > lead and holds_readings([cell])]
+    is_under_times = any(":" in str(cell) for cell in model[lead : lead + 1])
+    if (
+        not is_under_times
+        and len(places) > 1
+        and all(holds_readings(cells[place : place + 1]) for place in places)
+    ):
+        return False  # the words are a label, among others that are numbers
+    is_worded = lead < len(model) and not (is_blank(model[lead]) or holds_readings([model[lead]]))
+    return not is_worded or str(cells[lead]).endswith(":")
 
 
 def best_header(rows: SplitRows, expected: Expected, resplit: Resplit | None = None) -> Header:
@@ -83,7 +103,7 @@ def best_header(rows: SplitRows, expected: Expected, resplit: Resplit | None = N
     first = (
         header.first_row if header.cells else next((row for row in head if holds_readings(rows[row])), None)
     )
-    if first is None or len(header.cells) >= _width(rows[first]):
+    if first is None or len(header.cells) >= width_of(rows[first]):
         return header
     return Header(("",) * len(rows[first]), (), first, first, (0, len(reading_places(rows[first]))))
 
@@ -94,19 +114,18 @@ def find_header(
     """The row that best matches `names`, of those with readings close beneath."""
     keys = set(map(loosest_key, names))
     filled = [index for index in within if any(rows[index])]
-    readings = {
-        index for index in filled if holds_readings(rows[index]) and not _are_field_widths(rows[index])
-    }
+    readings = {index for index in filled if _are_readings(rows[index])}
+    plain = [index for index in filled if not is_comment(rows[index])]
     best, best_rank = Header(), (-1, 0, False)
     for position, index in enumerate(filled):
         if index in readings and len(reading_places(rows[index])) == len(rows[index]):
             continue
-        below = filled[position + 1 : position + _ROWS_UNDER_HEADER + 3]
-        first = _first_readings(rows, below, readings)
+        start = bisect(plain, index)
+        first = _first_readings(rows, plain[start : start + _ROWS_UNDER_HEADER + 2], readings)
         if first is None:
             continue
-        width = _width(rows[first])
-        cells = resplit(index, width) if resplit else rows[index]
+        width = width_of(rows[first])
+        cells = resplit(index, rows[first]) if resplit else rows[index]
         matches = len(keys.intersection(loosest_key(cell) for cell in cells if not _READING.match(cell)))
         if index in readings and not matches:
             continue
@@ -118,39 +137,48 @@ def find_header(
             min(matches, sum(map(bool, rows[first])) if len(cells) > len(rows[first]) else matches),
             headed,
         )
-        rank = *score, _width(cells) == width
+        rank = *score, width_of(cells) == width
         # Of two rows that name the same columns, the upper one is a remark on the lower.
         if rank > best_rank or (rank == best_rank and matches and first == best.first_row):
-            between = [rows[each] for each in below if each < first and not _are_field_widths(rows[each])]
-            units = between[0] if between and _width(between[0]) <= len(cells) <= len(between[0]) + 1 else ()
+            under = filled[position + 1]
+            units = resplit(under, rows[first]) if resplit else rows[under]
+            if (
+                under == first
+                or _are_field_widths(units)
+                or not width_of(units) <= len(cells) <= len(units) + 1
+            ):
+                units = ()
             best, best_rank = Header(cells, units, index, first, score), rank
     return best
 
 
-def _width(cells: Sequence[str]) -> int:
-    """Without the empty cells that a separator at the end of the line leaves."""
-    return next((place for place in range(len(cells), 0, -1) if cells[place - 1]), 0)
+def _are_readings(cells: Sequence[str]) -> bool:
+    return holds_readings(cells) and not is_comment(cells) and not _are_field_widths(cells)
 
 
 def _are_field_widths(cells: Sequence[str]) -> bool:
-    return len(cells) > 1 and all(map(_FIELD_WIDTH.fullmatch, cells[: _width(cells)]))
+    return len(cells) > 1 and all(map(_FIELD_WIDTH.fullmatch, cells[: width_of(cells)]))
 
 
 def _first_readings(rows: SplitRows, below: Sequence[int], readings: Collection[int]) -> int | None:
-    """A row of units may hold a number, as "s, m, 1" does, but has words above most of the readings."""
-    for position, index in enumerate(below[: _ROWS_UNDER_HEADER + 1]):
-        if index in readings:
-            cells, under = rows[index], rows[below[position + 1]] if position + 1 < len(below) else ()
-            places = [place for place in reading_places(under) if place < len(cells)]
-            words = [
-                place for place in places if not (_READING.match(cells[place]) or is_blank(cells[place]))
-            ]
-            is_units = (
-                len(cells) == len(under) and words and words[0] == places[0] and 2 * len(words) >= len(places)
-            )
-            if not is_units:
-                return index
+    candidates = [index for index in below if index in readings]
+    for index, following in zip_longest(candidates, candidates[1:]):
+        if following is None or not _describes(rows[index], rows[following]):
+            return index if below.index(index) <= _ROWS_UNDER_HEADER else None
     return None
+
+
+def _describes(cells: Sequence[str], readings: Sequence[str]) -> bool:
+    """Whether a row with numbers in it holds units, serial numbers or field widths, and no readings."""
+    places = reading_places(readings)
+    if len(cells) != len(readings) or not places:
+        return False
+    if _READING.match(cells[places[0]]):  # widths are whole, and stand above words as above decimals
+        has_words = any(cell[:1].isalpha() and not is_blank(cell) for cell in readings)
+        is_whole = all(cell.isdecimal() and 0 < int(cell) < 100 for cell in cells)
+        return is_whole and has_words and any("." in cell for cell in readings)
+    numbers = [cells[place] for place in places if _READING.match(cells[place]) and cells[place] != "1"]
+    return not is_blank(cells[places[0]]) and 2 * len(numbers) < len(places)
 
 
 def build_table(

@@ -66,6 +66,15 @@ def found_moment(table: Table, column: Column, is_dates: bool = False) -> tuple[
     return Moment(times=times), further
 
 
+def with_milliseconds(table: Table, moment: Moment, taken: list[Column]) -> Moment:
+    """With any column "ms" that follows the columns `taken`, as some loggers write one."""
+    for other in _after(table, max(taken, key=table.columns.index))[:1]:
+        is_named = loosest_key(other.header) in ("ms", "msec", "milliseconds")
+        if is_named and other.cells.dtype.kind in "fiu" and not np.any(other.cells > 999):
+            return replace(moment, milliseconds=other)
+    return moment
+
+
 def numeric_time_of_day(table: Table, column: Column) -> Column | None:
     """A column after the date whose numbers, by its header, are the time of day."""
     after = _after(table, column)[:1]

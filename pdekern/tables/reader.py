@@ -26,6 +26,7 @@ from pdekern.tables.experiments import splits_experiments
 from pdekern.tables.inputs import Inputs, checked_inputs, how_to_give, log_for, logs_of, read_input_table
 from pdekern.tables.records import Column, Layout, Reading, Rows, Table
 from pdekern.tables.runs import constant_of, listed
+from pdekern.tables.sections import HOW_TO_CHOOSE
 from pdekern.tables.sources import as_rows, load_table
 from pdekern.tables.values import Numbers
 
@@ -54,6 +55,7 @@ def read_measurements(
 
     numbers = Numbers(table, matching, layout, names, None)
     series = [_series_by_run(name, numbers, layout, numbers.unused) for name in observed]
+    _refuse_blended_tables(table, observed[0], numbers, layout)
     logs, accounts, sources = {}, [], table.files
     for name, axes in layout.inputs.items():
         if name in inputs:
@@ -144,6 +146,21 @@ def _refuse_mixed_experiments(
         f"Select the rows of one to fit it alone, such as those where it is {column.cells[rows[0]]}, "
         f"or fit them as one with {how_to_wave(*splitting)}."
     )
+
+
+def _refuse_blended_tables(table: Table, name: str, numbers: Numbers, layout: Layout) -> None:
+    """Files that were joined may hold repeats of one experiment, or different ones."""
+    if not table.restarts or layout.runs:
+        return
+    columns = [numbers.values[each] for each in (name, *layout.axes_of(name))]
+    rows = np.flatnonzero(np.isfinite(columns).all(axis=0))
+    series = Series(name, np.column_stack(columns)[rows, 1:], columns[0][rows])
+    if splits_experiments(np.searchsorted(table.restarts, rows, side="right"), series):
+        places = "; ".join(numbers.found[name].place(row).rpartition(", ")[2] for row in (0, *table.restarts))
+        raise DataError(
+            f"{table.source} holds {len(table.restarts) + 1} tables under one header, whose {name} clearly "
+            f"differs. Their readings start at: {places}. {HOW_TO_CHOOSE}"
+        )
 
 
 def _gather_runs(

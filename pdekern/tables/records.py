@@ -110,3 +110,4 @@ class Table:
     columns: tuple[Column, ...]
     notes: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()
+    restarts: tuple[int, ...] = ()  # the rows at which readings start over, under a repeat of the header

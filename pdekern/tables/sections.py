@@ -5,9 +5,18 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from pdekern.errors import DataError
-from pdekern.tables.cells import is_blank
 from pdekern.tables.columns import loosest_key
-from pdekern.tables.grid import HEAD_ROWS, Header, Resplit, SplitRows, find_header, is_note, reading_places
+from pdekern.tables.grid import (
+    HEAD_ROWS,
+    Header,
+    Resplit,
+    SplitRows,
+    find_header,
+    is_comment,
+    is_note,
+    reading_places,
+    width_of,
+)
 from pdekern.tables.records import Expected
 
 HOW_TO_CHOOSE = "Choose one with table=NUMBER (--table NUMBER)."
@@ -24,6 +33,7 @@ class Section:
     sheet: str | None = None
     is_continuation: bool = False  # whether its rows are shaped like those of the table above
     repeats: tuple[int, ...] = ()  # the rows in which its titles and header come again
+    restarts: tuple[Header, ...] = ()  # those repeats under which the readings start over
 
     def __str__(self) -> str:
         place = f"sheet {self.sheet!r}, row" if self.sheet else "line"
@@ -39,25 +49,40 @@ def find_sections(
         if not sections:
             sections.append(Section(header))
             continue
-        above, titles = sections[-1].header, range(start, header.row)
+        last, above = sections[-1], sections[-1].header
+        end = _end_of_readings(rows, above, start)
         is_alike = reading_places(rows[above.first_row]) == reading_places(rows[header.first_row])
-        if list(filter(None, header.cells)) == list(filter(None, above.cells)):
+        if _wording(header) == _wording(above):
             top = _top_of_repeat(rows, above, header)
-            if not _is_another_experiment(
-                rows, range(min(start, top), header.row), top, above, header, expected
-            ):
-                repeats = *sections[-1].repeats, *range(top, header.first_row)
-                sections[-1] = replace(sections[-1], repeats=repeats)
+            end = min(end, top)
+            has_title = any(any(rows[row]) and not is_comment(rows[row]) for row in range(end, top))
+            starts_over = _first_site(rows, above, expected) == _first_site(rows, header, expected)
+            # A header is repeated where a logger restarts, but also for the next cycle or plate.
+            if not has_title and not (starts_over and end < header.row):
+                repeats = *last.repeats, *range(top, header.first_row)
+                sections[-1] = replace(
+                    last, repeats=repeats, restarts=last.restarts + (header,) * starts_over
+                )
                 continue
-            start = min(start, top)
-        elif is_alike and not titles and not header.score[0]:
+        elif is_alike and end == header.row and not header.score[0]:
             continue  # words among the readings, such as "sensor,fault", which are refused in their place
-        end = start
-        while end - 1 > above.first_row and is_note(rows[end - 1], rows[above.first_row]):
-            end -= 1
-        sections[-1] = replace(sections[-1], end=end)
+        sections[-1] = replace(last, end=end)
         sections.append(Section(header, is_continuation=is_alike and len(header.cells) == len(above.cells)))
     return sections or [Section(best)]
+
+
+def parted(section: Section) -> list[Section]:
+    """A table's parts, where its readings start over under the same header."""
+    headers = section.header, *section.restarts
+    ends = *(header.row for header in section.restarts), section.end
+    return [
+        Section(
+            header,
+            end,
+            repeats=tuple(row for row in section.repeats if header.first_row < row < (end or row + 1)),
+        )
+        for header, end in zip(headers, ends, strict=True)
+    ]
 
 
 def choose_section(source: str, sections: Sequence[Section], expected: Expected) -> tuple[Section, list[str]]:
@@ -115,6 +140,9 @@ def _heads_a_table(rows: SplitRows, header: Header, best: Header) -> bool:
     shape = reading_places(rows[header.first_row])
     if not shape or any(place >= len(header.cells) or not header.cells[place] for place in shape if place):
         return False
+    if header.row > best.row and is_comment(rows[header.row]):  # a remark may name a column too
+        is_worded = all(cell[:1].isalpha() for cell in header.cells)
+        return header.score[0] > 0 and is_worded and len(header.cells) == width_of(rows[header.first_row])
     if header.score[0] >= max(min(best.score[0], 2), 1) and len(shape) >= min(best.score[1], 2):
         return True
     below = range(header.first_row, min(header.first_row + _LEAST_ROWS, len(rows)))
@@ -131,21 +159,24 @@ def _top_of_repeat(rows: SplitRows, above: Header, header: Header) -> int:
     return max(header.row - count, above.first_row + 1)
 
 
-def _is_another_experiment(
-    rows: SplitRows, titles: range, top: int, above: Header, header: Header, expected: Expected
-) -> bool:
-    """A header is repeated where a logger restarts, but also for the next cycle or plate.
+def _end_of_readings(rows: SplitRows, header: Header, start: int) -> int:
+    """The first of the titles and settings that lead up to `start`. A title may be a lone number."""
+    model, end = rows[header.first_row], start
+    for row in range(start - 1, header.first_row, -1):
+        if is_note(rows[row], model):
+            end = row
+        elif sum(map(bool, rows[row])) > 1 or sum(map(bool, model)) == 1:
+            break
+    return end
 
-    That has a title of its own or, after any break, starts again where the table above did.
-    """
-    if any(any(rows[row]) and not rows[row][0].startswith("#") for row in titles if row < top):
-        return True
-    places = _places(above, (*expected.coordinates, *expected.labels))
-    starts = [
-        [row[place] for place in places if place < len(row)]
-        for row in (rows[above.first_row], rows[header.first_row])
-    ]
-    return bool(titles) and starts[0] == starts[1] and not all(map(is_blank, starts[0]))
+
+def _wording(header: Header) -> list[str]:
+    return list(filter(None, (*header.cells, *header.units)))
+
+
+def _first_site(rows: SplitRows, header: Header, expected: Expected) -> list[Sequence[str]]:
+    places = _places(header, (*expected.coordinates, *expected.labels))
+    return [rows[header.first_row][place : place + 1] for place in places or [0]]
 
 
 def _is_rival(section: Section, best: Section, expected: Expected) -> bool:

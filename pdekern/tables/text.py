@@ -25,9 +25,10 @@ from pdekern.tables.grid import (
     build_table,
     holds_readings,
     may_be_break,
+    width_of,
 )
 from pdekern.tables.records import Expected, Table
-from pdekern.tables.sections import Section, choose_section, find_sections
+from pdekern.tables.sections import Section, choose_section, find_sections, parted
 
 SEPARATORS = "\t;,| "  # in order of preference; a space stands for any run of spaces and tabs
 # Others are read too, but cell by cell.
@@ -35,7 +36,8 @@ _USUAL_BLANKS = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "-nan", "
 _COMMENT = re.compile(r"^#(?:[ #].*)?$", re.MULTILINE)
 # What stands before a header that is commented out, as numpy.savetxt, COMSOL and web servers write it.
 _BEFORE_HEADER = re.compile(
-    r"^\s*(?:#+|%+|//|!)[ ]*(?i:(?:columns?|fields?|variables?) ?[:=]\s*)?(?=[^\W\d]|[\"<°])(?!N/A)"
+    r"^ *(?:#+|%+|//|!|\* |; (?!.*;))? *(?i:(?:columns?|fields?|variables?) ?[:=]\s*)?"
+    r"(?=[^\W\d]|[\"<°(\[])(?!N/A)"
 )
 _STARTS_WITH_NUMBER = re.compile(r'[ \t"]*[-+.]?\d(?![\d]*[sdn]\b)')
 _DATE_AND_TIME = re.compile(r"(?<!\S)\d+[-/.]\w+[-/.]\d+ +\d\d?:\d\d\S*(?: [AP]M)?(?!\S)")
@@ -65,9 +67,12 @@ def read_text(source: str, text: str, expected: Expected) -> Table:
             head = list(_lines(text))
             found = sections_of(head, SplitRows(head, partial(_split, separator=separator)))
             sections, table = found, table if found == sections else None
+    if len(sections) == 1 and sections[0].restarts and expected.table is not None:
+        sections, table = parted(sections[0]), None
     section, notes = choose_section(source, sections, expected)
     table = table or _read_section(source, text, head, separator, section, expected)[0]
-    return replace(table, notes=(*notes, *table.notes))
+    restarts = tuple(each.first_row - section.header.first_row for each in section.restarts)
+    return replace(table, notes=(*notes, *table.notes), restarts=restarts)
 
 
 def _layout(head: list[str], expected: Expected) -> tuple[str, SplitRows, Header]:
@@ -127,7 +132,7 @@ def _read_section(
     table = build_table(source, header, arrays, place, decimal)
     if comments:
         table = replace(table, notes=(*table.notes, f"Comment lines passed over: {comments}"))
-    return table, _is_unbroken(arrays)
+    return table, not comments and _is_unbroken(arrays)
 
 
 def _is_unbroken(arrays: list[Any]) -> bool:
@@ -171,11 +176,14 @@ def _split(line: str, separator: str) -> list[str]:
     return [cell.strip() for _, cells in _records(line, separator) for cell in cells]
 
 
-def _split_header(lines: list[str], separator: str, row: int, width: int) -> Sequence[str]:
+def _split_header(lines: list[str], separator: str, row: int, readings: Sequence[str]) -> Sequence[str]:
     """A header in a comment, or above columns between spaces, need not be parted as its readings are."""
-    line, is_comment = _BEFORE_HEADER.subn("", lines[row].removeprefix("\ufeff"))
+    whole = lines[row].removeprefix("\ufeff")
+    line, width = _BEFORE_HEADER.sub("", whole), width_of(readings)
     own = _split(line, separator)
-    if separator != " " and (not is_comment or len(own) > 1):
+    if own[:1] == ["#"] and width_of(own) > len(readings):  # and else it heads the rows' numbers
+        return own[1:]
+    if separator != " " and (line == whole.lstrip() or len(own) > 1):
         return own
     spaced = re.split(r"\s{2,}|\t", line.strip())
     listed = [cell.strip(' "') for cell in re.split(r"[,;|](?![^(\[]*[)\]])", line.strip())]

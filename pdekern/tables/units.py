@@ -23,7 +23,8 @@ _ABBREVIATIONS = {
     "d": "days",
     **dict.fromkeys(["y", "yr"], "years"),
 }
-_BRACKETED = re.compile(r"(?<=\S)\s*[(\[{（](.*)[)\]}）]\s*$", re.DOTALL)
+_GROUP = r"[(\[{（]((?:[^()\[\]{}（）]|\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\})*)[)\]}）]\s*"
+_BRACKETED = re.compile(rf"(?<=\S)\s*{_GROUP}(?:{_GROUP})*$")
 # After a slash or a comma only a known symbol is a unit, since "C/C0", "du/dt" and "x/L" are not C, du and x.
 _SYMBOL = (
     r"(?:[pnuµμmckM]?(?:m|s|g|A|V|W|J|S|M|mol|Pa|bar|Hz|Ohm|Ω)|[uµμmd][Ll]|[kmM][NF]|[pnuµμ]F|hPa|[mµμ]C|mAh"

@@ -47,7 +47,8 @@ class Numbers:
         self.filled = np.any([np.isfinite(each) for each in self.values.values()], axis=0)
         for name in filter(names.__contains__, (*layout.fields, *layout.lets, *layout.inputs)):
             values, is_input = self.values[name], name in layout.inputs
-            values[flagged_as_missing(found[name], values, self.unused, is_input, self.notes)] = np.nan
+            flags = *self.unused, *matching.nameless
+            values[flagged_as_missing(found[name], values, flags, is_input, self.notes)] = np.nan
         self.used = np.zeros_like(self.filled)
         self.blanks: list[str] = []
         self.run_columns = [found[name] for name in layout.runs if name in found]

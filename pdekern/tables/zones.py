@@ -4,7 +4,10 @@ import re
 from collections.abc import Collection
 
 _OFFSET = r"(?:GMT|UTC|UT)? ?([-+−])(\d\d?)(?::?([0-5]\d))?"
-ZONE = r"\(?(?:(?:GMT|UTC|UT)? ?[-+−]\d\d?(?::?[0-5]\d)?|Z|z|[A-Z]{2,5})\)?(?: \([^()]*\)|\[[\w/]+\])?"
+ZONE = (
+    r"\(?(?:(?:GMT|UTC|UT)? ?[-+−]\d\d?(?::?[0-5]\d)?|[Zz]|utc|gmt|[A-Z]{2,5})\)?"
+    r"(?: \([^()]*\)|\[[\w/]+\]|(?<=\d) [A-Z]{3,4})?"  # a name that repeats the offset
+)
 IN_HEADER = re.compile(r"\b(?:GMT|UTC)(?: ?[-+−]\d\d?(?::?[0-5]\d)?)?(?!\w)")
 # Each zone's name in winter and in summer, and its hours east of Greenwich in winter.
 _SEASONS = (
@@ -50,4 +53,4 @@ def offset_of(zone: str, others: Collection[str] = ()) -> float | None:
 
 
 def _bare(zone: str) -> str:
-    return re.sub(r" \(.*|\[.*", "", zone).strip("() ").upper()
+    return re.sub(r" \(.*|\[.*|(?<=\d) [A-Z]+$", "", zone).strip("() ").upper()

@@ -44,6 +44,9 @@ def hours(tmp_path):
         "%Y%m%dT%H%M%SZ",
         "%Y-%m-%d %H-%M-%S",
         "%Y-%m-%d_%H-%M",
+        "%Y_%m_%d_%H_%M",
+        "%Y/%m/%d %H:%M:0",
+        "%Y-%m-%d %H:%M:%S +0100 CET",
         "%Y-%m-%d-%H-%M-%S",
         "%Y-%m-%d %H.%M.%S",
         "%Y.%m.%d %H:%M:%S:000",
@@ -120,6 +123,11 @@ def test_summer_time(hours, winter, summer, east, date_format):
     assert hours(cells, header, layout, date_format=date_format).tolist() == HOURS.tolist()
 
 
+def test_milliseconds_in_a_column_of_their_own(hours):
+    cells = ["2024/03/14;06:00:00;0", "2024/03/14;06:00:00;125", "2024/03/14;06:00:01;0"]
+    assert hours(cells, "t;Time;ms") * 3600 == pytest.approx([0, 0.125, 1])
+
+
 def test_a_zone_in_the_header(hours):
     layout, header = replace(LAYOUT, dates=(("hours", "2024-03-31T00:15Z"),)), "Date Time, GMT-05:00"
     assert hours(written("%Y-%m-%d %H:%M"), header, layout, {"t": header})[0] == 5
@@ -166,6 +174,8 @@ def test_times_with_no_date(hours, cells, date_format, seconds):
         ([240227, 240228, 240229, 240301, 240302], "t", None, 'date_format="%y%m%d"'),
         ([202311, 202312, 202401, 202402, 202403], "t", None, 'date_format="%Y%m"'),
         ([20240301.5 + n for n in range(9)], "t", None, "may be a date"),
+        (written("%Y%m%d.%H%M"), "t", None, "may be a date"),
+        (["2.02403E+11", "2.02404E+11"], "t", None, "line 2.*not a date"),
         (written("%H%M")[:20], "t", None, 'date_format="%H%M"'),
         (written("%Y%m%d;%H%M"), "t;Time", None, "'Time' may be their times of day"),
         ([*written("%Y%m%d%H%M"), "202402310000"], "t", None, "line 42: '202402310000'.*not a date"),

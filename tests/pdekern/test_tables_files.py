@@ -84,6 +84,7 @@ def test_other_ways_to_save_the_same_table(save, text):
         ("t x u\n0 1 2\n1   2\n", "line 3: a cell is missing"),
         ("t,x,u\n0,1,2\nRun B\n0,1,3\n", "line 3: 'Run B'"),
         ("\0\1\2\0\xff" * 9, "known encoding"),
+        ("t,x,u\n0,1,2\n1,\0,2\n", "line 3: holds zero bytes"),
         ("PK\3\4 cut off", "not a readable workbook"),
     ],
 )

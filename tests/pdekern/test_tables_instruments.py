@@ -125,6 +125,17 @@ EXPORTS = {
         ),
         None,
     ),
+    "widths as plain numbers": ("t,u,site\n10,14,8\n" + rows("{t},{u},A"), None),
+    "serial numbers under the header": (",t,1\nS/N,,654321\nType,,A\n" + rows("{n},{t},{u} °C"), {"u": 3}),
+    "brackets inside a name": ("t (h);WE(1).Current (A)\n" + rows("{t};{u}"), {"u": "WE(1).Current"}),
+    "a hash and a tab": ("#\tt\tu\n" + rows("{t}\t{u}"), None),
+    "a hash over row numbers": ("#\tt\tu\n" + rows("{n}\t{t}\t{u}"), None),
+    "remarks under the header": ("# t, u\n" + "# 2 channels\n" * 6 + PLAIN, None),
+    "remarks among the readings": ("t u\n" + rows("\n# t = {t}\n# sensor moved\n{t} {u}"), None),
+    "labels of both kinds": (
+        "well,t,u\n" + rows("1,{t},{u}", T[:8], U[:8]) + "\n" + rows("B,{t},{u}", T[8:], U[8:]),
+        None,
+    ),
     "calibration above": ("raw,volts\n0,0.1\n1,0.2\n2,0.3\n\nt,u\n" + PLAIN, None),
     "events below": ("t,u\n" + PLAIN + "\nEvents\nt,kind,level\n1,start,2\n2,stop,3\n", None),
     "long table above": ("a,b,c\n" + "1,2,3\n" * 700 + "\nt,u\n" + PLAIN, None),
@@ -146,6 +157,10 @@ def test_exports(read, name):
         f"Plate 1\nt,u\n{PLAIN}\nPlate 2\nt,u\n{OTHER}",
         f"t,u\n{PLAIN}Cycle B\nt,u\nh,V\n{OTHER}",
         f"# Run 1\nt,u\n{PLAIN}# Run 2\nt,u\n{OTHER}",
+        f"600\nt,u\n{PLAIN}\n450\nt,u\n{OTHER}",
+        f"Gain,50\nt,u\n{PLAIN}\nGain,80\nt,u\n{OTHER}",
+        f"t,u\nh,V\n{PLAIN}t,u\nh,mV\n{OTHER}",
+        f"# t u\n{PLAIN}" + "\n" * 600 + f"# t u\n{OTHER}",
         f"t,u\n{PLAIN}u,t\n" + rows("{u},{t}", values=2 * U),
         f"t,u\n{PLAIN}Temperature,25\n\nn,t,u,i\n" + rows("{n},{t},{u},1", values=2 * U),
         "t,u,i\n" + rows("{t},{u},1") + f"\nt,u\n{OTHER}",
@@ -164,6 +179,21 @@ def test_two_tables_are_listed_and_either_can_be_chosen(read, text):
     assert_holds(read(text, table="2"), values=2 * U)
     with pytest.raises(DataError, match="no table 3"):
         read(text, table=3)
+
+
+def test_joined_files_are_one_table_unless_they_clearly_differ(read):
+    times = np.arange(40) / 4
+    first, again, other = (
+        np.random.default_rng(0).normal(30 * np.exp(np.outer([-0.2, -0.2, -0.5], times)), 0.1).round(3)
+    )
+
+    def joined(*parts):
+        return "".join("t,u\n" + rows("{t},{u}", times, part) for part in parts)
+
+    assert_holds(read(joined(first, again)), [*times, *times], [*first, *again])
+    with pytest.raises(DataError, match=r"2 tables under one header.*line 2; line 43.*table="):
+        read(joined(first, other))
+    assert_holds(read(joined(first, other), table=2), times, other)
 
 
 def test_a_second_table_far_down_is_found_and_its_lines_are_counted(read):
@@ -268,6 +298,12 @@ def test_zeros_under_a_flag_of_their_own_are_refused(read, flag):
     with pytest.raises(DataError, match=rf"line \d+: '0.0'.*no reading: column '{flag[0]}'"):
         read(flagged(*flag))
     assert len(read(flagged(*flag), {flag[0]: None}).series[0].values) == 12
+
+
+def test_a_flag_with_no_header(read):
+    with pytest.raises(DataError, match="column '#3' is 'M'"):
+        read(flagged("", "", "M"))
+    assert len(read(flagged("", "", "M"), {"#3": None}).series[0].values) == 12
 
 
 def test_true_zeros_pass(read):

@@ -17,7 +17,10 @@ def model():
     return pdekern.compile("u_t = D*(1 + x^2)*u_xx")
 
 
-@pytest.fixture(scope="module", params=["-O3", "-O1 -fopenmp", "-O1 -D__FAST_MATH__"])
+@pytest.fixture(
+    scope="module",
+    params=["-O3", "-O1 -fopenmp", "-O1 -fassociative-math -fno-signed-zeros -fno-trapping-math"],
+)
 def header(request, model, tmp_path_factory):
     return Header(model, tmp_path_factory.mktemp("header"), *request.param.split())
 

@@ -83,9 +83,8 @@ def is_note(cells: Sequence[Any], model: Sequence[Any]) -> bool:
     if lead is None or holds_readings([cells[lead]]):
         return lead is None
     places = [place for place, cell in enumerate(model) if place > lead and holds_readings([cell])]
-    is_under_times = any(":" in str(cell) for cell in model[lead : lead + 1])
     if (
-        not is_under_times
+        not _is_time(model[lead : lead + 1])
         and len(places) > 1
         and all(holds_readings(cells[place : place + 1]) for place in places)
     ):
@@ -150,6 +149,11 @@ def find_header(
                 units = ()
             best, best_rank = Header(cells, units, index, first, score), rank
     return best
+
+
+def _is_time(cells: Sequence[Any]) -> bool:
+    """Times leave no doubt that words in their column are not labels."""
+    return any(re.search(r"\d:\d\d", str(cell)) for cell in cells)
 
 
 def _are_readings(cells: Sequence[str]) -> bool:
@@ -232,7 +236,7 @@ def _closing_notes(arrays: list[NDArray[Any]]) -> list[int]:
         cells = [each[row] for each in arrays]
         lead = next((str(cell) for cell in cells if not is_blank(cell)), "")
         is_worded = bool(lead) and is_note(cells, first)
-        if lead and not is_worded and not (is_blank(cells[0]) and holds_readings(first[:1])):
+        if lead and not is_worded and not (is_blank(cells[0]) and _is_time(first[:1])):
             break
         if lead:
             rows.append(row)

@@ -11,10 +11,12 @@ from pdekern.runtime.compiled import announced
 from pdekern.runtime.options import silent
 
 SCRIPT = """
+from numba.core.caching import CacheImpl
 from numba.core.dispatcher import Dispatcher
 from pdekern.runtime.compiled import cached_njit
 import compiled_here
 
+CacheImpl._locator_classes = [each for each in CacheImpl._locator_classes if "UserWide" in each.__name__]
 for signature in ((), ("int64(int64)",)):
     double = cached_njit(*signature, nogil=True)(compiled_here.double)
     assert double(2) == 4 and double.targetoptions["nogil"] and double.stats.cache_path is None
@@ -31,7 +33,7 @@ def test_nowhere_to_write_is_no_error(tmp_path):
     (tmp_path / "compiled_here.py").write_text("def double(x):\n    return 2 * x\n")
     (tmp_path / "script.py").write_text(SCRIPT)
     home = str(tmp_path / "file" / "home")
-    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserWideCacheLocator", "HOME": home, "XDG_CACHE_HOME": home}
+    nowhere = {"HOME": home, "XDG_CACHE_HOME": home}
     done = subprocess.run(
         [sys.executable, tmp_path / "script.py"], env=os.environ | nowhere, capture_output=True, text=True
     )

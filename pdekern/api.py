@@ -66,7 +66,8 @@ def fit(
     layout = layout_of(model.module, date_format, table)
     report("reading the table")
     reading = read_measurements(data, layout, columns, inputs)
-    reading = replace(reading, sources=reading.sources + files_among(model.origin, collocation))
+    model_file = None if model.origin == "model" else model.origin
+    reading = replace(reading, sources=reading.sources + files_among(model_file, collocation))
     points = _collocation(collocation, replace(layout, table=None), reading.clock)
     options = Options(int(seed), model.kernel_named, points, report)
     return fit_reading(model, reading, method, options, settings)

@@ -145,5 +145,5 @@ def _read_counts(column: Column, name: str, unit: str | None, notes: list[str]) 
 
 def _written_unit(column: Column) -> str | None:
     """The unit of time in the cells, or in a header such as "t (s)", "time_min" or "Elapsed hours"."""
-    last_word = re.search(r"[\w)][_ ](\w+)$", column.header)
+    last_word = re.search(r"[\w)](?<!of)(?<!per)[_ ](\w+)$", column.header.lower())  # but not "day of year"
     return time_unit(unit_in_cells(column) or unit_of(column) or (last_word[1] if last_word else ""))

@@ -92,6 +92,14 @@ def test_a_pipe_is_written_to_and_stays_a_pipe():
     assert Path("pipe").is_fifo()
 
 
+def test_draws_with_no_back_end_are_refused_by_name(monkeypatch):
+    posterior = pdekern.fit(DECAY, {"t": T, "u": U}).sample(20, 1, warmup=20)
+    for name in "h5py", "netCDF4":
+        monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(pdekern.Error, match=r"pdekern\[arviz\]"):
+        posterior.save("draws.nc")
+
+
 def test_csv_on_windows(windows_cli):
     Path("points.csv").write_text("t\n0\n1\n")
     printed = windows_cli(

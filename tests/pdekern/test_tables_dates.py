@@ -222,6 +222,12 @@ def test_dates_as_numbers_need_a_unit_and_a_unit_in_the_header_makes_them_counts
     assert hours([20240301, 20240302], "t (h)").tolist() == [20240301, 20240302]
 
 
+def test_the_last_word_of_a_header_may_be_its_unit(hours):
+    assert hours([1, 2], "Hour of day", columns={"t": "Hour of day"}).tolist() == [1, 2]
+    with pytest.raises(DataError, match="is in minutes"):
+        hours([1, 2], "time_min", columns={"t": "time_min"})
+
+
 def test_a_zone_with_two_meanings_is_not_set_against_another(hours):
     with pytest.raises(DataError, match="CST, whose offset is not certain"):
         hours(["2024-03-01 06:00 CST"], layout=replace(LAYOUT, dates=(("hours", "2024-03-01T00:00Z"),)))

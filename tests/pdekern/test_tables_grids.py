@@ -87,6 +87,13 @@ def test_netcdf_with_packed_values_and_dates(tmp_path, engine):
     assert_holds(read_measurements(tmp_path / "model.out", LAYOUT, {"t": "time"}).series[0], 8)
 
 
+def test_a_calendar_with_no_leap_days_is_refused(tmp_path):
+    data = grid().assign_coords(t=("t", T, {"units": "days since 2024-02-27", "calendar": "noleap"}))
+    data.to_netcdf(tmp_path / "model.nc")
+    with pytest.raises(DataError, match=r"calendar.*noleap.*decode_times=False"):
+        read_measurements(tmp_path / "model.nc", LAYOUT)
+
+
 def test_parquet(tmp_path):
     frame = grid().to_dataframe().astype("Float64")
     frame.iloc[4] = None

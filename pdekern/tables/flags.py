@@ -35,7 +35,7 @@ def flagged_as_missing(
     if not (zero.any() and real.any()):
         return missing
     doubts = []
-    for other in filter(lambda other: _has_few_levels(other.cells, zero, real), others):
+    for other in filter(lambda other: _may_be_flag(other.cells, zero, real), others):
         levels, codes = factorize(other)
         for code in np.unique(codes[zero]):
             level, rows = levels[code] if code >= 0 else "", (codes == code) & zero
@@ -57,12 +57,19 @@ def flagged_as_missing(
     return missing
 
 
-def _has_few_levels(cells: NDArray[Any], zero: Mask, real: Mask) -> bool:
-    among_zeros, among_readings = (list(map(str, cells[rows][:_SAMPLE])) for rows in (zero, real))
+def _may_be_flag(cells: NDArray[Any], zero: Mask, real: Mask) -> bool:
+    """Whether a column has few values, of which one may go with zeros alone or call them missing."""
+    sample = cells[np.flatnonzero(real)[:_SAMPLE]]
     is_text = cells.dtype.kind not in "fiuM"  # remarks may differ from row to row
-    most = np.inf if is_text else min(_MOST_LEVELS, max(len(among_readings) / 3, 1))
-    names_each_row = len(set(among_readings)) == len(among_readings) > 1
-    return len(set(among_zeros)) <= _MOST_LEVELS and len(set(among_readings)) <= most and not names_each_row
+    usual = set(map(str, sample))
+    if len(usual) == len(sample) > 1 or (
+        not is_text and len(usual) > np.clip(len(sample) / 3, 1, _MOST_LEVELS)
+    ):
+        return False
+    among_zeros = set(map(str, cells[zero] if is_text else np.unique(cells[zero])))
+    return len(among_zeros) <= _MOST_LEVELS and any(
+        each not in usual or _MISSING.search(each) for each in among_zeros
+    )
 
 
 def _stands_out(values: Array, rows: Mask, flag: Column) -> bool:

@@ -4,6 +4,7 @@ import re
 from bisect import bisect
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import zip_longest
 from typing import Any
 
@@ -111,13 +112,17 @@ def find_header(
     rows: SplitRows, names: Collection[str], within: range, resplit: Resplit | None = None
 ) -> Header:
     """The row that best matches `names`, of those with readings close beneath."""
-    keys = set(map(loosest_key, names))
+    keys, key_of = set(map(loosest_key, names)), cache(loosest_key)
+
+    def count_matches(cells: Sequence[str]) -> int:
+        return len(keys.intersection(key_of(cell) for cell in cells if not _READING.match(cell)))
+
     filled = [index for index in within if any(rows[index])]
     readings = {index for index in filled if _are_readings(rows[index])}
     plain = [index for index in filled if not is_comment(rows[index])]
     best, best_rank = Header(), (-1, 0, False)
     for position, index in enumerate(filled):
-        if index in readings and len(reading_places(rows[index])) == len(rows[index]):
+        if index in readings and not count_matches(rows[index]):
             continue
         start = bisect(plain, index)
         first = _first_readings(rows, plain[start : start + _ROWS_UNDER_HEADER + 2], readings)
@@ -125,9 +130,7 @@ def find_header(
             continue
         width = width_of(rows[first])
         cells = resplit(index, rows[first]) if resplit else rows[index]
-        matches = len(keys.intersection(loosest_key(cell) for cell in cells if not _READING.match(cell)))
-        if index in readings and not matches:
-            continue
+        matches = count_matches(cells)
         headed = sum(
             bool(name and _READING.match(cell)) for name, cell in zip(cells, rows[first], strict=False)
         )

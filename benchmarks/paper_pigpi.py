@@ -13,7 +13,7 @@ import numpy as np
 from scipy.stats import qmc
 
 import pdekern
-from pdekern.runtime.threads import one_thread
+from pdekern.runtime.numerics.threads import one_thread
 
 ROOT = Path(__file__).parents[1]
 sys.path[:0] = [str(ROOT / folder) for folder in ("tests", "benchmarks", "examples")]

@@ -17,7 +17,7 @@ from scipy import stats
 
 import pdekern
 from pdekern import designs, scores
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
 
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests"))

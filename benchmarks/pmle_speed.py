@@ -13,10 +13,10 @@ from paper_pmle import COLLOCATION, case, filling, show
 from scipy.linalg import lapack
 from scipy.optimize import minimize
 
-from pdekern.runtime import lbfgsb
-from pdekern.runtime.marginal import NUGGET
-from pdekern.runtime.measurements import Array
-from pdekern.runtime.threads import one_thread
+from pdekern.runtime.numerics import lbfgsb
+from pdekern.runtime.methods.pmle.marginal import NUGGET
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.threads import one_thread
 
 Objective = Callable[[Array], tuple[float, Array]]  # of the logarithms of the variance and the two lengths
 

@@ -124,7 +124,7 @@ def compare(fit, right_side, draws, unaided):
         seconds,
     )
 
-    density = fit.outcome.density
+    density = fit.findings.outcomes[0].density
     log_density, metric = (
         in_jax(density, right_side),
         Metric.from_curvature(density.mode, density.curvature()),

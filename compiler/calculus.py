@@ -46,9 +46,35 @@ def is_layered_flux(expression: sp.Expr, axis: int) -> bool:
 
 def switches(expression: sp.Expr, axis: int) -> tuple[float, ...]:
     """Where along a coordinate an `if`, abs, min or max changes branch, if that place is a plain number."""
+    return _places([*_jumps(expression), *_kinks(expression)], axis)
+
+
+def switching_functions(expression: sp.Expr, coordinates: int) -> list[tuple[str, sp.Expr]]:
+    """Each function at whose zero the expression has a "jump", a "kink" or a "pole", with that word.
+
+    It leaves out those that `switches` locates, and kinks in a field, which a solver's error control finds.
+    """
+    poles = [p.base for p in expression.atoms(sp.Pow) if p.exp.is_negative and jets_in(p.base)]
+    kinks = [level for level in _kinks(expression) if not jets_in(level)]
+    return [
+        (kind, level)
+        for kind, levels in (("jump", _jumps(expression)), ("kink", kinks), ("pole", poles))
+        for level in sorted(set(levels), key=sp.default_sort_key)
+        if level.free_symbols and not any(_places([level], axis) for axis in range(coordinates))
+    ]
+
+
+def _jumps(expression: sp.Expr) -> list[sp.Expr]:
     tests = [test.lhs - test.rhs for test in expression.atoms(sp.core.relational.Relational)]
-    tests += [node.args[0] for node in expression.atoms(sp.Abs, sp.sign, sp.Heaviside)]
-    tests += [a - b for node in expression.atoms(sp.Min, sp.Max) for a, b in combinations(node.args, 2)]
+    return tests + [node.args[0] for node in expression.atoms(sp.sign, sp.Heaviside)]
+
+
+def _kinks(expression: sp.Expr) -> list[sp.Expr]:
+    gaps = [a - b for node in expression.atoms(sp.Min, sp.Max) for a, b in combinations(node.args, 2)]
+    return gaps + [node.args[0] for node in expression.atoms(sp.Abs)]
+
+
+def _places(tests: list[sp.Expr], axis: int) -> tuple[float, ...]:
     x, places = coordinate_symbol(axis), set()
     for test in tests:
         inner = next(iter(test.atoms(sp.Abs)), None)  # as in abs(x - 1) < 0.1

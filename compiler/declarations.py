@@ -57,7 +57,7 @@ def read_functions(statements: Sequence[Node], evaluator: Evaluator) -> tuple[Fu
             kind = FUNCTION_KINDS[names.kinds[name.text]]
             function = Function(name.text, kind, names.functions[name.text], place_of(name.span))
             if isinstance(statement, tree.Input):
-                function = replace(function, steps=statement.steps)
+                function = replace(function, steps=statement.steps, lines=statement.lines)
             elif isinstance(statement, tree.Param):
                 _check_unknown(function, name.span, statement)
                 bounds = _parameter(statement, evaluator)

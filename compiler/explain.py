@@ -109,7 +109,9 @@ class _Page:
         call = f"{function.name}({', '.join(self.system.coordinates[axis].name for axis in function.axes)})"
         if function.kind == "unknown":
             return f"Unknown function {call}: from {function.lower:g} to {function.upper:g}."
-        return f"Input {call}: {'each value is held' if function.steps else 'straight lines between values'}."
+        if function.steps or function.lines:
+            return f"Input {call}: {'each value is held' if function.steps else 'straight lines between values'}."
+        return f"Input {call}: a sampled signal."
 
     def _noise(self, noise: Noise) -> str:
         match noise.size:

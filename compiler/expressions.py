@@ -80,7 +80,7 @@ class Evaluator:
             if name in self._stepped and axis in given.axes:
                 raise span.error(
                     f"'{name}' is held in steps, so its derivative holds a delta function",
-                    "Remove 'steps', to join its values with straight lines. For layers, use if(...).",
+                    "Remove 'steps', or write 'lines' to join its values. For layers, use if(...).",
                 )
         return self.deferred.derivative(value, axis, span)
 

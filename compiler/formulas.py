@@ -16,7 +16,7 @@ from pdekern.compiler.blocks import (
     scale_of,
     shared_fields,
 )
-from pdekern.compiler.calculus import slope, switches
+from pdekern.compiler.calculus import slope, switches, switching_functions
 from pdekern.compiler.kernels import Kernel, factor, kernel_for, length_factor
 from pdekern.compiler.operators import (
     Operator,
@@ -55,6 +55,17 @@ class Residual:
 
 
 @dataclass(frozen=True)
+class Switch:
+    """A function whose zero marks where a relation is not smooth."""
+
+    relation: int  # its index among the residuals
+    kind: str  # "jump", "kink" or "pole"
+    moves: bool  # whether it holds a field or a parameter
+    axes: tuple[int, ...]
+    first: Routine  # the value, and its derivative by each of the model's jets
+
+
+@dataclass(frozen=True)
 class FieldSum:
     """How the field k(., X) @ alpha feeds the equations. Each expression lacks the exponential."""
 
@@ -80,6 +91,7 @@ class Formulas:
     blocks: tuple[Block, ...]  # in factored form, which reads best
     loops: tuple[Block, ...]  # the same, in the form that is fastest for each entry
     residuals: tuple[Residual, ...]
+    switches: tuple[Switch, ...]
     sums: tuple[FieldSum, ...]
     augmented: Augmented
     augmented_rows: tuple[Routine, ...]  # each right side, by each augmented field, by each parameter
@@ -112,6 +124,7 @@ def derive(system: System, kernel_name: str) -> Formulas:
             for kind, relations in kinds.items()
             for number, relation in enumerate(relations, 1)
         ),
+        switches=_switches(system, jets),
         sums=_field_sums(system, kernel, jets),
         augmented=augmented,
         augmented_rows=tuple(
@@ -145,6 +158,21 @@ def _residual(
     linear = linear_terms(relation.expression) is not None
     places = tuple(switches(relation.expression, axis) for axis in range(len(jets[0].orders)))
     return Residual(kind, number, relation, uses, linear, places, _routine(first), _routine(mixed))
+
+
+def _switches(system: System, jets: tuple[Jet, ...]) -> tuple[Switch, ...]:
+    parameters = set(map(parameter_symbol, range(len(system.parameters))))
+    return tuple(
+        Switch(
+            index,
+            kind,
+            bool(jets_in(level) or level.free_symbols & parameters),
+            axes_of(level),
+            _routine(_with_slopes(level, jets, [])),
+        )
+        for index, relation in enumerate(system.equations + system.conditions)
+        for kind, level in switching_functions(relation.expression, len(system.coordinates))
+    )
 
 
 def _routine(results: list[sp.Expr]) -> Routine:

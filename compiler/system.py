@@ -126,6 +126,7 @@ class Function:
     axes: tuple[int, ...]  # in the order written
     place: Place
     steps: bool = False
+    lines: bool = False
     lower: float = -inf
     upper: float = inf
 

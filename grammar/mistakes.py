@@ -13,7 +13,7 @@ _FORMS = {
     "param": "param a, b in [0, 1] = 0.5 ~ normal(0.5, 0.1)",
     "const": "const K = 1.7e-3, or: const Q per run",
     "let": "let q = -k*u_x",
-    "input": "input f(t), or: input f(t) steps",
+    "input": "input f(t), or: input f(t) steps, or: input f(t) lines",
     "noise": "noise u ~ normal(0.1), or: noise u ~ student(sd, df=4)",
     "runs": "runs by sample",
     "where": "where x^2 + y^2 <= 1 and y > 0",

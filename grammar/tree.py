@@ -208,6 +208,7 @@ class RunConst(Node):
 class Input(Node):
     names: tuple[Signature, ...]
     steps: bool
+    lines: bool
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,10 @@ from pdekern.errors import DataError, Error, FitError, ModelError
 
 if TYPE_CHECKING:
     from pdekern import designs, scores
-    from pdekern.api import fit
+    from pdekern.api import fit, load
     from pdekern.many import fit_many
     from pdekern.model import Model, compile
     from pdekern.result import Fit
-    from pdekern.saving import load
     from pdekern.simulation import simulate
 
 __version__ = "0.1.0"
@@ -43,7 +42,7 @@ _HOMES = {
     "compile": "model",
     "fit": "api",
     "fit_many": "many",
-    "load": "saving",
+    "load": "api",
     "simulate": "simulation",
 }
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pdekern.errors import DataError
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
 
 
 def finite(name: str, given: Any) -> Array:

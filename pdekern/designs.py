@@ -14,11 +14,11 @@ from scipy.spatial.distance import pdist
 
 from pdekern.arrays import finite, point_rows
 from pdekern.errors import DataError
-from pdekern.runtime import maximin
-from pdekern.runtime.extent import finite_box, sites_of
-from pdekern.runtime.measurements import Array
-from pdekern.runtime.points import spread_points
-from pdekern.runtime.settings import is_size, whole
+from pdekern.runtime.numerics import maximin
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.points import spread_points
+from pdekern.runtime.problem.domain import finite_box
+from pdekern.runtime.problem.settings import is_size, whole
 from pdekern.tables.points import OwnNames
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ _MOST_SWAPS = 20_000
 
 def maxpro(count: int, box: Any = 2, seed: int = 0) -> Array:
     """A maximum projection design: it fills the box, and so does its shadow on any of the coordinates."""
-    from pdekern.runtime.maxpro import unit_maxpro  # Numba is slow to import
+    from pdekern.runtime.numerics.maxpro import unit_maxpro  # Numba is slow to import
 
     lower, upper = _corners(box)
     return lower + (upper - lower) * unit_maxpro(whole("count", count, 1, 5000), len(lower), _generator(seed))
@@ -96,9 +96,9 @@ def next_points(
 ) -> dict[str, Array]:
     """Where a fit of any method is least sure of `of`, as a column for each coordinate.
 
-    A reading also settles its neighbourhood, so doubt near each point chosen is discounted before the next.
+    A reading also settles its neighbourhood, so uncertainty near each point chosen is discounted before the next.
     """
-    names, box = fit.model.module.COORDINATES, finite_box(fit.problem)
+    names, box = fit.model.module.COORDINATES, finite_box(fit.findings.study.first)
     if candidates is None:
         candidates = spread_points(box, 2000, crowding=0.5)
     elif hasattr(candidates, "keys"):
@@ -107,14 +107,14 @@ def next_points(
         candidates = finite("candidates", [np.ravel(candidates[name]) for name in names]).T
     points = point_rows("candidates", candidates, len(names))
     count = whole("count", count, 1, len(points))
-    doubt = fit.predict(OwnNames(zip(names, points.T, strict=True)), of).sd
-    unit, sites = points / np.ptp(box, axis=0), sites_of(fit.problem) / np.ptp(box, axis=0)
-    # The doubt took about the distance to the nearest reading to grow, so a new one removes it as far.
-    reach, chosen = np.maximum(KDTree(sites).query(unit)[0], 1e-12), []
+    sd = fit.predict(OwnNames(zip(names, points.T, strict=True)), of).sd
+    unit, sites = points / np.ptp(box, axis=0), fit.findings.study.first.sites / np.ptp(box, axis=0)
+    # The uncertainty took about the distance to the nearest reading to grow, so a new one removes it as far.
+    radius, chosen = np.maximum(KDTree(sites).query(unit)[0], 1e-12), []
     for _ in range(count):
-        chosen.append(int(np.argmax(doubt)))
-        doubt = doubt * np.minimum(np.linalg.norm(unit - unit[chosen[-1]], axis=1) / (2 * reach), 1) ** 2
-        doubt[chosen] = -1.0
+        chosen.append(int(np.argmax(sd)))
+        sd = sd * np.minimum(np.linalg.norm(unit - unit[chosen[-1]], axis=1) / (2 * radius), 1) ** 2
+        sd[chosen] = -1.0
     return dict(zip(names, points[chosen].T, strict=True))
 
 

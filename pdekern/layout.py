@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdekern.errors import DataError
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
 from pdekern.tables import Clock, Layout, read_points
 from pdekern.tables.columns import Choices, GivenChoices, checked_choices, require_known_names
 from pdekern.tables.points import RUN

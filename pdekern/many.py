@@ -11,11 +11,13 @@ from typing import Any
 import joblib
 import pandas as pd
 
-from pdekern.api import checked_request, fit_reading
+from pdekern.api import checked_seed, fit_reading
 from pdekern.errors import DataError, Error, FitError
 from pdekern.layout import layout_of
 from pdekern.model import Model, compile
-from pdekern.runtime.options import Options, silent
+from pdekern.runtime.methods.dispatch import checked_settings
+from pdekern.runtime.numerics.progress import silent
+from pdekern.runtime.problem.options import Options
 from pdekern.tables import Reading, read_measurements
 
 
@@ -26,6 +28,7 @@ def fit_many(
     method: str = "auto",
     seed: int = 0,
     *,
+    solver: str | None = None,
     kernel: str | None = None,
     columns: Mapping[str, str | int | None] | None = None,
     date_format: str | None = None,
@@ -40,7 +43,7 @@ def fit_many(
     Each parameter gets its estimate, `.sd`, `.lower` and `.upper`. A fit that fails leaves its row blank,
     with the cause under `error`. The fits run on joblib's current back end, on `jobs` workers.
     """
-    settings, report = checked_request(method, seed, settings), progress or silent
+    settings, seed, report = checked_settings(method, settings), checked_seed(seed), progress or silent
     if jobs == 0:
         raise DataError("'jobs' is a number of workers, or -1 for one on each core, and cannot be 0.")
     model = compile(model, kernel)
@@ -66,7 +69,7 @@ def fit_many(
         alone = {run.label: replace(whole, runs=(replace(run, label=""),), labels=()) for run in whole.runs}
         blank = DataError("there are no readings: in each of its rows the value or a coordinate is blank.")
         labels, readings = list(whole.labels), [alone.get(label, blank) for label in whole.labels]
-    options, rows = Options(int(seed), model.kernel_named), []
+    options, rows = Options(seed, model.kernel_named, solver=solver), []
     tasks = (joblib.delayed(_row)(model, reading, method, options, settings) for reading in readings)
     with closing(_results(tasks, jobs)) as results:
         for label, row in zip(labels, results, strict=True):

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 
 from pdekern.plot_style import COLOURS, label, legend, plain
 from pdekern.plot_views import MOST_RESIDUALS, Z95, Rows, View, thinned
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
 
 MOST_DOTS = 3000  # in a panel
 MOST_ERROR_BARS = 400

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from pdekern.errors import DataError
 from pdekern.plot_style import COLOURS, label, new_figure, plain
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
 
 MOST_TRACES, MOST_PAIRED = 16, 8
 MOST_DOTS = 3000

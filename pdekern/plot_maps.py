@@ -11,9 +11,9 @@ from matplotlib.colors import CenteredNorm, LogNorm, Normalize
 from pdekern.plot_curves import sample_note
 from pdekern.plot_style import label, plain
 from pdekern.plot_views import View
-from pdekern.runtime.measurements import Array
-from pdekern.runtime.observed import distinct_sites
-from pdekern.runtime.outcome import Prediction
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.problem.observed import distinct_sites
+from pdekern.runtime.results.prediction import Prediction
 
 MOST_CELLS = 9000
 MOST_SITES_MARKED = 600

@@ -14,7 +14,7 @@ from pdekern.plot_curves import Curve, draw_agreement, draw_curves, draw_levels,
 from pdekern.plot_maps import Plane, draw_doubt, draw_field, draw_residual_map
 from pdekern.plot_style import COLOURS
 from pdekern.plot_views import View
-from pdekern.runtime.measurements import Run
+from pdekern.runtime.problem.data import Run
 from pdekern.tables import find_label, label_of
 from pdekern.tables.runs import listed
 

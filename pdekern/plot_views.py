@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from pdekern.runtime.measurements import Array, Run, Series
-from pdekern.runtime.observed import distinct_sites
-from pdekern.runtime.outcome import Prediction
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.problem.data import Run, Series
+from pdekern.runtime.problem.observed import distinct_sites
+from pdekern.runtime.results.prediction import Prediction
 from pdekern.tables import Layout
 from pdekern.tables.points import OwnNames
 

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 
 from pdekern.errors import Error
 from pdekern.files import refuse_overwriting, write_output
-from pdekern.runtime import posterior
+from pdekern.runtime.results import draws
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, repr=False)
-class Posterior(posterior.Posterior):
+class Posterior(draws.Posterior):
     sources: tuple[Path, ...] = ()  # the files that its fit read
 
     def plot_trace(self, names: Sequence[str] | None = None) -> "Figure":

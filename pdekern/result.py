@@ -2,29 +2,39 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import stdtrit
 
 from pdekern.errors import DataError
 from pdekern.files import refuse_overwriting
 from pdekern.layout import labelled_points_of, layout_of
 from pdekern.model import Model
 from pdekern.posterior import Posterior
-from pdekern.runtime import outcome
-from pdekern.runtime.measurements import Array
-from pdekern.runtime.options import Options, silent
-from pdekern.runtime.outcome import Prediction
-from pdekern.runtime.shapes import inside
-from pdekern.runtime.study import Findings, require_inside
-from pdekern.runtime.threads import one_thread
+from pdekern.runtime.methods import dispatch
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.progress import silent
+from pdekern.runtime.numerics.threads import one_thread
+from pdekern.runtime.problem.domain import inside, require_inside
+from pdekern.runtime.problem.options import Options
+from pdekern.runtime.results.estimates import estimates_of
+from pdekern.runtime.results.outcome import Findings
+from pdekern.runtime.results.prediction import Prediction, predict
 from pdekern.tables import Reading, find_label, label_of
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Mode:
+    """One peak of the posterior, with its share of the probability and its own estimates."""
+
+    weight: float
+    params: dict[str, float]
+    sd: dict[str, float]
 
 
 class Fit:
@@ -40,63 +50,78 @@ class Fit:
         findings: Findings,
         options: Options,
         settings: dict[str, Any],
-        loaded: bool = False,
     ) -> None:
-        self._loaded = loaded
-        self.model, self.reading, self.findings, self.options, self.settings = (
-            model,
-            reading,
-            findings,
-            options,
-            settings,
-        )
-        self.problem, self.outcome = findings.problem, findings.outcome
-        self.method, self.solver, self.details = (
-            self.outcome.method,
-            self.outcome.solver,
-            self.outcome.details,
-        )
-        self.noise, self.warnings = self.outcome.noise, list(self.outcome.warnings)
-        self._estimates = findings.estimates()
-        self.params = {name: estimate.value for name, estimate in self._estimates.items()}
-        self.sd = {name: estimate.sd for name, estimate in self._estimates.items()}
+        self.model, self.reading, self.findings = model, reading, findings
+        self.options, self.settings = options, settings
+        self.method, self.solver, self.details = findings.method, findings.solver, findings.details
+        self.noise, self.warnings = findings.noise, list(findings.warnings)
+        self.params = {name: estimate.value for name, estimate in findings.estimates.items()}
+        self.sd = {name: estimate.sd for name, estimate in findings.estimates.items()}
 
     @property
     def cov(self) -> Array:
         """The covariance of the equations' parameters, which come first in `params`, in that order."""
-        shown = slice(self.findings.study.visible)
-        cov, unfixed = (
-            self.outcome.cov[shown, shown].copy(),
-            self.outcome.open_directions[:, shown].any(axis=0),
-        )
+        outcomes, names = self.findings.outcomes, self.findings.study.parameters.names
+        count, unfixed = len(names), np.isinf([self.sd[name] for name in names])
+        gaps = [one.params[:count] - outcomes[0].params[:count] for one in outcomes]
+        cov = np.sum([o.weight * (o.cov[:count, :count] + np.outer(g, g)) for o, g in zip(outcomes, gaps, strict=True)], 0)
         cov[unfixed] = cov[:, unfixed] = np.nan
         cov[unfixed, unfixed] = np.inf
         return cov
 
     @property
+    def modes(self) -> list[Mode]:
+        """Each solution that fits nearly as well as the best, which comes first. Most fits have only that."""
+        each = [(outcome.weight, estimates_of(outcome, {})) for outcome in self.findings.outcomes]
+        return [Mode(w, {k: e.value for k, e in own.items()}, {k: e.sd for k, e in own.items()}) for w, own in each]
+
+    @property
+    def log_likelihood(self) -> float | None:
+        """Of the readings at the estimates, with every constant, and with any free field integrated out.
+
+        It is None after `pigpi` and `two-stage`, whose estimates answer to no such likelihood.
+        """
+        found = self.findings.log_likelihood
+        return self._live().log_likelihood if found is None and self.method not in ("pigpi", "two-stage") else found
+
+    @property
+    def residuals(self) -> "pd.DataFrame":
+        """A row for each reading: any run, the coordinates, `name`, `reading`, `fitted` and `residual`."""
+        import pandas as pd
+
+        module, tables = self.model.module, []
+        for run in self.reading.runs:
+            for series in run.series:
+                with one_thread():
+                    fitted = predict(self.findings, run.label, series.name, series.points).mean
+                where = {",".join(module.RUNS): run.label} if module.RUNS else {}
+                where |= dict(zip(module.COORDINATES, series.points.T, strict=True))
+                read = {"name": series.name, "reading": series.values, "fitted": fitted, "residual": series.values - fitted}
+                tables.append(pd.concat([pd.DataFrame(where), pd.DataFrame(read)], axis=1))
+        return pd.concat(tables, ignore_index=True)
+
+    @property
     def box(self) -> Array:
         """The (2, coordinates) corners of the domain, with an infinite end brought in to the data."""
-        box = self.findings.study.parts[0].problem.box
-        return np.where(np.isfinite(box), box, self.findings.study.span)
+        return np.where(np.isfinite(self._box), self._box, self.findings.study.span)
+
+    @property
+    def _box(self) -> Array:
+        """Of the first run, over all its windows."""
+        parts = self.findings.study.parts
+        return np.array([parts[0].problem.box[0], [p for p in parts if p.label == parts[0].label][-1].problem.box[1]])
 
     def contains(self, points: Array) -> np.ndarray:
         """Which of the (n, coordinates) points satisfy the model's `where`."""
-        return inside(self.findings.study.parts[0].problem, np.asarray(points, float))
+        return inside(self.findings.study.first, np.asarray(points, float))
 
     def interval(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
-        """For each parameter, the central interval of that probability, cut at its bounds."""
+        """For each parameter, the central interval of its posterior with that probability."""
         if not 0 < level < 1:
             raise DataError(
                 f"the level of an interval lies between 0 and 1, as 0.95 does, and {level} does not."
             )
-        widths = stdtrit(self.outcome.freedom, (1 + level) / 2)
-        intervals = {}
-        for name, estimate in self._estimates.items():
-            ends = (estimate.value + widths * estimate.sd * np.array([-1, 1])).clip(
-                estimate.lower, estimate.upper
-            )
-            intervals[name] = float(ends[0]), float(ends[1])
-        return intervals
+        return {name: estimate.interval(level) for name, estimate in self.findings.estimates.items()}
 
     def predict(
         self,
@@ -120,17 +145,17 @@ class Fit:
         self, points: Any, of: str | None, run: object, columns: Any, date_format: str | None, table: Any
     ) -> tuple[Prediction, Array, np.ndarray | None]:
         """The prediction, its points, and their labels if the table gave any."""
-        module, parts = self.model.module, self.findings.study.parts
+        module, problem = self.model.module, self.findings.study.first
         if of is None and len(module.FIELDS) > 1:
             raise DataError(
                 f"the model has several fields: say which with of={module.FIELDS[0]!r}, for example."
             )
-        name, labels = module.FIELDS[0] if of is None else str(of), [part.label for part in parts]
+        name, labels = module.FIELDS[0] if of is None else str(of), [one.label for one in self.reading.runs]
         layout = layout_of(module, date_format or self.reading.date_format, table)
         sites, shape, given = labelled_points_of(
             points, layout, self.reading.clock, name, columns, self.reading.columns
         )
-        shared = len(parts) == 1 or name in getattr(parts[0].problem.module, "slices", ())
+        shared = len(labels) == 1 or name in layout.unknowns
         chosen = given
         if run is not None or chosen is None:
             chosen = np.full(len(sites), labels[0] if run is None and shared else label_of(run))
@@ -142,11 +167,11 @@ class Fit:
                 raise DataError(
                     f"say which run to predict with run=, or with the run columns. The runs are {listed}."
                 )
-            problem, own = parts[labels.index(found)].problem, chosen == label
+            own = chosen == label
             if not np.isnan(sites).any():
                 require_inside(problem, sites[own], "the point")
             with one_thread():
-                guess = outcome.predict(problem, self.findings.runs[labels.index(found)], name, sites[own])
+                guess = predict(self.findings, found, name, sites[own])
             mean[own], sd[own] = guess.mean, guess.sd
         return Prediction(mean.reshape(shape), sd.reshape(shape)), sites, given
 
@@ -191,10 +216,10 @@ class Fit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model's text, the readings and the fit to one file, for `pdekern.load`."""
-        from pdekern.saving import save
+        from pdekern.saving import Saved, save
 
         refuse_overwriting(path, self.reading.sources)
-        save(self, path)
+        save(Saved(self.model, self.reading, self.findings, self.options, self.settings), path)
 
     def sample(
         self,
@@ -215,19 +240,21 @@ class Fit:
         `sampler` is "nuts", or "hmc" with an optional number of leapfrog `steps`. An `auto` fit is sampled
         through a checked emulator of its evidence, unless `exact` is set.
         """
-        from pdekern.runtime.joint_sampling import sample_study
-        from pdekern.runtime.sampling import Request
+        from pdekern.runtime.results.sampling import Request, sample
 
         request = Request(draws, chains, seed, warmup, sampler, steps, target_accept, exact, jobs)
-        findings = self.findings
-        if self._loaded:  # a file holds the fit's result, and sampling needs its solver
-            from pdekern.api import fit_reading
-
-            options = replace(self.options, progress=progress or silent)
-            findings = fit_reading(self.model, self.reading, self.method, options, self.settings).findings
+        findings = self._live(progress or silent)
         with one_thread():
-            drawn = sample_study(findings, self.model, request, progress or silent)
+            drawn = sample(findings, self.model, request, progress or silent)
         return Posterior(**vars(drawn), sources=self.reading.sources)
+
+    def _live(self, progress: Callable[[str], None] = silent) -> Findings:
+        """A file holds a fit's results and not its solver, so a loaded fit is made again."""
+        best = self.findings.outcomes[0]
+        if best.peak or best.density or self.details:
+            return self.findings
+        options = replace(self.options, progress=progress)
+        return dispatch.run(best.study.spec, self.reading.runs, self.method, options, self.settings)
 
     def as_dict(self) -> dict[str, Any]:
         """What `pdekern fit --json` prints. Anything infinite is None."""
@@ -247,7 +274,7 @@ class Fit:
 
     def summary(self) -> str:
         """What was read, and the estimates."""
-        module, box = self.model.module, self.problem.box
+        module, box = self.model.module, self._box
         ranges = ", ".join(
             f"{c} in [{a:.6g}, {b:.6g}]" for c, a, b in zip(module.COORDINATES, *box, strict=True)
         )

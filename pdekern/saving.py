@@ -5,8 +5,9 @@ import json
 import os
 import zipfile
 import zlib
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,24 +15,37 @@ from pdekern import __version__
 from pdekern.errors import DataError
 from pdekern.files import expanded, write_output
 from pdekern.model import Model
-from pdekern.result import Fit
-from pdekern.runtime.options import Options
-from pdekern.runtime.storage import pack_findings, pack_run, unpack_findings, unpack_run
-from pdekern.runtime.threads import one_thread
+from pdekern.runtime.numerics.threads import one_thread
+from pdekern.runtime.problem.options import Options
+from pdekern.runtime.problem.spec import spec_of
+from pdekern.runtime.problem.study import Study
+from pdekern.runtime.results import format1
+from pdekern.runtime.results.outcome import Findings
+from pdekern.runtime.results.storage import pack_findings, unpack_findings, unpack_run
 from pdekern.tables import Reading
 
-FORMAT = 1
+FORMAT = 2
 MAX_BYTES = 4_000_000_000  # unpacked
 _DOCUMENT = "pdekern-fit.json"
 
 
-def save(fit: Fit, path: str | os.PathLike[str]) -> None:
+class Saved(NamedTuple):
+    """What a fit is made of."""
+
+    model: Model
+    reading: Reading
+    findings: Findings
+    options: Options
+    settings: dict[str, Any]
+
+
+def save(fit: Saved, path: str | os.PathLike[str]) -> None:
     document = {
         "format": FORMAT,
         "written_by": __version__,
         "model": {"text": fit.model.text, "kernel": fit.model.kernel if fit.model.kernel_named else None},
         "reading": {
-            "runs": [pack_run(run) for run in fit.reading.runs],
+            "runs": [asdict(run) for run in fit.reading.runs],
             "clock": fit.reading.clock,
             "summary": fit.reading.summary,
             "columns": dict(fit.reading.columns),
@@ -39,6 +53,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         "options": {
             "seed": fit.options.seed,
             "collocation": fit.options.collocation,
+            "solver": fit.options.solver,
             "settings": fit.settings,
         },
         "findings": pack_findings(fit.findings),
@@ -58,22 +73,23 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
     write_output(path, content.getvalue())
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
-    """A fit that `Fit.save` wrote. Its model is compiled again, or taken from the cache."""
+def read(path: str | os.PathLike[str]) -> Saved:
     try:
         document = _document(expanded(path))
         model, reading, options = Model(**document["model"]), document["reading"], document["options"]
         runs = tuple(map(unpack_run, reading["runs"]))
         clock = reading["clock"] and {name: tuple(count) for name, count in reading["clock"].items()}
         with one_thread():
-            findings = unpack_findings(model.module, runs, document["findings"])
-        return Fit(
+            study, plain = Study.of(spec_of(model.module), runs), document["findings"]
+            if document["format"] == 1:
+                plain = format1.migrated(study, plain)
+            findings = unpack_findings(study, plain)
+        return Saved(
             model,
             Reading(runs, clock, tuple(reading["summary"]), dict(reading.get("columns", {}))),
             findings,
-            Options(options["seed"], model.kernel_named, options["collocation"]),
+            Options(options["seed"], model.kernel_named, options["collocation"], solver=options.get("solver")),
             options["settings"],
-            loaded=True,
         )
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror or 'it is damaged'}.") from None

@@ -9,8 +9,8 @@ from scipy.special import ndtri
 
 from pdekern.arrays import finite, point_rows
 from pdekern.errors import DataError
-from pdekern.runtime.measurements import Array
-from pdekern.runtime.settings import is_size
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.problem.settings import is_size
 
 __all__ = ["HullSplit", "coverage", "hull_split", "inside_hull", "msll", "srmse"]
 

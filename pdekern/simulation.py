@@ -12,8 +12,9 @@ import pandas as pd
 from pdekern.errors import DataError
 from pdekern.layout import labelled_points_of, layout_of
 from pdekern.model import Model, compile
-from pdekern.runtime.spline.forward import solve_at
-from pdekern.runtime.threads import one_thread
+from pdekern.runtime.methods.simulate import solve_at
+from pdekern.runtime.numerics.threads import one_thread
+from pdekern.runtime.problem.spec import spec_of
 from pdekern.tables import read_inputs
 from pdekern.tables.columns import checked_choices, require_known_names
 
@@ -52,7 +53,7 @@ def simulate(
     if not len(sites):
         raise DataError("there are no points to simulate at.")
     with one_thread():
-        solved = solve_at(module, values, given, sites)
+        solved = solve_at(spec_of(module), values, given, sites)
     return pd.DataFrame(dict(zip(module.COORDINATES, sites.T, strict=True)) | solved)
 
 

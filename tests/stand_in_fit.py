@@ -7,7 +7,7 @@ import numpy as np
 
 from pdekern import DataError
 from pdekern.layout import layout_of
-from pdekern.runtime.outcome import Prediction
+from pdekern.runtime.results.prediction import Prediction
 from pdekern.tables import read_measurements
 
 

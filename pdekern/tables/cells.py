@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
 from pdekern.tables.records import Column
 
 _BLANK = re.compile(r"|[-–—.?]+|<?na>?|n/a|n\.a\.|-?nan|nat|null|none|missing|#n/a|#[a-z/0]+[!?]", re.I)

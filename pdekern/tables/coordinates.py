@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pdekern.errors import DataError
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
 from pdekern.tables.cells import is_blank, is_numeric, read_numbers, unit_in_cells
 from pdekern.tables.columns import how_to_wave, unit_of
 from pdekern.tables.date_numbers import are_dates, refuse_disguised_dates, refuse_serial_dates

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdekern.errors import DataError
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
 from pdekern.tables.cells import is_blank
 from pdekern.tables.records import Column
 from pdekern.tables.zones import ZONE

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pdekern.errors import DataError
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
 from pdekern.tables.date_text import (
     Written,
     is_date,

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from pdekern.runtime.measurements import Array, Series
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.problem.data import Series
 
 SAMPLE_ROWS = 4000
 ANCHOR_ROWS = 600

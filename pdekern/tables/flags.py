@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
 from pdekern.tables.columns import how_to_wave
 from pdekern.tables.records import Column
 from pdekern.tables.runs import factorize

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from pdekern.errors import DataError
-from pdekern.runtime.measurements import Array, Logged
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.problem.data import Logged
 from pdekern.tables.columns import Choices, has_column, match_columns, position_of, require_columns
 from pdekern.tables.records import Clock, Layout
 from pdekern.tables.runs import find_label, listed

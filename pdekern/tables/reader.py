@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pdekern.errors import DataError
-from pdekern.runtime.measurements import Logged, Run, Series
+from pdekern.runtime.problem.data import Logged, Run, Series
 from pdekern.tables.columns import (
     GivenChoices,
     Matching,

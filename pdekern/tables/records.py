@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdekern.errors import DataError
-from pdekern.runtime.measurements import Run, Series
+from pdekern.runtime.problem.data import Run, Series
 
 # For each coordinate given as dates, its unit and ISO origin. It survives a round trip through JSON.
 Clock = dict[str, tuple[str, str]]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdekern.errors import DataError
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
 from pdekern.tables.records import Column, Rows
 
 # Fewer than the blanks among numbers: "none", "Na" and "-" all name treatments.

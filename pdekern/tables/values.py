@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdekern.errors import DataError
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
 from pdekern.tables.cells import read_numbers, refuse_missing_codes
 from pdekern.tables.columns import Matching, how_to_wave
 from pdekern.tables.coordinates import read_coordinate

@@ -4,7 +4,7 @@ from math import exp, log, sqrt
 
 import numpy as np
 
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.sampler.integrator import Density, Point, energy, leapfrog
 
 _LONGEST = 1.15  # three such steps just pass half of a standard normal's period

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.sampler.integrator import Density
 from pdekern.runtime.sampler.metric import Metric
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdekern.errors import FitError
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.threads import one_thread
 from pdekern.runtime.sampler import nuts
 from pdekern.runtime.sampler.adaptation import DualAveraging, first_step, matching_normal, window_ends
 from pdekern.runtime.sampler.integrator import Density, Point, Step
 from pdekern.runtime.sampler.metric import Metric
-from pdekern.runtime.threads import one_thread
 
 Transition = Callable[[Density, Point, float, np.random.Generator], tuple[Point, Step]]
 

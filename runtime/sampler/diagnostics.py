@@ -6,7 +6,7 @@ Draws have the shape (chain, draw). Both measures split each chain in two and us
 import numpy as np
 from scipy.special import ndtri
 
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
 
 
 def rhat(draws: Array) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import cos, inf, isfinite, sin
 from typing import NamedTuple
 
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
 
 Density = Callable[[Array], tuple[float, Array]]  # the log density, up to a constant, and its gradient
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
 
 from pdekern.errors import FitError
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.sampler.integrator import Density
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdekern.runtime.measurements import Array
+from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.sampler.integrator import DIVERGENCE, Density, Point, Step, curved_leapfrog, energy
 
 MAX_DEPTH = 10

@@ -12,7 +12,7 @@ from stand_in_fit import StandInFit
 
 import pdekern
 from pdekern.report import fit_html, model_html, rounded, write_report
-from pdekern.runtime.outcome import Notice
+from pdekern.runtime.results.outcome import Notice
 from pdekern.typeset import typeset
 
 

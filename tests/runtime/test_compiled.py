@@ -7,13 +7,13 @@ import sys
 import numba
 import pytest
 
-from pdekern.runtime.compiled import announced
-from pdekern.runtime.options import silent
+from pdekern.runtime.numerics.compiled import announced
+from pdekern.runtime.numerics.progress import silent
 
 SCRIPT = """
 from numba.core.caching import CacheImpl
 from numba.core.dispatcher import Dispatcher
-from pdekern.runtime.compiled import cached_njit
+from pdekern.runtime.numerics.compiled import cached_njit
 import compiled_here
 
 CacheImpl._locator_classes = [each for each in CacheImpl._locator_classes if "UserWide" in each.__name__]
@@ -23,8 +23,9 @@ for signature in ((), ("int64(int64)",)):
 
 # The cache is sought as a function is decorated, so the long compilation at import can be left out.
 Dispatcher.compile = Dispatcher.disable_compile = lambda *_: None
-from pdekern.runtime import lbfgsb, marginal, maxpro
-from pdekern.runtime.spline import bands
+from pdekern.runtime.methods.pmle import marginal
+from pdekern.runtime.numerics import lbfgsb, maxpro
+from pdekern.runtime.solvers.spline import bands
 """
 
 
@@ -58,7 +59,7 @@ def test_the_wait_for_the_compiler_is_named_once(capsys):
 
 
 CALLEE = """
-from pdekern.runtime.compiled import cached_njit
+from pdekern.runtime.numerics.compiled import cached_njit
 
 @cached_njit()
 def inner(x):
@@ -66,7 +67,7 @@ def inner(x):
 """
 CALLER = """
 from callee import inner
-from pdekern.runtime.compiled import cached_njit
+from pdekern.runtime.numerics.compiled import cached_njit
 
 @cached_njit("int64(int64)")
 def outer(x):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import lsq_linear, minimize, rosen, rosen_der
 
-from pdekern.runtime.lbfgsb import minimise
+from pdekern.runtime.numerics.lbfgsb import minimise
 
 
 @pytest.mark.parametrize("seed", range(10))

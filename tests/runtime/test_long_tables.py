@@ -7,9 +7,9 @@ from scipy.optimize import least_squares
 from scipy.special import j0
 
 import pdekern
-from pdekern.runtime.cells import Cells
-from pdekern.runtime.measurements import Series
-from pdekern.runtime.observed import pooled
+from pdekern.runtime.inference.cells import Cells
+from pdekern.runtime.problem.data import Series
+from pdekern.runtime.problem.observed import pooled
 
 ROD = "domain t in [0, 1], x in [0, 1]; u_t = D*u_xx\n"
 ROD += "u = 2 + sin(3*pi*x) at t = 0; u = 2 at x = 0; u = 2 at x = 1"

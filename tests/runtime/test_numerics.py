@@ -6,10 +6,10 @@ from scipy.interpolate import BSpline
 from scipy.optimize import lsq_linear
 
 import pdekern
-from pdekern.runtime.points import piece_of
-from pdekern.runtime.spline import bands, rows
-from pdekern.runtime.spline.bases import Splines
-from pdekern.runtime.steps import bounded_step
+from pdekern.runtime.numerics.points import piece_of
+from pdekern.runtime.numerics.steps import bounded_step
+from pdekern.runtime.numerics.splines import Splines
+from pdekern.runtime.solvers.spline import bands, rows
 
 
 @pytest.mark.parametrize("order", range(5))
@@ -46,7 +46,7 @@ def test_bounded_steps_reach_the_least_cost():
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "value"), [(bands, "_BLOCKED", 0), (rows, "KEPT_ENTRIES", 40_000)]
+    ("module", "name", "value"), [(bands, "_BLOCKED", 0), (rows, "KEPT_FACTORS", 40_000)]
 )
 def test_wide_bands_and_large_meshes_take_other_paths_to_the_same_field(monkeypatch, module, name, value):
     text = "domain t in [0, 1], x in [0, 1]; u_t + u*u_x = 0.2*u_xx\n"

@@ -65,7 +65,7 @@ def test_the_field_is_closer_than_the_readings_and_meets_its_conditions():
     ids=["augmented", "refactorised"],
 )
 def test_the_gradient_of_the_density(make):
-    density, rng = make().outcome.density, np.random.default_rng(0)
+    density, rng = make().findings.outcomes[0].density, np.random.default_rng(0)
     root = np.linalg.inv(np.linalg.cholesky(density.curvature())).T
     state = density.mode + root @ rng.normal(size=len(root))
     for direction in (*root.T[:3], root @ rng.normal(size=len(root))):

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 import pdekern
 from pdekern import designs
-from pdekern.runtime.penalty import Violation
+from pdekern.runtime.methods.pmle.penalty import Violation
 
 LAPLACE = "u_xx + u_yy = 0"
 PENDULUM = "domain t in [0, inf); field u, v; u_t = v; v_t = -sin(u); u = 2 at t = 0"

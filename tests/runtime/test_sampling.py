@@ -48,8 +48,8 @@ def assert_quantiles(post, table, start_sd=0.0):
 def test_the_emulated_posterior_has_the_true_heavy_tails(settings):
     fit, start_sd = decay(**settings), 0.0
     if fit.solver == "kernel":  # it holds a condition only to a tolerance
-        factor = fit.outcome.field.factor
-        start_sd = np.sqrt(factor.slack * factor.prior)[factor.rows.constraints - 1]
+        factor = fit.findings.outcomes[0].fields[0].factor
+        start_sd = np.sqrt(factor.nugget * factor.prior)[factor.rows.constraints - 1]
     post = fit.sample(1500, 2, jobs=1)
     assert post.draws["k"].shape == (2, 1500)
     assert post.emulator_error < 0.05

@@ -1,0 +1,197 @@
+"""A Gaussian process conditioned on linear rows, by one dense Cholesky factor with the constraints first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import blas, block_diag, lapack, solve_triangular
+
+from pdekern.runtime.gp.fields import Level, Sites
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.scoring import Hyperprior
+from pdekern.runtime.problem.problem import Problem
+from pdekern.runtime.problem.spec import Spec
+
+_CHUNK = 512  # points predicted at once
+_DATA_NUGGET = 1e-12  # keeps exact readings factorisable
+# A weak normal prior on the log of each noise sd, over its series' spread. Centring it low gives exact data
+# their due: every tiny noise fits them equally well.
+_NOISE_CENTRE, _NOISE_WIDTH = np.log(1e-4), 3.5
+
+
+@dataclass(frozen=True)
+class Rows:
+    """At each point: coefficients . (terms - their prior means) + jacobian @ step = target."""
+
+    points: Array
+    coefficients: Array  # (terms, rows)
+    target: Array
+    jacobian: Array  # (rows, unknowns)
+    constraints: int  # how many rows, at the top, are equations and conditions; the others are data
+
+
+class Factor:
+    """The rows' covariance, with `nugget` times its diagonal and then `noise` added to that diagonal.
+
+    The trailing block of the factor belongs to the data given the constraints. Forming that covariance by
+    subtraction instead loses its small eigenvalues. `correlated` is the rest of the data's noise covariance.
+    """
+
+    def __init__(
+        self, spec: Spec, rows: Rows, hyper: Array, nugget: Array, noise: Array, correlated: Array | None = None
+    ) -> None:
+        self.spec, self.rows, self.hyper, self.noise, self.correlated = spec, rows, hyper, noise, correlated
+        self.side = (spec.terms, rows.coefficients, rows.points)
+        for _ in range(6):
+            matrix = spec.covariance(self.side, self.side, hyper, lower=True)
+            self.prior, self.nugget = matrix.diagonal().copy(), nugget
+            if correlated is not None:
+                matrix[rows.constraints :, rows.constraints :] += correlated
+            diagonal = self.prior * (1 + nugget) + noise
+            np.fill_diagonal(matrix, np.where(diagonal == 0, 1.0, diagonal))  # a row that says nothing
+            upper, failed = lapack.dpotrf(matrix.T, lower=False, overwrite_a=True, clean=True)
+            if not failed and np.isfinite(upper.diagonal()).all():
+                self.lower = upper.T
+                return
+            nugget = np.maximum(nugget, 30 * nugget.min())
+        raise np.linalg.LinAlgError("the covariance is not positive definite")
+
+    def whiten(self, columns: Array, transposed: bool = False) -> Array:
+        return solve_triangular(self.lower, columns, int(transposed), lower=True, check_finite=False)
+
+    @cached_property
+    def whitened(self) -> Array:
+        """The Jacobian, then minus the target."""
+        return self.whiten(np.column_stack([self.rows.jacobian, -self.rows.target]))
+
+
+class KernelField:
+    """The field given every row, after a step in the unknowns."""
+
+    def __init__(self, factor: Factor, means: Array, step: Array) -> None:
+        self.factor, self.means = factor, means
+        self.white = -factor.whitened @ np.append(step, 1.0)
+        self.weights = factor.whiten(self.white, transposed=True)
+
+    def values(self, terms: Array, points: Array) -> Array:
+        out = np.empty((len(terms), len(points)))
+        for start in range(0, len(points), _CHUNK):
+            for row, term in zip(out, terms, strict=True):
+                cross = self._cross(term[None], np.ones(1), points[start : start + _CHUNK])
+                row[start : start + _CHUNK] = cross @ self.weights
+        return out + Level(self.means).values(terms, points)
+
+    def variance(self, terms: Array, coefficients: Array, points: Array) -> tuple[Array, Array]:
+        factor = self.factor
+        side = (terms, np.eye(len(terms)), np.zeros((len(terms), points.shape[1])))
+        among_terms = factor.spec.covariance(side, side, factor.hyper)
+        variance = np.einsum("ai,ab,bi->i", coefficients, among_terms, coefficients)
+        jacobian = np.empty((factor.rows.jacobian.shape[1], len(points)))
+        for start in range(0, len(points), _CHUNK):
+            part = slice(start, start + _CHUNK)
+            white = factor.whiten(self._cross(terms, coefficients[:, part], points[part]).T)
+            # Below this floor the difference is rounding error.
+            variance[part] = np.maximum(variance[part] - (white**2).sum(axis=0), 1e-15 * variance[part])
+            jacobian[:, part] = -factor.whitened[:, :-1].T @ white
+        return variance, jacobian
+
+    def _cross(self, terms: Array, coefficients: Array, points: Array) -> Array:
+        return self.factor.spec.covariance((terms, coefficients, points), self.factor.side, self.factor.hyper)
+
+
+def kernel_hyperprior(problem: Problem) -> Hyperprior:
+    """For each field: its variance over its spread squared, then its lengths."""
+    lengths = [(2e-3 * width, 100 * width, 0.5 * width, 1.5, 0.5) for width in problem.widths]
+    return Hyperprior.of([(1e-4, 1e8, 1.0, 6.0, 2.0), *lengths] * len(problem.spec.fields))
+
+
+class DenseMarginal:
+    """The marginal likelihood of a problem's readings, which are the last of the rows.
+
+    `noise` has an sd for each series. `hyper` holds logarithms: those of `kernel_hyperprior` and, if there
+    are constraints, the nuggets of the first `equations` rows and of the conditions.
+    """
+
+    def __init__(self, problem: Problem, rows: Rows, equations: int, noise: Array, hyper: Array) -> None:
+        self.problem, self.noise, self.hyper, self._equations = problem, noise, hyper, equations
+        first, total = rows.constraints, len(rows.target)
+        self.kernel = hyper[: len(hyper) - 2 * bool(first)].reshape(len(problem.scales), -1)
+        values = np.exp(self.kernel)
+        values[:, 0] *= problem.scales[:, 1] ** 2
+        nugget = np.full(total, _DATA_NUGGET)
+        if first:
+            nugget[:equations], nugget[equations:first] = np.exp(hyper[-2:])
+        variances = [sd**2 / one.counts for sd, one in zip(noise, problem.observed, strict=True)]
+        self._variances, correlated = np.concatenate(variances), None
+        if any(one.correlation for one in problem.observed):
+            blocks = [
+                one.correlation.times(np.eye(len(v))) * np.sqrt(np.outer(v, v)) if one.correlation else np.diag(v)
+                for one, v in zip(problem.observed, variances, strict=True)
+            ]
+            correlated = block_diag(*blocks) - np.diag(self._variances)
+        diagonal = np.append(np.zeros(first), self._variances)
+        self.factor = factor = Factor(problem.spec, rows, values.ravel(), nugget, diagonal, correlated)
+        self.jacobian, self.residual = factor.whitened[first:, :-1], factor.whitened[first:, -1]
+        counts = np.concatenate([one.counts for one in problem.observed])
+        self.log_det = float(np.log(factor.lower.diagonal()[first:]).sum() + 0.5 * np.log(counts).sum())
+        self._away = (np.log(noise / [one.spread for one in problem.observed]) - _NOISE_CENTRE) / _NOISE_WIDTH
+
+    def penalty(self, step: Array) -> float:
+        """Conditions count with the data when the hyperparameters are chosen, so that the lengths must suit
+        them. Otherwise the lengths would be free to bend the solution towards the noise.
+        """
+        own = slice(self._equations, self.factor.rows.constraints)
+        white = self.factor.whitened[own] @ np.append(step, 1.0)
+        return float(0.5 * (white @ white + self._away @ self._away) + np.log(self.factor.lower.diagonal()[own]).sum())
+
+    def derivatives(self, directions: Array) -> tuple[Array, Array, Array]:
+        factor, first, data = self.factor, self._equations, self.factor.rows.constraints
+        whitener = lapack.dtrtri(factor.lower.T, lower=False)[0][:, first:]
+        white = factor.whitened @ directions
+        judged = white.copy()
+        judged[:first], judged[:data, 1:] = 0.0, 0.0
+        # The weights of the rows that are judged, and of those that they are conditioned on.
+        own, given = whitener @ judged[first:], factor.whiten(white - judged, transposed=True)
+        # Half its inner product with a change of the covariance is the change of the objective.
+        excess = blas.dsyr2k(-1.0, own, 0.5 * own + given, 1.0, blas.dsyrk(1.0, whitener), overwrite_c=True).T
+        weights, gradient, products = np.column_stack([own[:, 0], given[:, 0]]), [], []
+
+        def include(part: slice, diagonal: Array, rest: Array | None = None) -> None:
+            gradient.append(0.5 * excess.diagonal()[part] @ diagonal)
+            products.append(np.zeros_like(weights))
+            products[-1][part] = diagonal[:, None] * weights[part]
+            if rest is not None:
+                gradient[-1] += np.vdot(excess[part, part], rest)
+                products[-1][part] += rest @ weights[part]
+
+        for series in _slices([len(one.points) for one in self.problem.observed]):
+            rest = None if factor.correlated is None else 2 * factor.correlated[series, series]
+            include(slice(data + series.start, data + series.stop), 2 * self._variances[series], rest)
+        squares = np.array([0.5 * own[:, 0] @ product[:, 0] for product in products])
+        layers = factor.spec.covariance(factor.side, factor.side, factor.hyper, gradient=True, lower=True)
+        for layer, value in zip(layers, factor.hyper, strict=True):
+            np.fill_diagonal(layer, layer.diagonal() * (1 + factor.nugget))
+            gradient.append(value * (np.vdot(excess, layer) - 0.5 * excess.diagonal() @ layer.diagonal()))
+            products.append(np.column_stack([blas.dsymv(value, layer.T, column) for column in weights.T]))
+        for part in _slices([first, data - first]) if data else ():
+            include(part, (factor.nugget * factor.prior)[part])
+        total = np.array(gradient)
+        total[: len(squares)] += self._away / _NOISE_WIDTH
+        # A change moves the covariance of the judged rows, and their mean, which counts twice as much.
+        spread, shift = (whitener.T @ np.array(products)[:, :, k].T for k in range(2))
+        vectors = np.vstack([np.sqrt(2) * shift[data - first :], np.sqrt(2) * shift[: data - first], spread])
+        return total, vectors, squares
+
+    def at_sites(self, step: Array) -> Sites:
+        factor, first = self.factor, self.factor.rows.constraints
+        noise = np.diag(self._variances) + (0.0 if factor.correlated is None else factor.correlated)
+        white = solve_triangular(factor.lower[first:, first:], noise, lower=True, check_finite=False)
+        sd = np.sqrt(self._variances)
+        lower, pivots, rank, _ = lapack.dpstrf((noise - white.T @ white) / np.outer(sd, sd), tol=1e-6, lower=True)
+        root = sd[:, None] * np.tril(lower)[pivots.argsort(), :rank]
+        return Sites(-white.T @ (self.residual + self.jacobian @ step), white.T @ self.jacobian, root)
+
+
+def _slices(sizes: Sequence[int]) -> list[slice]:
+    return [slice(end - size, end) for end, size in zip(np.cumsum(sizes), sizes, strict=True)]

@@ -1,0 +1,148 @@
+"""Conditioning the coefficients of unknown functions on linear rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+from scipy.linalg import block_diag, cho_solve, cholesky, qr, solve_triangular
+
+from pdekern.runtime.gp.prior import FunctionPrior
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.scoring import score
+from pdekern.runtime.numerics.steps import compressed
+
+_STEP_SCORE = 10.0  # the squared score of a step, from which a locally rough prior is tried
+_LOCAL_GAIN, _LOCAL_GAIN_EACH = 5.0, 0.15  # the log evidence that it must add: in all, and per degree of freedom
+_LOCAL_PASSES = 12
+
+
+class LinearPosterior:
+    """Of c, where design @ c + columns @ (step, 1) is noise with an sd for each row, and c has these priors.
+
+    `white` is the columns times a root of the inverse covariance, with c integrated out.
+    """
+
+    def __init__(self, design: Array, columns: Array, sd: Array, priors: Sequence[FunctionPrior], hyper: Array):
+        self.design, self.columns, self.sd, self.priors, self.hyper = design, columns, sd, priors, hyper
+        self._hypers = np.split(hyper, np.cumsum([prior.count for prior in priors])[:-1])
+        ends = np.cumsum([prior.size for prior in priors], dtype=int)
+        self._own = [slice(end - prior.size, end) for end, prior in zip(ends, priors, strict=True)]
+        if not priors:
+            self.white, self.log_det = columns / sd[:, None], float(np.log(sd).sum())
+            return
+        roots = [cholesky(p.covariance(h), lower=True) for p, h in zip(priors, self._hypers, strict=True)]
+        self._root = roots[0] if len(roots) == 1 else block_diag(*roots)
+        self._seen = design @ self._root
+        covariance = self._seen @ self._seen.T
+        covariance[np.diag_indices_from(covariance)] += sd**2 + 1e-14 * covariance.diagonal()
+        self._lower = cholesky(covariance, lower=True, check_finite=False)
+        self.white, self.log_det = self.whiten(columns), float(np.log(self._lower.diagonal()).sum())
+
+    def whiten(self, columns: Array, transposed: bool = False) -> Array:
+        if not self.priors:
+            return columns / self.sd[:, None]
+        return solve_triangular(self._lower, columns, int(transposed), lower=True, check_finite=False)
+
+    def unwhitened(self, columns: Array) -> Array:
+        return self._lower @ columns
+
+    @cached_property
+    def means(self) -> Array:
+        """The mean of c is this times (step, 1)."""
+        if not self.priors:
+            return np.zeros((0, self.columns.shape[1]))
+        return -self._root @ (self._seen.T @ self.whiten(self.white, transposed=True))
+
+    @cached_property
+    def root(self) -> Array:
+        """A square root of the covariance of c, at a known step."""
+        if not self.priors:
+            return np.zeros((0, 0))
+        upper = qr(np.vstack([self._seen / self.sd[:, None], np.eye(len(self._root))]), mode="r")[0]
+        return solve_triangular(upper[: len(self._root)], self._root.T, trans="T").T
+
+    def prior_cost(self, coefficients: Array) -> float:
+        return 0.5 * float(coefficients @ cho_solve((self._root, True), coefficients)) if self.priors else 0.0
+
+    def derivatives(self, directions: Array, groups: Array) -> tuple[Array, Array, Array]:
+        """As a `Marginal`'s: by the log sd of each group of rows, which are (groups, rows) flags, then `hyper`."""
+        if self.priors:
+            whitener = self.whiten(np.eye(len(self.sd)))
+            weights, diagonal = whitener.T @ (self.white @ directions), np.sum(whitener**2, axis=0)
+        else:
+            weights, diagonal = self.white @ directions / self.sd[:, None], self.sd**-2.0
+        variances = groups * self.sd**2
+        gradient = list(variances @ (diagonal - np.sum(weights**2, axis=1)))
+        changes = list(2 * variances * weights[:, 0])
+        for prior, hyper, own in zip(self.priors, self._hypers, self._own, strict=False):
+            if prior.count:
+                design = self.design[:, own] @ prior.interpolation
+                seen, pulled = whitener @ design, design.T @ weights
+                layers = prior.gradient(hyper)
+                gradient += list(0.5 * np.tensordot(layers, seen.T @ seen - pulled @ pulled.T))
+                changes += list(layers @ pulled[:, 0] @ design.T)
+        vectors = self.whiten(np.reshape(changes, (-1, len(self.sd))).T)
+        return np.array(gradient), vectors, variances @ weights[:, 0] ** 2
+
+    def adapted(self) -> tuple[list[FunctionPrior], Array] | None:
+        """Priors and hyperparameters that follow sharp features, or None if these need no change.
+
+        The random walks' local variances are raised where the evidence asks for it, and nodes are added where
+        the readings fix most of what the present ones can hold.
+        """
+        if not any(prior.count for prior in self.priors):
+            return None
+        rows = np.column_stack([self.design, self.columns]) / self.sd[:, None]
+        size, flat = self.design.shape[1], rows[:, self.design.shape[1] : -1]
+        flat = flat / np.maximum(np.linalg.norm(flat, axis=0), 1e-300)
+        rows = np.column_stack([rows[:, :size], rows[:, -1]])
+        rows = compressed(rows - flat @ np.linalg.lstsq(flat, rows, rcond=1e-6)[0])
+        before = best = _Alone(rows, self.priors, self.hyper)
+        local = any(prior.is_local for prior in self.priors)
+        if local or max(p.step_scores(*before.statistics(own)).max() for p, own in before.each) > _STEP_SCORE:
+            tuned = before.tuned(4)  # the gain must be the walk's own
+            after = tuned.with_local_variances()
+            needed = 2.0 if local else _LOCAL_GAIN + _LOCAL_GAIN_EACH * before.leverage.sum()
+            best = after if after.objective < tuned.objective - needed else before
+        priors = [prior.refined(best.leverage[own]) for prior, own in best.each]
+        return None if all(a is b for a, b in zip(priors, self.priors, strict=True)) else (priors, best.hyper)
+
+
+class _Alone:
+    """The evidence for some priors, where rows @ (c, 1) is standard normal."""
+
+    def __init__(self, rows: Array, priors: Sequence[FunctionPrior], hyper: Array) -> None:
+        self.rows, self.priors, self.hyper = rows, priors, hyper
+        self.posterior = posterior = LinearPosterior(rows[:, :-1], rows[:, -1:], np.ones(len(rows)), priors, hyper)
+        self.objective = 0.5 * float(np.sum(posterior.white**2)) + posterior.log_det
+        self.each = list(zip(priors, posterior._own, strict=True))
+
+    def derivatives(self) -> tuple[Array, Array]:
+        gradient, vectors, _ = self.posterior.derivatives(np.ones((1, 1)), np.zeros((0, len(self.rows))))
+        return gradient, 0.5 * vectors.T @ vectors
+
+    @cached_property
+    def _white_design(self) -> Array:
+        return self.posterior.whiten(self.rows[:, :-1])
+
+    @cached_property
+    def leverage(self) -> Array:
+        """For each coefficient, the share of it that the rows fix."""
+        root = self.posterior._root
+        return np.einsum("ij,ij->j", self._white_design @ root @ root.T, self._white_design)
+
+    def statistics(self, own: slice) -> tuple[Array, Array]:
+        return self._white_design[:, own], self.posterior.white[:, 0]
+
+    def tuned(self, steps: int) -> "_Alone":
+        return score(partial(_Alone, self.rows, self.priors), self, FunctionPrior.hyperprior_of(self.priors), steps, 0.1)[0]
+
+    def with_local_variances(self) -> "_Alone":
+        current = self
+        for _ in range(_LOCAL_PASSES):
+            priors = [replace(p, traces=p.rewalked(*current.statistics(own))) for p, own in current.each]
+            last, current = current, _Alone(self.rows, priors, current.hyper).tuned(1)
+            if abs(last.objective - current.objective) < 0.2:
+                break
+        return current

@@ -1,0 +1,1 @@
+"""Estimation and diagnosis, written once for every solver."""

@@ -1,0 +1,154 @@
+"""Whether the noise is correlated along each sensor's series, by the evidence for each share and length."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+from scipy.special import expit
+
+from pdekern.runtime.inference.tuning import WHITE
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.problem.correlation import Correlation, Tracks, tracks_of
+from pdekern.runtime.problem.observed import Observed
+from pdekern.runtime.problem.study import Part
+
+_LOGITS = np.array([-2.5, -0.5, 1.5, 3.5, 5.5])  # of the correlated share, on the first grid
+_RATIO = 2.5  # of its lengths
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesFit:
+    """One series of one run after a fit. Its arrays are in units of the noise at each site."""
+
+    observed: Observed
+    key: str
+    sd: float
+    tracks: Tracks | None
+    residuals: Array  # (sites,)
+    root: Array  # (sites, k): a square root of the covariance of the fitted values
+    influence: Array  # (sites, parameters): on the estimates
+    unevenness: Array | None = None  # each site's noise over the common one, if they clearly differ
+
+    @cached_property
+    def columns(self) -> Array:
+        """The directions of `root` that the readings fix, then the residuals."""
+        white = self.whitened(self.root)
+        leverage, directions = np.linalg.eigh(white.T @ white)
+        return np.column_stack([self.root @ directions[:, leverage > 0.02], self.residuals])
+
+    def whitened(self, columns: Array) -> Array:
+        """Under the noise of the fit itself."""
+        return self.observed.correlation.whiten(columns) if self.observed.correlation else columns
+
+    def innovations(self, columns: Array, noise: "Candidate") -> Array:
+        scaled = columns if self.unevenness is None else (columns.T / self.unevenness).T
+        correlation = noise.along(self.tracks)
+        return correlation.whiten(scaled) if correlation else scaled
+
+    def inflation(self, noise: "Candidate") -> float:
+        """The variance of the fitted values under this noise, over that under white noise."""
+        correlation, root = noise.along(self.tracks), self.root
+        return noise.variance * np.vdot(root, correlation.times(root)) / (np.vdot(root, root) + 1e-300) if correlation else 1.0
+
+    def covariance(self, noise: "Candidate") -> Array:
+        """What this noise adds to that of the estimates, beyond what the fit's own gave."""
+        own, other = self.observed.correlation, noise.along(self.tracks)
+        scaled = self.influence if self.unevenness is None else self.influence * self.unevenness[:, None]
+        added = noise.variance * scaled.T @ (other.times(scaled) if other else scaled)
+        return added - self.influence.T @ (own.times(self.influence) if own else self.influence)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    share: float = 0.0
+    length: float = 0.0
+    variance: float = 1.0  # over the fit's own
+    weight: float = 1.0
+
+    def along(self, tracks: Tracks | None) -> Correlation | None:
+        return Correlation(tracks, self.share, self.length) if tracks and self.share else None
+
+
+def series_fits(part: Part, noise: Array, residuals: Array, root: Array, influence: Array) -> list[SeriesFit]:
+    """From arrays over all of a part's sites, in the readings' units. `noise` has an sd for each series."""
+    problem, fits = part.problem, []
+    columns = map(problem.by_series, (residuals, root, influence))
+    for one, model, sd, errors, own, effect in zip(problem.observed, part.noises, noise, *columns, strict=True):
+        unit = (sd / np.sqrt(one.counts))[:, None]
+        tracks = one.correlation.tracks if one.correlation else tracks_of(one.points, problem.spec.time)
+        fits.append(SeriesFit(one, model.key, sd, tracks, errors / unit[:, 0], own / unit, effect * unit))
+    return fits
+
+
+def candidates(fits: list[SeriesFit], absorbing: bool) -> list[Candidate]:
+    """For series that share a noise, each with its posterior probability. White noise comes first.
+
+    A field that is `absorbing` can hide correlation from a simple test.
+    """
+    tracked = [fit for fit in fits if fit.tracks]
+    own = any(fit.observed.correlation for fit in fits)
+    if not tracked or not (own or _score(tracked) > (1.0 if absorbing else 2.0)):
+        return [Candidate()]
+    spacing = np.median([fit.tracks.spacing for fit in tracked if fit.tracks])
+    longest = max(0.4 * max(fit.tracks.duration for fit in tracked if fit.tracks), spacing)
+    logs = np.arange(np.log(0.6 * spacing), np.log(longest), np.log(_RATIO))
+    white, variance = _evidence(tracked, [Candidate()])[:, 0]
+    white -= np.log(WHITE / (1 - WHITE) * len(logs) * len(_LOGITS))
+    points, steps = np.array(list(product(logs, _LOGITS))), np.array([np.log(_RATIO), 2.0])
+    costs, variances = _evidence(tracked, [Candidate(expit(b), np.exp(a)) for a, b in points])
+    # A long series fixes them more closely than this grid, which is then laid again around its best point.
+    for _ in range(3):
+        if np.sort(costs)[3] < costs.min() + 2 or white < costs.min():
+            break
+        steps, around = steps / 2, np.array(list(product((-1, 0, 1), repeat=2)))
+        points = (points[np.argmin(costs)] + around * steps).clip([-np.inf, -9], [np.log(longest), 9])
+        costs, variances = _evidence(tracked, [Candidate(expit(b), np.exp(a)) for a, b in points])
+        white -= np.log(4)
+    weights = np.exp(min(white, costs.min()) - np.append(white, costs))
+    weights /= weights.sum()
+    found = [Candidate(expit(b), np.exp(a), v, w) for (a, b), v, w in zip(points, variances, weights[1:], strict=True)]
+    likely = sorted((one for one in found if one.weight > 1e-3), key=lambda one: one.share * one.length)
+    return [Candidate(variance=variance if own else 1.0, weight=weights[0]), *likely]
+
+
+def _score(fits: list[SeriesFit]) -> float:
+    """The largest z, over blocks of 2, 4, 8... neighbours, of their residuals' products beyond a white fit's."""
+    totals = np.zeros((2, 40))
+    for fit in fits:
+        assert fit.tracks
+        rows = fit.innovations(fit.columns, Candidate())[fit.tracks.order]
+        rows, count = rows / np.append(np.ones(rows.shape[1] - 1), rows[:, -1].std() + 1e-300), len(rows)
+        totals[:, 0] += np.sum(rows[1:] * rows[:-1]), count
+        for level in range(1, int(np.log2(count)) - 1):
+            size = 2 ** (level + 1)
+            blocks = rows[: count // size * size].reshape(-1, size, rows.shape[1])
+            totals[:, level] += np.sum(blocks.sum(axis=1) ** 2) - np.sum(blocks**2), 2 * len(blocks) * size * (size - 1)
+    return float(np.max(totals[0] / np.sqrt(totals[1] + 1e-300)))
+
+
+def _evidence(fits: list[SeriesFit], noises: list[Candidate]) -> Array:
+    """For each noise, minus the log evidence with the fit's unknowns integrated out, and its best variance."""
+    count, blocks, log_dets = sum(len(fit.residuals) for fit in fits), [], np.zeros(len(noises))
+    for fit in fits:
+        own, grams = fit.whitened(fit.columns), []
+        rest = np.diag(np.append(np.full(own.shape[1] - 1, 1 + 1e-9), 0.0)) - own.T @ own
+        scaled = fit.innovations(fit.columns, Candidate())
+        for k, noise in enumerate(noises):
+            correlation = noise.along(fit.tracks)
+            white = correlation.whiten(scaled) if correlation else scaled
+            log_dets[k] += correlation.log_det if correlation else 0.0
+            grams.append(white.T @ white)
+        blocks.append((np.array(grams), rest))
+    variances = sum(grams[:, -1, -1] for grams, _ in blocks) / count + 1e-300
+    for _ in range(3):
+        costs, squares, freedom = log_dets + 0.5 * count * np.log(variances), 0.0, float(count)
+        for grams, rest in blocks:
+            total = grams / variances[:, None, None] + rest
+            inverse = np.linalg.inv(total[:, :-1, :-1])
+            best = np.concatenate([-inverse @ total[:, :-1, -1:], np.ones((len(total), 1, 1))], axis=1)[..., 0]
+            costs += 0.5 * (np.sum(total[:, -1] * best, axis=1) - np.linalg.slogdet(inverse)[1])
+            squares += np.einsum("ca,cab,cb->c", best, grams, best)
+            freedom -= np.einsum("cab,cab->c", inverse, grams[:, :-1, :-1]) / variances
+        variances = np.maximum(squares, 1e-300) / np.maximum(freedom, 1.0)
+    return np.array([costs, variances])

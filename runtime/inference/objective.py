@@ -1,0 +1,340 @@
+"""The posterior of a study about one point, and Gauss-Newton steps on it.
+
+Each solver integrates out its own field. The coefficients of unknown functions, which runs share, are
+integrated out here, which leaves least squares in the parameters.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pdekern.runtime.gp.fields import Sites
+from pdekern.runtime.gp.linear import LinearPosterior
+from pdekern.runtime.gp.prior import FunctionPrior
+from pdekern.runtime.inference.tuning import FEW_READINGS, LEAST_NOISE
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.least_squares import Quadratic, gauss_newton
+from pdekern.runtime.numerics.scoring import Hyperprior, score
+from pdekern.runtime.numerics.steps import compressed
+from pdekern.runtime.problem.study import Study
+from pdekern.runtime.solvers.base import Linearisation, Marginal, Solver, State, Unsolved
+
+FAILURES = (Unsolved, np.linalg.LinAlgError)
+
+Penalty = Callable[[Array], tuple[Array, Array]]  # from the parameters: more residuals, and their Jacobian
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Iterate:
+    study: Study
+    solver: Solver
+    states: tuple[State, ...]  # one for each part
+    unknowns: Array
+    # Logarithms: the noise for each of the study's keys, the solver's scales, then those of the `priors`.
+    hyper: Array
+    priors: tuple[FunctionPrior, ...]  # of the unknown functions
+    least_noise: float = LEAST_NOISE
+    tilt: Array | None = None  # the part of the cost's gradient that Gauss-Newton leaves out
+
+    @property
+    def params(self) -> Array:
+        return self.unknowns[: len(self.study.parameters)]
+
+    def split(self, hyper: Array) -> list[Array]:
+        ends = len(self.study.keys), len(self.study.keys) + len(self.states[0].hyper)
+        return [hyper[: ends[0]], hyper[ends[0] : ends[1]], hyper[ends[1] :]]
+
+    def hyperprior(self) -> Hyperprior:
+        study, own = self.study, [state.hyperprior for state in self.states]
+        limits = np.log(study.spreads[:, None] * [self.least_noise, 10.0]).T
+        limits[:, study.known] = self.hyper[: len(study.keys)][study.known]
+        noise = Hyperprior(limits[0], limits[1], limits[0], *np.outer([np.inf, 1.5], np.ones(len(study.keys))))
+        shared = replace(own[0], lower=np.min([p.lower for p in own], 0), upper=np.max([p.upper for p in own], 0))
+        return Hyperprior.joined([noise, shared, FunctionPrior.hyperprior_of(self.priors)])
+
+    def with_study(self, study: Study) -> "Iterate":
+        each = zip(self.states, study.parts, study.columns, strict=True)
+        states = tuple(state.with_problem(part.problem, self.unknowns[own]) for state, part, own in each)
+        return replace(self, study=study, states=states)
+
+    def linearised(self) -> "Laplace":
+        return Laplace(self, [state.linearise() for state in self.states], self.hyper)
+
+
+class Laplace:
+    """The normal approximation about an iterate, at these hyperparameters."""
+
+    def __init__(
+        self,
+        iterate: Iterate,
+        linearisations: Sequence[Linearisation],
+        hyper: Array,
+        marginals: Sequence[Marginal] | None = None,
+    ) -> None:
+        self.iterate, self.linearisations, self.hyper = replace(iterate, hyper=hyper), linearisations, hyper
+        self.study = study = iterate.study
+        self.params, count, (noise, own, shared) = iterate.params, len(study.parameters), iterate.split(hyper)
+        self.noise = [
+            np.array([
+                sd if one.known is None else max(one.known, LEAST_NOISE * one.spread)
+                for one, sd in zip(part.problem.observed, np.exp(noise[keys]), strict=True)
+            ])
+            for part, keys in zip(study.parts, study.key_of, strict=True)
+        ]  # fmt: skip
+        pairs = zip(linearisations, self.noise, strict=True)
+        self.marginals = marginals = marginals or [each.condition(sd, own) for each, sd in pairs]
+        self._ends = np.cumsum([0, *(len(marginal.residual) for marginal in marginals)])
+        rows, scales = np.zeros((self._ends[-1], study.size + 1)), np.full(count, np.inf)
+        for k, (part, marginal) in enumerate(zip(study.parts, marginals, strict=True)):
+            block = rows[self._ends[k] : self._ends[k + 1]]
+            block[:, study.columns[k]], block[:, -1] = marginal.jacobian, marginal.residual
+            scales[part.columns] = np.minimum(scales[part.columns], linearisations[k].scales)
+        self._rows, coefficients = rows, iterate.unknowns[count:]
+        if iterate.priors:  # fewer rows serve as well
+            self._basis, rows = np.linalg.qr(rows)
+        columns = np.column_stack([rows[:, :count], rows[:, -1] - rows[:, count:-1] @ coefficients])
+        self.functions = LinearPosterior(rows[:, count:-1], columns, np.ones(len(rows)), iterate.priors, shared)
+        residual = self.functions.white[:, -1]
+        self.merit = sum(marginal.merit for marginal in marginals) + self.functions.prior_cost(coefficients)
+        pending = self.merit - 0.5 * residual @ residual
+        local = study.parameters.quadratic(
+            self.params, residual, self.functions.white[:, :-1], scales, iterate.solver.radius, pending
+        )
+        sd, (repeats, scatter) = np.concatenate(self.noise), study.repeats
+        self._scatter = scatter / sd**2
+        self._rest = sum(marginal.log_det for marginal in marginals) + self.functions.log_det
+        self._rest += repeats @ np.log(sd) + 0.5 * self._scatter.sum()
+        self.cost = 0.5 * float(local.residual @ local.residual) + self._rest  # minus the log posterior here
+        if iterate.tilt is not None:
+            lacking = np.linalg.lstsq((local.jacobian * local.scales).T, iterate.tilt * local.scales, rcond=1e-4)[0]
+            local = replace(local, residual=local.residual + lacking)
+        self.quadratic = local
+
+    def at_hyper(self, hyper: Array) -> "Laplace":
+        return Laplace(self.iterate, self.linearisations, hyper)
+
+    def whole(self, step: Array, length: float = 1.0) -> Array:
+        """A step in the parameters, then in the coefficients, which go `length` of their own way."""
+        means, coefficients = self.functions.means, self.iterate.unknowns[len(step) :]
+        return np.concatenate([step, length * (means[:, -1] - coefficients) + means[:, :-1] @ step])
+
+    @cached_property
+    def step(self) -> Array:
+        """To the peak, in all the unknowns."""
+        return self.whole(self.quadratic.best_step)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether a free field has so few readings that its hyperparameters trade off against the parameters."""
+        return bool(self.iterate.solver.free_axes) and self.study.readings <= FEW_READINGS
+
+    @property
+    def estimate(self) -> Array:
+        return self.study.parameters.moved(self.params, self.quadratic.best_step)
+
+    @property
+    def peak_cost(self) -> float:
+        return self.cost - self.quadratic.decrease(self.quadratic.best_step)
+
+    def unbounded_squares(self) -> float:
+        """The sum of squares after the best linear step, however long."""
+        local = self.quadratic
+        return float(np.sum(compressed(np.column_stack([local.jacobian, local.residual]))[len(self.params) :, -1] ** 2))
+
+    @cached_property
+    def root(self) -> Array:
+        """A square root of the covariance of all the unknowns."""
+        own, functions = self.quadratic.root, self.functions
+        if not self.iterate.priors:
+            return own
+        return np.block([[own, np.zeros((len(own), len(functions.root)))], [functions.means[:, :-1] @ own, functions.root]])
+
+    @cached_property
+    def roots(self) -> list[Array]:
+        """The same for each part's own unknowns."""
+        return [self.root if len(own) == len(self.root) else compressed(self.root[own].T).T for own in self.study.columns]
+
+    @cached_property
+    def sites(self) -> list[Sites]:
+        return [one.at_sites(self.step[own]) for one, own in zip(self.marginals, self.study.columns, strict=True)]
+
+    @cached_property
+    def objective(self) -> float:
+        """For the hyperparameters: the cost with the parameters integrated out too."""
+        return self.peak_cost + self._penalty - float(np.log(np.abs(self.quadratic.root.diagonal())).sum())
+
+    @property
+    def hyper_cost(self) -> float:
+        return self._penalty + self.iterate.hyperprior().cost(self.hyper)
+
+    @property
+    def _penalty(self) -> float:
+        return sum(one.penalty(self.step[own]) for one, own in zip(self.marginals, self.study.columns, strict=True))
+
+    def derivatives(self) -> tuple[Array, Array]:
+        (gradient, _, vectors), study = self.scores, self.study
+        curvature = 0.5 * sum(each.T @ each for each in vectors[1:])
+        # What a change of the unknowns can undo costs nothing.
+        pulled = (self._rows[:, :-1] @ self.root).T @ vectors[0]
+        curvature = curvature + 0.5 * (vectors[0].T @ vectors[0] - pulled.T @ pulled)
+        noise = np.arange(len(study.keys))
+        curvature[noise, noise] += 2 * np.bincount(np.concatenate(study.key_of), self._scatter)
+        return gradient, curvature
+
+    @cached_property
+    def scores(self) -> tuple[Array, Array, list[Array]]:
+        """The gradient of `objective`, the part of it that each noise's residuals give, and as a `Marginal`'s
+        vectors, those along the rows here followed by any others.
+        """
+        study, (noise, own, _) = self.study, self.iterate.split(np.arange(len(self.hyper)))
+        series = np.concatenate(study.key_of)
+        gradient, squares = np.zeros(len(self.hyper)), np.bincount(series, self._scatter)
+        gradient[noise] = np.bincount(series, study.repeats[0]) - squares
+        vectors = [np.zeros((self._ends[-1], len(self.hyper)))]
+        for k, (marginal, keys, root) in enumerate(zip(self.marginals, study.key_of, self.roots, strict=True)):
+            directions = np.zeros((len(root) + 1, 1 + root.shape[1]))
+            directions[:-1, 0], directions[-1, 0], directions[:-1, 1:] = self.step[study.columns[k]], 1.0, root
+            slopes, changes, sums = marginal.derivatives(directions)
+            places = np.append(keys, own)[:, None] == np.arange(len(self.hyper))
+            gradient, squares, changes = gradient + slopes @ places, squares + np.bincount(keys, sums, len(noise)), changes @ places
+            vectors[0][self._ends[k] : self._ends[k + 1]] = changes[: len(marginal.residual)]
+            vectors.append(changes[len(marginal.residual) :])
+        if self.iterate.priors:
+            count, first = len(self.params), len(noise) + len(own)
+            directions = np.vstack([np.column_stack([self.step[:count], self.quadratic.root]), np.eye(1, count + 1)])
+            gradient[first:], changes, _ = self.functions.derivatives(directions, np.zeros((0, len(self.functions.sd))))
+            vectors[0][:, first:] = self._basis @ self.functions.unwhitened(changes)
+        return gradient, squares, vectors
+
+    def tuned(self, tolerance: float) -> tuple["Laplace", float]:
+        """With better hyperparameters, and about what a further step in them would gain."""
+        prior, best, keys = self.iterate.hyperprior(), self, len(self.study.keys)
+        others, gain = len(self.hyper) > keys, 0.0
+        if not np.array_equal(inside := self.hyper.clip(prior.lower, prior.upper), self.hyper):
+            best = self.at_hyper(inside)
+        # MacKay's update moves a noise by any factor at once.
+        for _ in range(0 if self.study.known.all() else 2):
+            (gradient, squares, _), hyper = best.scores, best.hyper.copy()
+            freedom = np.maximum(gradient[:keys] + squares, 0.5)
+            hyper[:keys] = (hyper[:keys] + 0.5 * np.log(squares / freedom + 1e-300)).clip(prior.lower[:keys], prior.upper[:keys])
+            change = (hyper - best.hyper)[:keys]
+            if np.abs(change).max() < (0.5 if others else 0.002):
+                break
+            best, gain = best.at_hyper(hyper), float(np.minimum(freedom, 10) @ change**2) * (keys > 1 or others)
+            if keys == 1 and not others:
+                break
+        return score(self.at_hyper, best, prior, 2, tolerance) if others else (best, gain)
+
+    def advanced(self, step: Array, length: float, params: Array) -> tuple[Iterate, float]:
+        """The iterate at `params`, near which `step` leads, and its merit."""
+        study, whole = self.study, self.whole(step, length)
+        unknowns = np.concatenate([params, (self.iterate.unknowns + whole)[len(step) :]])
+        pairs = zip(self.marginals, study.columns, strict=True)
+        states, merits = zip(*(one.advance(whole[own], length, unknowns[own]) for one, own in pairs), strict=True)
+        merit = sum(merits) + self.functions.prior_cost(unknowns[len(step) :])
+        return replace(self.iterate, states=states, unknowns=unknowns), merit
+
+    def at(self, params: Array, hyper: Array | None = None) -> "Laplace":
+        """At other parameters, with the field at its best for them."""
+        iterate = self.advanced(params - self.params, 1.0, params)[0]
+        other = replace(iterate, hyper=self.hyper if hyper is None else hyper).linearised()
+        for _ in range(0 if self.study.first.linear else 6):
+            if other.quadratic.pending < 1e-3 or not (self.iterate.priors or self.sites[0].root.size):
+                break
+            other = other.advanced(0 * params, 1.0, params)[0].linearised()
+        return other
+
+    def alone(self, label: str) -> "Laplace":
+        """For one run's own parameters, with the other runs as a normal prior."""
+        study, chosen = self.study.alone(label), [k for k, p in enumerate(self.study.parts) if p.label == label]
+        own, (noise, solver, _) = self.study.parts[chosen[0]].columns, self.iterate.split(self.hyper)
+        hyper = np.append(noise[[self.study.keys.index(key) for key in study.keys]], solver)
+        states, linearisations = ([each[k] for k in chosen] for each in (self.iterate.states, self.linearisations))
+        iterate = Iterate(study, self.iterate.solver, tuple(states), self.params[own], hyper, ())
+        local, sd, step = Laplace(iterate, linearisations, hyper).quadratic, self.quadratic.sd[own], self.step[own]
+        root, jacobian = self.roots[chosen[0]] / sd[:, None], local.jacobian * sd
+        values, vectors = np.linalg.eigh(np.linalg.inv(root @ root.T) - jacobian.T @ jacobian)
+        rows = (vectors * np.sqrt(values.clip(0)))[:, values > 1e-6].T
+        # At the joint peak, their pull cancels this run's.
+        pull = np.linalg.lstsq(rows.T, -jacobian.T @ (local.residual + local.jacobian @ step))[0]
+        rows = np.column_stack([rows / sd, pull - rows / sd @ self.estimate[own]])
+        study = replace(study, parameters=replace(study.parameters, from_other_runs=rows))
+        return Laplace(replace(iterate, study=study), linearisations, hyper)
+
+    def tilted(self) -> "Laplace":
+        """With the gradient of the log determinants, by differences. Each run's needs only its own parameters."""
+        study, local, tilt = self.study, self.quadratic, np.zeros(len(self.params))
+        lengths = np.clip(local.sd, 1e-4 * local.scales, 3e-3 * local.scales)
+        lengths *= np.where(lengths < local.limits[1], 1.0, -1.0 * (lengths < -local.limits[0]))
+        own_hyper = self.iterate.split(self.hyper)[1]
+        for marginal, columns, noise in zip(self.marginals, study.columns, self.noise, strict=True):
+            for k in (k for k, column in enumerate(columns) if column < len(tilt) and lengths[column]):
+                step = lengths[columns[k]] * (np.arange(len(columns)) == k)
+                state = marginal.advance(step, 0.0, self.iterate.unknowns[columns] + step)[0]
+                other = state.linearise().condition(noise, own_hyper)
+                tilt[columns[k]] += (other.log_det - marginal.log_det) / step[k]
+        return Laplace(replace(self.iterate, tilt=tilt), self.linearisations, self.hyper, self.marginals)
+
+
+class Descent:
+    """An objective for `gauss_newton`. With a `tolerance`, the hyperparameters follow the evidence."""
+
+    def __init__(self, start: Iterate | Laplace, tolerance: float | None, penalty: Penalty | None = None) -> None:
+        self.next: Iterate | None = None
+        self.laplace = start if isinstance(start, Laplace) else start.linearised()
+        self.tolerance, self.penalty = tolerance, penalty
+
+    def linearise(self) -> Quadratic:
+        laplace, gain = self.next.linearised() if self.next else self.laplace, 0.0
+        if self.tolerance is not None:
+            laplace, gain = laplace.tuned(self.tolerance)
+            if laplace.is_sparse and len(laplace.params):
+                laplace = laplace.tilted()
+        self.laplace, self.next, local = laplace, None, laplace.quadratic
+        trust = local.trust
+        if self.penalty or np.any(np.abs(local.best_step) > 0.1 * np.abs(laplace.params)):
+            first, parameters = laplace.study.parts[0], laplace.study.parameters
+            own = 2 * first.problem.bends(laplace.params[first.columns])[0]
+            trust = np.where(parameters.reciprocal, trust, np.minimum(trust, laplace.study.spread_out(own)))
+        if gain or not np.array_equal(trust, local.trust):
+            local = replace(local, trust=trust, pending=local.pending + gain)
+        return local.with_rows(*self.penalty(laplace.params)) if self.penalty else local
+
+    def advance(self, step: Array, length: float) -> bool:
+        laplace, parameters, tried = self.laplace, self.laplace.study.parameters, []
+        now = laplace.merit + self._prior_cost(laplace.params)
+        for params in parameters.paths(laplace.params, step):
+            try:
+                iterate, merit = laplace.advanced(step, length, params)
+            except FAILURES as failure:
+                log.debug("no step to %s: %s", params, failure)
+                continue
+            if (merit := merit + self._prior_cost(params)) <= now + 0.1 * (self.tolerance or 0.01):
+                tried.append((merit, iterate))
+                if np.all(params * laplace.params > 0):  # a straight step that changes no sign is good enough
+                    break
+        self.next = min(tried, key=lambda pair: pair[0])[1] if tried else None
+        return bool(tried)
+
+    def _prior_cost(self, params: Array) -> float:
+        tilt, cost = self.laplace.iterate.tilt, self.laplace.study.parameters.cost(params)
+        cost += 0.5 * float(np.sum(self.penalty(params)[0] ** 2)) if self.penalty else 0.0
+        return cost + (0.0 if tilt is None else float(tilt @ params))
+
+
+def descend(
+    start: Iterate | Laplace, steps: int, tolerance: float, stop: Callable[[Laplace], bool] | None = None
+) -> tuple[Laplace, bool]:
+    """Towards the nearest peak, until `stop` says so. Also says whether it converged."""
+    descent = Descent(start, tolerance)
+    try:
+        converged = gauss_newton(descent, steps, tolerance, stop and (lambda: stop(descent.laplace)))[1]
+    except FAILURES as failure:
+        log.debug("the descent ended at %s: %s", descent.laplace.params, failure)
+        converged = False
+    return descent.laplace, converged

@@ -1,0 +1,43 @@
+"""The one refinement loop: everything that was chosen is checked by changing it."""
+
+import logging
+from typing import Protocol, Self, TypeVar
+
+from pdekern.runtime.inference.objective import FAILURES
+from pdekern.runtime.inference.tuning import ROUNDS
+from pdekern.runtime.solvers.base import Unsolved
+
+log = logging.getLogger(__name__)
+
+
+class Stage(Protocol):
+    @property
+    def error(self) -> float:
+        """In tolerances."""
+
+    @property
+    def fault(self) -> str | None:
+        """Why it must not be reported, even if it cannot be refined."""
+
+    def refined(self) -> Self: ...
+
+
+S = TypeVar("S", bound=Stage)
+
+
+def refine_until(stage: S) -> S:
+    """The first stage that is fine enough or, if a limit comes first, the last one without a fault."""
+    best, cause = None, ""
+    for _ in range(ROUNDS):
+        best = best if stage.fault else stage
+        if stage.error <= 1:
+            break
+        try:
+            stage = stage.refined()
+        except FAILURES as failure:
+            log.debug("refinement ended with an error of %.3g tolerances: %s", stage.error, failure)
+            cause = f", and {failure}" if isinstance(failure, Unsolved) else ""
+            break
+    if best is None:
+        raise Unsolved(f"{stage.fault}{cause}")
+    return best

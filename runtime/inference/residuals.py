@@ -1,0 +1,111 @@
+"""What the residuals say: of correlated or uneven noise, of misfit, and of their effect on the estimates."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import chdtrc, fdtrc
+
+from pdekern.runtime.inference.correlation import Candidate, SeriesFit, candidates
+from pdekern.runtime.inference.patterns import Cells, local_pattern, periodic, unevenness
+from pdekern.runtime.inference.tuning import EXACT, FALSE_ALARM
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.problem.spec import Spec
+
+_QUANTILES = 40  # equally likely noises that stand for their posterior
+_SLOW = 0.05  # of a series' duration: correlation as long as this cannot be told from a smooth misfit
+
+
+@dataclass(frozen=True)
+class Examination:
+    added: Array  # (k, p, p): equally likely additions to the covariance of the estimates
+    likeliest: dict[str, Candidate]  # for each noise
+    misfit: str | None  # a message
+    factor: float = 1.0  # for the whole covariance
+    field_factor: float = 1.0  # for the variance of a free field
+    freedom: float = np.inf  # the degrees of freedom behind it, if fewer than the fit's
+
+
+def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Examination:
+    """A field that is `absorbing` holds unknown functions, which can follow the noise."""
+    count = fits[0].influence.shape[1]
+    added, likeliest, places, freedom, field = np.zeros((1, count, count)), {}, [], np.inf, 1.0
+    # With exact data, what is left is the solver's own error.
+    noisy = [fit for fit in fits if fit.sd * np.abs(fit.residuals).max() > 3 * EXACT * fit.observed.spread]
+    alarm = FALSE_ALARM / max(len(noisy) / 2, 1)
+    for key in dict.fromkeys(fit.key for fit in noisy):
+        group = [replace(fit, unevenness=unevenness(fit, alarm)) for fit in noisy if fit.key == key]
+        noises = candidates(group, absorbing)
+        best = likeliest[key] = max(noises[1:], key=lambda one: one.weight) if noises[0].weight < 0.5 else noises[0]
+        own, uneven = np.zeros((1, count, count)), [fit for fit in group if fit.unevenness is not None]
+        if len(noises) > 1 or uneven:
+            each = np.array([sum(fit.covariance(noise) for fit in group) for noise in noises])
+            shares = np.cumsum([noise.weight for noise in noises])
+            own = each[shares.searchsorted((np.arange(_QUANTILES) + 0.5) / _QUANTILES * shares[-1])]
+        if best.share and not absorbing:
+            field = max(field, *(fit.inflation(best) for fit in group))
+        if uneven and count:
+            parts = np.concatenate([(fit.influence * fit.innovations(np.ones(len(fit.residuals)), Candidate())[:, None] ** -1) ** 2 for fit in group])
+            freedom = min(freedom, max(np.min((parts.sum(axis=0) ** 2 + 1e-300) / (np.sum(parts**2, axis=0) + 1e-300)), 5.0))
+        if found := [pattern for fit in group if (pattern := _pattern(spec, fit, best, alarm))]:
+            places += [place for place, _ in found]
+            smooth = np.sum([covariance for _, covariance in found], axis=0)
+            harms = [np.log(one.diagonal().clip(1e-300)).sum() for one in (smooth, own.mean(axis=0))]
+            own = smooth[None] if harms[0] > harms[1] else own.mean(axis=0, keepdims=True)
+        added = added + own
+    if places:
+        message = (
+            f"the model does not fully describe the data: {'; '.join(places[:4])}. The intervals are widened to "
+            "allow for it. A term or a condition may be missing."
+        )
+        return Examination(added, likeliest, message, 1.0, field, freedom)
+    excess = (_excess(fit, likeliest[fit.key], alarm) for fit in noisy)
+    return Examination(added, likeliest, *next(filter(None, excess), (None, 1.0)), field, freedom)
+
+
+def _pattern(spec: Spec, fit: SeriesFit, noise: Candidate, alarm: float) -> tuple[str, Array] | None:
+    """Where the residuals have structure that this noise does not explain, and its harm to the estimates."""
+    if len(fit.residuals) < 12:
+        return None
+    innovations, cells = fit.innovations(fit.residuals, noise), Cells(spec, fit)
+    local = local_pattern(fit, innovations, alarm)
+    slow = False
+    if fit.tracks and noise.share:
+        # Misfit is smooth, so that most of the change from one reading to the next is then white noise.
+        rough = noise.share * -np.expm1(-fit.tracks.spacing / noise.length)
+        slow = noise.length > _SLOW * fit.tracks.duration and rough < 1 - noise.share
+    if not (slow or local is not None or periodic(fit, innovations, alarm) or cells.chances(innovations).min() < alarm / 2):
+        return None
+    site, gap, covariance = cells.smooth_part()
+    if local is not None:  # its errors may all pull one way
+        site = local[np.argmax(np.abs(fit.residuals[local]))]
+        gap = fit.sd * fit.residuals[site] / np.sqrt(fit.observed.counts[site])
+        pulls = fit.influence[local] * fit.residuals[local, None]
+        covariance = covariance + 0.5 * len(local) * pulls.T @ pulls
+    side = "above" if gap > 0 else "below"
+    return f"near {spec.place(fit.observed.points[site])}, {fit.observed.name} reads {abs(gap):.2g} {side} the fit", covariance
+
+
+def _excess(fit: SeriesFit, noise: Candidate, alarm: float) -> tuple[str, float] | None:
+    """Residuals that are too large for a noise which is known in some other way, and a factor for variances."""
+    observed, sites = fit.observed, len(fit.residuals)
+    between, within = fit.residuals @ fit.residuals, observed.scatter / fit.sd**2
+    ratio = (between + within) / (sites + observed.repeats)
+    if noise.share:  # its size has been estimated afresh, and correlated readings stray further by chance
+        return None if observed.known is None or observed.extent is not None or ratio < 4 else (_above_stated(observed.name, ratio), 1.0)
+    if observed.known is not None and chdtrc(sites + observed.repeats, between + within) < alarm / 3:
+        return _above_stated(observed.name, ratio), ratio
+    if observed.repeats > 0.5 and within and fdtrc(sites, observed.repeats, between / sites / within * observed.repeats) < alarm / 3:
+        message = (
+            f"the means of repeated readings of {observed.name} are further from the fit than the repeats "
+            "explain. The intervals are widened to allow for it. The model may lack a term, or repeats may "
+            "share an error."
+        )
+        return message, between / sites / ratio
+    return None
+
+
+def _above_stated(name: str, ratio: float) -> str:
+    return (
+        f"{name} is {np.sqrt(ratio):.2g} times as far from the fit as its stated noise allows. The intervals are "
+        "widened by as much. The noise may be larger than stated, or the model may lack a term."
+    )

@@ -1,0 +1,1 @@
+"""Densities for the sampler, and emulators of those that are costly."""

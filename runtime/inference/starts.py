@@ -1,0 +1,181 @@
+"""Starting values of the parameters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdekern.runtime.gp.fields import Mean
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.least_squares import Quadratic, gauss_newton
+from pdekern.runtime.numerics.points import thinned
+from pdekern.runtime.problem.domain import places_of
+from pdekern.runtime.problem.problem import Problem
+from pdekern.runtime.problem.study import Part, Study
+
+_TRIES = 24  # of least squares on the equation, where that is not convex
+_AGREEING = 4  # tries that must reach the best cost before it stops
+_WILD = 1e12  # times a balanced value: a relation can often be met by letting a parameter grow without limit
+
+
+def drawn(problem: Problem, rng: np.random.Generator, wildness: float) -> Array:
+    """Each parameter as a pure number, a position, or a product of powers of the data's own scales."""
+    levels = [np.abs(observed.values).max() or 1.0 for observed in problem.observed] if wildness else []
+    scales, sites, guess = np.append(problem.widths, levels), problem.observed[0].points, []
+    for one in problem.parameters.each:
+        value = size = np.exp(rng.normal(0, 0.3 + 3 * wildness))
+        if wildness:
+            place, scale = rng.choice(sites[rng.integers(len(sites))]), rng.choice(scales) ** rng.choice([-1, 1, 1])
+            value = rng.choice([size, place, size * scale, size * np.prod(scales ** rng.integers(-1, 3, len(scales)))])
+        if not one.lower < value < one.upper:
+            if np.isinf(one.upper - one.lower):
+                value = one.lower + abs(value or size) if np.isfinite(one.lower) else one.upper - abs(value or size)
+            elif one.lower > 0:  # bounds may span decades
+                value = one.lower * (one.upper / one.lower) ** rng.uniform()
+            else:
+                value = rng.uniform(one.lower, one.upper)
+        guess.append(value or size)
+    return np.clip(guess, problem.parameters.lower, problem.parameters.upper)
+
+
+def ordinary(problem: Problem) -> Array:
+    """Values within the bounds, at which nothing cancels by chance."""
+    return drawn(problem, np.random.default_rng(0), 0.0)
+
+
+def balanced(problem: Problem, params: Array, free: Array, lengths: Array | None = None) -> Array:
+    """The nearest parameters, in logarithms, at which each relation's terms are of one size.
+
+    Only those flagged `free` move. It needs no field, and puts a diffusivity near width^2 / duration in any
+    units, or the same in the field's `lengths`.
+    """
+    chosen, places = np.flatnonzero(free & (params != 0)), []
+    typical = problem.typical
+    if lengths is not None:
+        typical = typical * np.prod((problem.widths / lengths).clip(1) ** problem.terms[:, 1:], axis=1)
+    for index in problem.constraints:
+        points = places_of(problem, index, 8)
+        values = typical[:, None] * np.repeat([1.0, 0.0], len(points))  # at zero, the source is left
+        places.append((index, np.concatenate([points, points]), values))
+    places = [place for place in places if problem.relation(*place, params).by_params[chosen].any()]
+
+    def moved(logs: Array) -> Array:
+        at = params.copy()
+        at[chosen] *= np.exp(logs)
+        return at
+
+    def imbalance(logs: Array) -> Array:
+        gaps = []
+        for index, points, values in places:
+            relation, half = problem.relation(index, points, values, moved(logs)), len(points) // 2
+            parts = np.concatenate([(relation.by_terms * values)[:, :half], relation.value[None, half:]])
+            parts = np.sort(np.abs(parts), axis=1)
+            sizes = np.log(parts[:, half // 2] + parts[:, (half - 1) // 2])  # twice the median
+            used = np.isfinite(sizes)
+            gaps.append(np.where(used, sizes - sizes[used].sum() / max(used.sum(), 1), 0.0))
+        return np.concatenate(gaps)
+
+    logs = np.zeros(len(chosen))
+    with np.errstate(all="ignore"):
+        for _ in range(4 if places else 0):
+            now = imbalance(logs)
+            jacobian = np.transpose([(imbalance(logs + 0.01 * unit) - now) / 0.01 for unit in np.eye(len(logs))])
+            step = np.linalg.solve(jacobian.T @ jacobian + 1e-3 * np.eye(len(logs)), jacobian.T @ now)
+            logs -= step.clip(-30, 30)
+            if np.abs(step).max() < 0.05:
+                break
+    return np.where(problem.parameters.inside(moved(logs)), moved(logs), params)
+
+
+def natural(problem: Problem, lengths: Array | None = None) -> Array:
+    """Declared starts, and balanced values for the other parameters."""
+    declared = problem.parameters.declared
+    return balanced(problem, np.where(np.isnan(declared), ordinary(problem), declared), np.isnan(declared), lengths)
+
+
+@dataclass(frozen=True)
+class Matched:
+    params: Array
+    unique: bool  # the equations are linear in the parameters, so that one field has one set of them
+    finite: bool = True  # whether they could be evaluated at all
+
+
+def matched(study: Study, means: Sequence[Mean], start: Array, rng: np.random.Generator) -> Matched:
+    """Least squares on the relations, with these fields of the first runs put in. Other runs get the median."""
+    samples = [(part, *sample) for part, mean in zip(study.parts, means, strict=False) for sample in _samples(part, mean, start)]
+    found, unique = [], False
+    for attempt in range(_TRIES):
+        first = study.spread_out(drawn(study.first, rng, attempt / _TRIES)) if attempt else start
+        error = _EquationError(study, samples, first)
+        if not np.isfinite(error.cost):
+            continue
+        jacobian = error.linear_jacobian
+        gauss_newton(error, 30, 1e-4)
+        if np.all(np.abs(error.params) <= _WILD * np.abs(start)):
+            found.append((error.cost, error.params))
+            moved = np.abs(error.params - first) > 1e-3 * np.abs(first)
+            unique = bool(np.all(moved | ~jacobian.any(axis=0)) and np.allclose(error.linear_jacobian, jacobian, 1e-9, 0))
+        best = min((cost for cost, _ in found), default=np.inf)
+        agreeing = sum(cost <= best * (1 + 1e-2) + 1e-12 for cost, _ in found)
+        if unique or (agreeing >= _AGREEING and best < 0.9 * len(study.spec.fields) * len(means)):
+            break
+    if not found:
+        return Matched(start, False, False)
+    _, params = next(one for one in found if one[0] <= best * (1 + 1e-2) + 1e-12)
+    for part in study.parts[len(means) :]:
+        params[part.columns] = np.median([params[one.columns] for one in study.parts[: len(means)]], axis=0)
+    return Matched(params, unique)
+
+
+def _samples(part: Part, mean: Mean, start: Array) -> list[tuple[int, Array, Array, float]]:
+    """Each relation with points, the terms there and a weight. Regression is at its best at the data's sites."""
+    problem, params, samples = part.problem, start[part.columns], list[tuple[int, Array, Array, float]]()
+    sites = problem.sites[thinned(len(problem.sites), 400)]
+    for index in problem.constraints:
+        points = sites if problem.is_equation(index) else places_of(problem, index, 20)
+        probe = problem.relation(index, points, problem.typical_values(len(points)), params)
+        if samples and not problem.is_equation(index) and not probe.by_params.any():
+            continue
+        values = mean.values(problem.terms, points)
+        # A site may lie where a coefficient is infinite, as r = 0 does.
+        finite = np.isfinite(problem.relation(index, points, values, params).value)
+        keep = finite if finite.any() else ~finite
+        inside = samples[0][2] if samples else values[:, keep]
+        size = np.sqrt(np.mean(inside[problem.lead(index)] ** 2)) or 1.0
+        # Regression is poor at the edges, so conditions decide only what the equations do not.
+        weight = (1.0 if problem.is_equation(index) else 0.03) / (size * np.sqrt(keep.sum()))
+        samples.append((index, points[keep], values[:, keep], weight))
+    return samples
+
+
+class _EquationError:
+    """An objective: each relation as a fraction of its leading term."""
+
+    def __init__(self, study: Study, samples: list[tuple[Part, int, Array, Array, float]], params: Array) -> None:
+        self.study, self.samples, self.params = study, samples, params
+        residuals, jacobians, self.scales = [], [], np.full(len(params), np.inf)
+        for part, index, points, values, weight in samples:
+            relation = part.problem.monic(index, points, values, params[part.columns])
+            residuals.append(weight * relation.value)
+            jacobians.append(np.zeros((len(points), len(params))))
+            jacobians[-1][:, part.columns] = weight * relation.by_params.T
+            self.scales[part.columns] = np.minimum(self.scales[part.columns], relation.scales(values, part.problem.slight_terms))
+        self.residual, self.jacobian = np.concatenate(residuals), np.concatenate(jacobians)
+        self.cost = float(self.residual @ self.residual + 0 * self.jacobian.sum())
+
+    @property
+    def linear_jacobian(self) -> Array:
+        """By each parameter or its reciprocal."""
+        return self.jacobian * np.where(self.study.parameters.reciprocal, self.params**2, 1.0)
+
+    def linearise(self) -> Quadratic:
+        size, parameters = np.sqrt(self.cost) + 1e-8, self.study.parameters
+        scales = np.where(np.isfinite(self.scales), self.scales, np.abs(self.params) + 1)
+        return Quadratic(self.residual / size, self.jacobian / size, scales, parameters.limits(self.params), 30 * scales)
+
+    def advance(self, step: Array, length: float) -> bool:
+        for params in self.study.parameters.paths(self.params, step):
+            if (trial := _EquationError(self.study, self.samples, params)).cost < self.cost:
+                vars(self).update(vars(trial))
+                return True
+        return False

@@ -1,0 +1,1 @@
+"""PDE-informed Gaussian process inference."""

@@ -1,0 +1,55 @@
+"""The solution at known parameters, refined until a finer mesh no longer changes it at the points."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from pdekern.errors import DataError, FitError, ModelError
+from pdekern.runtime.inference.refinement import refine_until
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.problem.data import Logged
+from pdekern.runtime.problem.domain import require_inputs
+from pdekern.runtime.problem.observed import Observed
+from pdekern.runtime.problem.problem import Problem, box_of
+from pdekern.runtime.problem.signs import with_stable_signs
+from pdekern.runtime.problem.spec import Spec
+from pdekern.runtime.solvers.base import Unsolved
+from pdekern.runtime.solvers.spline.forward import Forward
+from pdekern.runtime.solvers.spline.structure import Structure, Unsuited
+
+
+def solve_at(
+    spec: Spec, named: Mapping[str, float], given: Mapping[str, Logged | float], points: Array
+) -> dict[str, Array]:
+    """Each field, and each `let` that depends on one, at the (n, coordinates) points."""
+    places = dict.fromkeys(spec.fields, points)
+    for let in (spec.relations[index] for index in spec.lets.values() if spec.relations[index].terms):
+        places[let.name] = points.copy()
+        for axis, place, _ in (*let.region, *filter(None, [let.integral])):
+            places[let.name][:, axis] = place if np.isfinite(place) else points[0, axis]
+    series = [Observed(name, own, np.zeros(len(own)), np.ones(len(own)), 0.0) for name, own in places.items()]
+    box = box_of(spec, np.vstack(list(places.values())))
+    problem = Problem.of(spec, series, given, box, box)
+    require_inputs(problem)
+    params, stable = np.array([named[name] for name in problem.parameters.names], float), with_stable_signs(problem)
+    for name in np.array(stable.names)[(params < stable.lower) | (params > stable.upper)]:
+        raise DataError(f"with this sign of {name} the equation runs diffusion backwards, and has no stable solution.")
+    try:
+        structure = Structure(replace(problem, parameters=stable), params)
+    except Unsuited as reason:
+        raise ModelError(f"the spline solver cannot simulate this model: {reason}") from None
+    for slot in structure.free:
+        place, field = f"{spec.names[slot.axis]} = {box[slot.side, slot.axis]:g}", spec.fields[slot.pin[0]]
+        raise ModelError(
+            f"to simulate, the conditions must be complete, and {field} lacks one at {place}",
+            f"Add one, as in '{field} = 0 at {place}'.",
+        )
+    try:
+        with np.errstate(all="ignore"):
+            return dict(zip(places, refine_until(Forward.first(structure, params)).values, strict=True))
+    except Unsolved as failure:
+        raise FitError(
+            f"the model could not be simulated: {failure}. The solution may grow without limit or form a "
+            "shock, or a point may lie on a jump: check the signs, the conditions and the points."
+        ) from None

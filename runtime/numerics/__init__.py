@@ -1,0 +1,1 @@
+"""General numerics, which know no differential equation."""

@@ -1,0 +1,58 @@
+"""Bounded least-squares steps that do not depend on the units of the unknowns."""
+
+import numpy as np
+
+from pdekern.runtime.numerics.arrays import Array
+
+
+def bounded_step(
+    jacobian: Array,
+    residual: Array,
+    lower: Array,
+    upper: Array,
+    damping: float = 1e-6,
+    resolution: Array | float = 0.0,
+) -> Array:
+    """The step in [lower, upper] that minimises |residual + jacobian @ step|.
+
+    Each unknown's step is also penalised, by `damping` times its column's size plus `resolution`,
+    which keeps the step out of directions that change nothing.
+    """
+    norms = np.sqrt(np.einsum("ik,ik->k", jacobian, jacobian))
+    free = (norms > 0) & (lower < upper)
+    step = np.zeros(len(norms))
+    if free.any():
+        size = np.sqrt(residual @ residual) or 1.0
+        penalty = (damping * norms + resolution)[free] / norms[free]
+        matrix = np.concatenate([jacobian[:, free] / norms[free], np.diag(penalty)])
+        target = np.concatenate([-residual / size, 0 * penalty])
+        scale = norms[free] / size
+        step[free] = _within(matrix, target, lower[free] * scale, upper[free] * scale) / scale
+    return np.minimum(np.maximum(step, lower), upper)
+
+
+def _within(matrix: Array, target: Array, lower: Array, upper: Array) -> Array:
+    """Least squares in a box, by an active set. SciPy's is slower to import than a small fit is to run."""
+    best = np.linalg.lstsq(matrix, target)[0]
+    here = np.minimum(np.maximum(best, lower), upper)
+    held = here != best
+    for _ in range(10 * len(here) if held.any() else 0):
+        move = np.zeros(len(here))
+        move[~held] = np.linalg.lstsq(matrix[:, ~held], target - matrix @ here)[0]
+        ends = np.where(move > 0, upper, lower)
+        room = np.divide(ends - here, move, out=np.full(len(here), np.inf), where=move != 0)
+        first = room.argmin()
+        here += min(room[first], 1.0) * move
+        if room[first] < 1:
+            here[first], held[first] = ends[first], True
+            continue
+        inward = (target - matrix @ here) @ matrix * np.where(here < upper, 1, -1) * held
+        if not inward.max() > 1e-14:
+            break
+        held[inward.argmax()] = False
+    return here
+
+
+def compressed(rows: Array) -> Array:
+    """The fewest rows that have the same sum of squares for every combination of the columns."""
+    return np.asarray(np.linalg.qr(rows, mode="r"))

@@ -1,0 +1,1 @@
+"""Typed records of a model, its data and its noise."""

@@ -1,0 +1,33 @@
+"""Measured values, as the runtime receives them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pdekern.runtime.numerics.arrays import Array
+
+
+@dataclass(frozen=True)
+class Series:
+    """The readings of one field or `let`: finite numbers, in any order, with sites free to repeat."""
+
+    name: str
+    points: Array  # (rows, coordinates)
+    values: Array  # (rows,)
+    sd: Array | None = None  # (rows,), positive, where the model takes the noise from a column
+
+
+@dataclass(frozen=True)
+class Logged:
+    """An `input`: finite values at distinct points, sorted, with a column for each of its own coordinates."""
+
+    points: Array
+    values: Array
+
+
+@dataclass(frozen=True)
+class Run:
+    """One experiment. A table with no `runs by` is a single run, whose label is empty."""
+
+    label: str
+    series: tuple[Series, ...]
+    given: Mapping[str, Logged | float] = field(default_factory=dict)  # each `input` and `const ... per run`

@@ -1,0 +1,121 @@
+"""The domain: what must lie in it, and points in the part that `where` cuts from the box and on its edges."""
+
+import numpy as np
+
+from pdekern.errors import DataError, FitError
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.points import spread_points
+from pdekern.runtime.problem.inputs import Input
+from pdekern.runtime.problem.problem import Problem
+
+_ROUNDING = 1e-3  # of the box: how far outside a reading on the edge may have been rounded
+
+
+def inside(problem: Problem, points: Array, tolerance: float = _ROUNDING) -> np.ndarray:
+    found = np.ones(len(points), bool)
+    for index in problem.spec.wheres:
+        level, gradient = _level(problem, index, points)
+        found &= level <= tolerance * np.linalg.norm(gradient, axis=1)
+    return found
+
+
+def require_inside(problem: Problem, points: Array, what: str) -> None:
+    for point in points[~inside(problem, points)][:1]:
+        raise DataError(f"{what} at {problem.spec.place(point)} is outside the domain that 'where' describes.")
+
+
+def require_inputs(problem: Problem) -> None:
+    """Each input must cover where the relations that read it hold."""
+    spec = problem.spec
+    for index in problem.constraints:
+        for number in {spec.given[column][0] for column in spec.relations[index].given}:
+            if isinstance(function := problem.functions[number], Input):
+                region, axes = problem.region(index), list(spec.functions[number].axes)
+                needed = np.where(np.isfinite(problem.box), region, region.clip(*problem.span))
+                function.require_covers(needed[:, axes], [spec.names[axis] for axis in axes])
+
+
+def finite_box(problem: Problem) -> Array:
+    """The box, with an infinite end brought in to the last site."""
+    box = np.where(np.isfinite(problem.box), problem.box, problem.span)
+    for name, lower, upper in zip(problem.spec.names, *box, strict=True):
+        if lower == upper:
+            raise DataError(f"every row has {name} = {lower:g}. Add rows at other values of {name}.")
+    return box
+
+
+def enclosing_box(problem: Problem) -> Array:
+    """The box, with each range that is left to the data stretched over a shape that has ends there."""
+    open_ranges = np.array([axis.lower is None for axis in problem.spec.coordinates])
+    if not problem.spec.wheres or not open_ranges.any():
+        return problem.box
+    wide = problem.box + np.array([[-2], [2]]) * np.ptp(problem.box, axis=0) * open_ranges
+    points = spread_points(wide, 20_000)
+    points = np.vstack(
+        [
+            points[inside(problem, points)],
+            *(_on_edge(problem, index, points[:2000]) for index in problem.spec.wheres),
+        ]
+    )
+    span = np.array([points.min(axis=0, initial=np.inf), points.max(axis=0, initial=-np.inf)])
+    closed = open_ranges & ((span - wide) * [[1], [-1]] > 0.02 * np.ptp(wide, axis=0))
+    return np.where(
+        closed, [np.minimum(span[0], problem.box[0]), np.maximum(span[1], problem.box[1])], problem.box
+    )
+
+
+def places_of(problem: Problem, index: int, count: int, skip: int = 0, crowding: float = 0.0) -> Array:
+    """About so many points where a relation holds, if its region filled the box."""
+    region, edge = problem.region(index), problem.spec.relations[index].edge
+    if edge is not None:
+        points = _along_edge(problem, edge, region, count, skip)
+    elif problem.spec.wheres:
+        points = spread_points(region, 4 * count, 4 * skip, crowding)
+        points = points[inside(problem, points, 1e-9)][:count]
+        if crowding and problem.is_equation(index):  # a curved edge needs its share too
+            rim = int(3 * count ** (1 - 1 / len(region[0])))
+            points = np.vstack(
+                [points, *(_along_edge(problem, wall, region, rim, skip + 1) for wall in problem.spec.wheres)]
+            )
+    else:
+        return spread_points(region, count, skip, crowding)
+    if not len(points):
+        raise FitError(
+            f"'{problem.spec.relations[index].name}' holds nowhere in the domain. Check it against "
+            "'where'."
+        )
+    return points
+
+
+def _along_edge(problem: Problem, index: int, region: Array, count: int, skip: int) -> Array:
+    points = _on_edge(problem, index, spread_points(region, 6 * count, 6 * skip))
+    margin = 1e-9 * np.ptp(problem.box, axis=0)
+    points = points[np.all((points >= region[0] - margin) & (points <= region[1] + margin), axis=1)]
+    if len(points) <= count:
+        return points
+    from pdekern.runtime.numerics.maximin import greedy_maximin  # slow to import, and a box needs none
+
+    return greedy_maximin(points[:0], points, count)
+
+
+def _on_edge(problem: Problem, index: int, points: Array) -> Array:
+    """Each point moved to where a level function is zero, if that is in the domain."""
+    widths = np.ptp(problem.box, axis=0)
+    with np.errstate(all="ignore"):
+        for _ in range(30):
+            level, gradient = _level(problem, index, points)
+            move = level[:, None] * gradient / np.sum(gradient**2, axis=1, keepdims=True)
+            points = points - widths * move.clip(-0.3, 0.3)
+        points = points[np.abs(move).max(axis=1) < 1e-10]
+    return points[inside(problem, points, 1e-7)]
+
+
+def _level(problem: Problem, index: int, points: Array) -> tuple[Array, Array]:
+    """A level function, and its gradient in widths of the box."""
+    values, params = np.zeros((len(problem.terms), len(points))), np.ones(problem.size)
+    steps = 1e-6 * np.diag(problem.widths)
+
+    def at(where: Array) -> Array:
+        return problem.relation(index, where, values, params).value
+
+    return at(points), np.column_stack([at(points + step) - at(points - step) for step in steps]) / 2e-6

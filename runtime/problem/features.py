@@ -1,0 +1,40 @@
+"""What a model may use that not every solver or method serves. Each value is its name in a message."""
+
+from enum import Enum
+
+import numpy as np
+
+from pdekern.runtime.problem.problem import Problem
+
+
+class Feature(Enum):
+    INPUT = "'input'"
+    FUNCTION = "an unknown function"
+    PER_RUN = "'per run'"
+    WHERE = "'where'"
+    CURVE = "a condition on a curve"
+    LAYERS = "layers"
+    INTEGRAL = "an 'integral'"
+    RUNS = "'runs by'"
+    NOISE = "'noise'"
+    INFINITE = "an 'inf' end"
+    PERIODIC = "a 'periodic' coordinate"
+
+
+def features_of(problem: Problem) -> list[Feature]:
+    spec = problem.spec
+    kinds = {one.kind for one in spec.functions} | {one.kind for one in spec.relations}
+    used = {
+        Feature.INPUT: "input" in kinds,
+        Feature.FUNCTION: "unknown" in kinds,
+        Feature.PER_RUN: "const" in kinds,
+        Feature.WHERE: "where" in kinds,
+        Feature.CURVE: "edge" in kinds,
+        Feature.LAYERS: "flux" in kinds,
+        Feature.INTEGRAL: any(problem.is_integral(observed.name) for observed in problem.observed),
+        Feature.RUNS: spec.runs,
+        Feature.NOISE: spec.noise,
+        Feature.INFINITE: not np.isfinite(problem.box).all(),
+        Feature.PERIODIC: any(axis.periodic for axis in spec.coordinates),
+    }
+    return [feature for feature, present in used.items() if present]

@@ -1,0 +1,18 @@
+"""The settings that every method takes."""
+
+from dataclasses import dataclass
+
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Options:
+    """None leaves a setting to the method."""
+
+    seed: int = 0
+    kernel_named: bool = False
+    collocation: int | Array | None = None
+    progress: Progress = silent
+    solver: str | None = None
+    starts: int = 0  # the fewest that the search for the parameters must try

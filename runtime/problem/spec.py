@@ -1,0 +1,123 @@
+"""A generated module as typed records. No other file of the runtime reads the module's dicts."""
+
+from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
+
+import numpy as np
+
+from pdekern.runtime.numerics.arrays import Array
+
+Side = tuple[Array, Array | float, Array]  # (k, 1 + coordinates) terms, their (k, n) coefficients, n points
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    name: str
+    lower: float | None  # None leaves the range to the data
+    upper: float | None
+    periodic: bool
+    unit: str | None
+    origin: str | None
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    lower: float
+    upper: float
+    start: float | None = None
+    prior: tuple[str, float, float] | None = None  # "normal" or "lognormal", a mean and an sd
+    per_run: bool = False
+    reciprocal: bool = False  # it enters only as its reciprocal, in which steps are then taken
+
+
+@dataclass(frozen=True)
+class Noise:
+    family: str = "normal"
+    size: float | tuple[str, str | int] | None = None  # or ("column", name) or ("param", index)
+    df: float = 4.0
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    kind: str  # "input", "unknown" or "const"
+    axes: tuple[int, ...]
+    steps: bool
+    lines: bool
+    lower: float
+    upper: float
+
+
+@dataclass(frozen=True)
+class Relation:
+    kind: str  # "equation", "condition", "let", "where", "edge" or "flux"
+    name: str
+    region: tuple[tuple[int, float, float], ...]  # an axis and its ends, for each coordinate after `at`
+    terms: tuple[int, ...]  # the rows of `Spec.terms` that it reads
+    axes: tuple[int, ...]  # the coordinates that it reads
+    given: tuple[int, ...]  # the rows of `Spec.given` that it reads
+    linear: bool
+    switches: tuple[tuple[float, ...], ...]  # for each coordinate, fixed places where it changes branch
+    edge: int | None
+    integral: tuple[int, float, float] | None
+    across: int | None
+
+
+@dataclass(frozen=True)
+class Switch:
+    """A function at whose zero a relation is not smooth."""
+
+    relation: int
+    kind: str  # "jump", "kink" or "pole"
+    moves: bool  # it holds a field or a parameter
+    axes: tuple[int, ...]
+
+
+class Spec:
+    """A term is a row of (field, order along each coordinate). The first terms are the fields themselves."""
+
+    def __init__(self, module: ModuleType) -> None:
+        self.module, self.kernel, self.highest_order = module, module.KERNEL, module.HIGHEST_ORDER
+        self.names: tuple[str, ...] = module.COORDINATES
+        self.fields: tuple[str, ...] = module.FIELDS
+        self.runs: tuple[str, ...] = module.RUNS
+        self.terms = np.array(module.TERMS)
+        self.time = self.names.index("t") if "t" in self.names else None
+        self.coordinates = [Coordinate(n, **each) for n, each in zip(self.names, module.DOMAIN, strict=True)]
+        self.parameters = [
+            Parameter(name, **each) for name, each in zip(module.PARAMETERS, module.PARAMETER_FACTS, strict=True)
+        ]
+        self.noise = {name: Noise(**each) for name, each in module.NOISE.items()}
+        self.functions = [Function(**each) for each in module.FUNCTIONS]
+        self.given: tuple[tuple[int, ...], ...] = module.GIVEN  # a function, then its order along each axis
+        self.relations = [Relation(**each) for each in module.RELATIONS]
+        self.switches = [Switch(**each) for each in module.SWITCHES]
+        self.equations, self.conditions = self._of_kind("equation"), self._of_kind("condition")
+        self.wheres, self.fluxes = self._of_kind("where"), self._of_kind("flux")
+        self.lets = {self.relations[index].name: index for index in self._of_kind("let")}
+        sizes = [noise.size for noise in self.noise.values()]
+        self.in_formulas = [k for k in range(len(self.parameters)) if ("param", k) not in sizes]
+
+    def covariance(
+        self, left: Side, right: Side, hyper: Array, gradient: bool = False, lower: bool = False
+    ) -> Array:
+        """Of two sums of derivatives, or its (hyper, n, m) gradient. `hyper` is each field's variance and lengths."""
+        return self.module.sum_covariance(left, right, hyper, gradient, lower=lower, threads=False)
+
+    def axes_of(self, index: int) -> set[int]:
+        """The coordinates that a relation reads, itself or through a function."""
+        relation = self.relations[index]
+        return set(relation.axes).union(*(self.functions[self.given[column][0]].axes for column in relation.given))
+
+    def place(self, point: Array) -> str:
+        return ", ".join(f"{name} = {value:.4g}" for name, value in zip(self.names, point, strict=True))
+
+    def _of_kind(self, kind: str) -> tuple[int, ...]:
+        return tuple(index for index, relation in enumerate(self.relations) if relation.kind == kind)
+
+
+@cache
+def spec_of(module: ModuleType) -> Spec:
+    return Spec(module)

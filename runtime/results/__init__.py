@@ -1,0 +1,1 @@
+"""What a fit reaches: estimates, predictions, draws and the saved format."""

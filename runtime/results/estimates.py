@@ -1,0 +1,160 @@
+"""From the peaks of a posterior to named estimates and warnings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from pdekern.errors import FitError
+from pdekern.runtime.gp.fields import Field, Sites
+from pdekern.runtime.inference.correlation import series_fits
+from pdekern.runtime.inference.identifiability import Axes
+from pdekern.runtime.inference.intervals import HUGE, Quantity, mixed, quantiles
+from pdekern.runtime.inference.peak import Peak
+from pdekern.runtime.inference.residuals import examine
+from pdekern.runtime.inference.uncertainty import Uncertainty, is_fixed
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.least_squares import Quadratic
+from pdekern.runtime.problem.study import Part, Study
+from pdekern.runtime.results.outcome import Estimate, Findings, Notice, Outcome
+
+_UNFIXED = 0.3  # sd over scale, from which a method that follows no profile calls a direction unidentifiable
+_NOTABLE = 0.02  # the weight from which another mode is named
+
+
+def quantities(study: Study, params: Array) -> list[Quantity]:
+    """The parameters, then each `let` of parameters alone: by run, if runs differ at these `params`."""
+    spec, unit, runs = study.spec, np.eye(len(study.parameters)), {part.label: part for part in study.parts}
+    owners = {k: label for label, part in runs.items() for k in part.columns if study.parameters.each[k].per_run}
+    found = [
+        Quantity(one.name, lambda at, k=k: (at[k], unit[k]), one.lower, one.upper, owners.get(k), one.reciprocal)  # type: ignore[misc]
+        for k, one in enumerate(study.parameters.each[: len(study.parameters.names)])
+    ]
+
+    def let(part: Part, index: int, at: Array) -> tuple[float, Array]:
+        nowhere = np.zeros((1, len(spec.names))), np.zeros((len(spec.terms), 1))
+        relation = part.problem.relation(index, *nowhere, at[part.columns])
+        return relation.value[0], relation.by_params[:, 0] @ unit[part.columns]
+
+    for name, index in spec.lets.items():
+        if not (spec.relations[index].terms or spec.axes_of(index) or spec.relations[index].integral):
+            each = [Quantity(f"{name}[{label}]", partial(let, part, index), run=label) for label, part in runs.items()]
+            values = [np.append(*one.at(params)) for one in each]
+            same = all(np.array_equal(values[0], other) for other in values)
+            found += [] if not values[0][1:].any() else [replace(each[0], name=name, run=None)] if same else each
+    return found
+
+
+def estimates_of(
+    outcome: Outcome, noise: Mapping[str, Sequence[float]], tables: Mapping[str, Array] | None = None
+) -> dict[str, Estimate]:
+    """By the delta method, but for any `tables` of quantiles. `noise` has each noise parameter and its sd."""
+    count, found = len(outcome.study.parameters), []
+    for one in quantities(outcome.study, outcome.params):
+        value, gradient = one.at(outcome.params)
+        fixed = is_fixed(outcome.unidentified[:, :count], gradient)
+        sd = np.sqrt(max(gradient @ outcome.cov[:count, :count] @ gradient, 0.0)) if fixed else np.inf
+        table = (tables or {}).get(one.name)
+        found.append((one.name, Estimate(float(value), float(sd), outcome.freedom, one.lower, one.upper, table)))
+    shown = len(outcome.study.parameters.names)
+    sizes = [(name, Estimate(value, sd, outcome.freedom, 0.0)) for name, (value, sd) in noise.items()]
+    return dict(found[:shown] + sizes + found[shown:])
+
+
+def findings_of(peaks: Sequence[Peak], weights: Array) -> Findings:
+    """For the modes of an `auto` fit, the best first."""
+    best, outcomes, each = peaks[0], [], []
+    _require_spare(best.study, best.spent, best.absorbing)
+    for peak, weight in zip(peaks, weights.tolist(), strict=True):
+        laplace, study, count = peak.laplace, peak.study, peak.count
+        known = Uncertainty(peak, quantities(study, laplace.estimate))
+        follow, rest = np.vstack([np.eye(count), laplace.functions.means[:, :-1]]), laplace.root[:, count:]
+        parts = zip(laplace.marginals, study.columns, peak.errors, strict=True)
+        outcome = Outcome(
+            study,
+            np.append(laplace.estimate, (laplace.iterate.unknowns + laplace.step)[count:]),
+            follow @ known.cov @ follow.T + peak.examination.factor * rest @ rest.T,
+            np.pad(known.axes.unidentified, ((0, 0), (0, study.size - count))),
+            known.freedom,
+            tuple(marginal.field(laplace.step[own], error) for marginal, own, error in parts),
+            weight,
+            peak.examination.field_factor * peak.examination.factor,
+            known.widened,
+            peak,
+        )
+        sizes = {key: size for key, size in peak.sizes.items() if peak.noises[key][0][0].parameter}
+        outcomes.append(outcome)
+        each.append((known.axes, estimates_of(outcome, sizes, known.tables)))
+    estimates = {name: _pooled([own.get(name, one) for _, own in each], weights) for name, one in each[0][1].items()}
+    warnings = _warnings(outcomes[0], each[0][0], each[0][1], best.examination.misfit)
+    names = best.study.parameters.names
+    rivals = [
+        outcome
+        for outcome, (_, own) in zip(outcomes, each, strict=True)
+        if outcome.weight > _NOTABLE and any(abs(own[n].value - each[0][1][n].value) > 3 * min(own[n].sd, each[0][1][n].sd) for n in names)
+    ]
+    if rivals:
+        listed = "; or ".join(f"{best.study.parameters.describe(one.params)} ({one.weight:.0%})" for one in rivals[:3])
+        message = (
+            f"other values fit about as well: {listed}. The intervals take them in, and 'modes' lists them. A "
+            "bound, a prior or readings of another quantity can tell them apart."
+        )
+        warnings += (Notice("ambiguous", message),)
+    noise = {one.series.name: best.noise_sizes[one.key] for part in best.study.parts for one in part.noises}
+    return Findings("auto", best.laplace.iterate.solver.name, tuple(outcomes), estimates, noise, warnings, best.log_likelihood())
+
+
+def normal_findings(
+    study: Study, method: str, params: Array, local: Quadratic, field: Field, noise: Array, sites: Sites | None = None, misfit: str | None = None
+) -> Findings:
+    """For a method whose posterior is the normal one of this quadratic. The residuals at `sites` are examined."""
+    axes, problem = Axes.of(local, len(params), _UNFIXED), study.first
+    cov, spent = axes.cov, float(np.sum(~study.parameters.has_prior))
+    if sites:
+        weights = np.concatenate([one.counts / sd**2 for one, sd in zip(problem.observed, noise, strict=True)])
+        fits = series_fits(study.parts[0], noise, sites.residuals, sites.root, weights[:, None] * sites.jacobian @ cov)
+        found, spent = examine(study.spec, fits), spent + sum(np.sum(fit.root**2) for fit in fits)
+        cov, misfit = found.factor * (cov + found.added.mean(axis=0)), found.misfit or misfit
+    _require_spare(study, spent, bool(sites) and problem.box.shape[1] > 1)
+    outcome = Outcome(study, params, cov, axes.unidentified, max(study.readings - spent, 3.0), (field,), widened=bool(misfit))
+    estimates, sizes = estimates_of(outcome, {}), {o.name: float(sd) for o, sd in zip(problem.observed, noise, strict=True)}
+    return Findings(method, "kernel", (outcome,), estimates, sizes, _warnings(outcome, axes, estimates, misfit))
+
+
+def _pooled(modes: list[Estimate], weights: Array) -> Estimate:
+    """The best mode's value, with an sd and quantiles that take in the others."""
+    best = modes[0]
+    if len(modes) == 1:
+        return best
+    tables = [
+        quantiles(one.value, min(one.sd, 1e-3 * HUGE), None, np.ones(1), one.freedom).clip(-HUGE, HUGE) if one.quantiles is None else one.quantiles
+        for one in modes
+    ]
+    notable = [one.sd**2 if one.sd < np.inf or w > _NOTABLE else 0.0 for one, w in zip(modes, weights, strict=True)]
+    sd = np.sqrt(weights @ (np.array(notable) + [(one.value - best.value) ** 2 for one in modes]))
+    return replace(best, sd=float(sd), quantiles=mixed(tables, weights))
+
+
+def _require_spare(study: Study, spent: float, free: bool) -> None:
+    """A free field's prior lends a scale to the uncertainty even when the fit passes through every reading."""
+    estimated = any(not noise.stated for part in study.parts for noise in part.noises)
+    if estimated and study.parameters.names and not free and study.readings - spent < 0.2:
+        raise FitError(
+            f"{study.readings} readings leave nothing over to estimate the noise from, so there is no honest "
+            "interval. Add readings or conditions, or state the noise, as in 'noise u ~ normal(0.1)'."
+        )
+
+
+def _warnings(outcome: Outcome, axes: Axes, estimates: Mapping[str, Estimate], misfit: str | None) -> tuple[Notice, ...]:
+    names, warnings = outcome.study.parameters.names, []
+    if axes.unfixed[: len(names)].any():
+        warnings.append(Notice("unidentifiable", axes.describe(names, outcome.params)))
+    if misfit:
+        warnings.append(Notice("misfit", misfit))
+    for name, one in ((name, estimates[name]) for name in names):
+        for bound, end in zip((one.lower, one.upper), one.interval(0.68), strict=True):
+            if end == bound and one.sd < np.inf and np.isfinite(bound):
+                message = f"{name} is at its bound {bound:g}: the data allow any value from there to the interval's other end."
+                warnings.append(Notice("at-bound", message))
+    return tuple(warnings)

@@ -1,0 +1,88 @@
+"""Predictions of a field, a derivative, a `let` or an unknown function."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdekern.errors import DataError
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.splines import matrix_of
+from pdekern.runtime.problem.spec import Spec
+from pdekern.runtime.results.outcome import Findings, Outcome
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Without noise."""
+
+    mean: Array
+    sd: Array
+
+
+def predict(findings: Findings, run: str, name: str, points: Array) -> Prediction:
+    """The best mode's mean at (n, coordinates) points. The sd takes in the parameters and the other modes."""
+    parts, time = findings.study.parts, findings.study.spec.time or 0
+    own = [k for k, part in enumerate(parts) if part.label == run]
+    window = np.searchsorted([parts[k].problem.box[0, time] for k in own[1:]], np.nan_to_num(points[:, time]), "right")
+    mean, variance = np.empty(len(points)), np.zeros(len(points))
+    for number in np.unique(window):
+        here = window == number if len(own) > 1 else slice(None)
+        each = [_predicted(outcome, own[number], name, points[here]) for outcome in findings.outcomes]
+        mean[here] = each[0][0]
+        for outcome, (values, spread) in zip(findings.outcomes, each, strict=True):
+            variance[here] += outcome.weight * (spread + (values - each[0][0]) ** 2)
+    return Prediction(mean, np.sqrt(variance))
+
+
+def _predicted(outcome: Outcome, part: int, name: str, points: Array) -> tuple[Array, Array]:
+    problem, own, field = outcome.study.parts[part].problem, outcome.study.columns[part], outcome.fields[part]
+    spec, unknowns, cov = problem.spec, outcome.params[own], outcome.cov[np.ix_(own, own)]
+    jacobian, variance = np.zeros((len(own), len(points))), np.zeros(len(points))
+    if curve := next((curve for curve in problem.curves if curve.declared.name == name), None):
+        mean, level, by_level, stencil = problem.curve_at(curve, points[:, curve.declared.axes[0]], 0, unknowns)
+        count = len(problem.parameters)
+        jacobian[level], jacobian[count:] = by_level, matrix_of(stencil, len(own) - count).toarray().T
+    elif problem.is_integral(name):
+        if not hasattr(field, "integral"):
+            raise DataError(f"'{name}' is an integral, which only the spline solver serves.")
+        mean, variance, jacobian = field.integral(problem, spec.lets[name], points, unknowns)
+    else:
+        terms = problem.terms if name in spec.lets else _derivative_named(spec, name)[None]
+        values = field.values(terms, points)
+        mean, coefficients = values[0], np.ones((1, len(points)))
+        if name in spec.lets:
+            let = problem.quantity(name, points, values, unknowns)
+            mean, coefficients, jacobian = let.value, let.by_terms, let.by_unknowns(len(own)).T
+        variance, through_field = field.variance(terms, coefficients, points)
+        jacobian[: len(through_field)] += through_field
+    return mean, outcome.inflation * variance + np.sum(jacobian * (cov @ jacobian), axis=0).clip(0)
+
+
+def _derivative_named(spec: Spec, name: str) -> Array:
+    """The term that `u`, `u_xt` or `psi_phi_phi` stands for."""
+    for field in sorted(spec.fields, key=len, reverse=True):
+        orders = _orders(name[len(field) :], spec.names)
+        if (name == field or name.startswith(field + "_")) and orders is not None:
+            if max(orders) > spec.highest_order:
+                raise DataError(
+                    f"'{name}' is of order {max(orders)}, and the kernel '{spec.kernel}' serves "
+                    f"derivatives up to order {spec.highest_order}."
+                )
+            return np.array([spec.fields.index(field), *orders])
+    known = ", ".join([*spec.fields, *spec.lets])
+    raise DataError(
+        f"cannot predict '{name}'. Name one of {known}, "
+        f"or a derivative such as {spec.fields[0]}_{spec.names[-1]}."
+    )
+
+
+def _orders(suffix: str, coordinates: tuple[str, ...]) -> list[int] | None:
+    orders = [0] * len(coordinates)
+    while suffix:
+        suffix = suffix.removeprefix("_")
+        name = max((c for c in coordinates if suffix.startswith(c)), key=len, default=None)
+        if name is None:
+            return None
+        orders[coordinates.index(name)] += 1
+        suffix = suffix[len(name) :]
+    return orders

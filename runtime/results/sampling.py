@@ -1,0 +1,170 @@
+"""From a fit to posterior draws, with their diagnostics."""
+
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral, Real
+
+import numpy as np
+
+from pdekern.errors import DataError, FitError
+from pdekern.runtime.inference.sampling.likelihood import Likelihood
+from pdekern.runtime.inference.sampling.parcel import Compiled, Parcel
+from pdekern.runtime.inference.sampling.targets import Target, joint_target, marginal_target, refuse_improper
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.progress import Progress
+from pdekern.runtime.problem.parameters import Parameters
+from pdekern.runtime.results.draws import Posterior
+from pdekern.runtime.results.estimates import quantities
+from pdekern.runtime.results.outcome import Findings, Notice
+from pdekern.runtime.sampler import hmc, nuts
+from pdekern.runtime.sampler.chains import Plan, run_chains
+from pdekern.runtime.sampler.diagnostics import effective_size, rhat
+
+_ROUGH, _USELESS = 0.15, 0.7  # an emulator's error, in log density
+_MOST_NUMBERS = 2e8  # in the draws
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `Fit.sample`."""
+
+    draws: int
+    chains: int
+    seed: int
+    warmup: int
+    sampler: str
+    steps: int | None
+    target_accept: float
+    exact: bool
+    jobs: int | None
+
+    def __post_init__(self) -> None:
+        for name, least in (
+            ("draws", 4),
+            ("chains", 1),
+            ("seed", 0),
+            ("warmup", 0),
+            ("steps", 1),
+            ("jobs", 1),
+        ):
+            value = getattr(self, name)
+            if not (value is None and name in ("steps", "jobs")) and (
+                not isinstance(value, Integral) or int(value) < least
+            ):
+                raise DataError(f"'{name}' must be a whole number from {least} up, not {value!r}.")
+        if self.sampler not in ("nuts", "hmc"):
+            raise DataError(f"there is no sampler {self.sampler!r}. Choose 'nuts' or 'hmc'.")
+        if self.steps is not None and self.sampler == "nuts":
+            raise DataError("NUTS chooses its own number of steps. Leave 'steps' out, or add sampler='hmc'.")
+        if not isinstance(self.target_accept, Real) or not 0 < self.target_accept < 1:
+            raise DataError(
+                f"'target_accept' lies between 0 and 1, as 0.8 does, and {self.target_accept!r} does not."
+            )
+
+
+def sample(findings: Findings, compiled: Compiled, request: Request, progress: Progress) -> Posterior:
+    """Chains run in each mode, and each draw is taken from one of the modes by their weights."""
+    study, best, each = findings.study, findings.outcomes[0], []
+    if findings.method != "auto" and best.density is None:
+        raise DataError(f"the method '{findings.method}' has no posterior to sample. Fit with method='auto' or 'pigpi'.")
+    if study.first.curves:
+        raise DataError("'sample' does not serve a model with an unknown function. Its band comes from 'predict'.")
+    for outcome in findings.outcomes:
+        refuse_improper(study.parameters, outcome.params, outcome.unidentified)
+        if outcome.peak:
+            likelihood = Likelihood(outcome.peak)
+            target = marginal_target(likelihood, outcome.cov, outcome.unidentified, request.exact, request.seed, progress)
+            keys = likelihood.keys
+        else:
+            assert outcome.density
+            target, keys = joint_target(study, outcome.density), study.keys
+        states, stats = _chains(target, compiled, request, progress)
+        count = len(outcome.params)
+        params, noise = states[..., :count], np.exp(states[..., count : target.density.count])
+        named = {key: noise[..., k] for k, key in enumerate(keys)}
+        draws = _named(findings, params) | named
+        mixing = {name: (rhat(values), effective_size(values)) for name, values in draws.items()}
+        if count and outcome.widened:
+            draws = _named(findings, _widened(study.parameters, params, outcome.cov, request.seed)) | named
+        draws |= outcome.density.fields(states) if outcome.density else {}
+        each.append((draws, stats, mixing, target.emulator_error))
+    weights = np.array([outcome.weight for outcome in findings.outcomes])
+    source = np.random.default_rng(request.seed).choice(len(each), (request.chains, request.draws), p=weights / weights.sum())
+    draws, stats = (
+        {name: np.stack([one[k][name] for one in each])[source, *np.indices(source.shape)] for name in each[0][k]}
+        for k in range(2)
+    )
+    agreement = {name: max(one[2][name][0] for one in each) for name in mixing}
+    sizes = {name: min(one[2][name][1] for one in each) for name in mixing}
+    error = None if each[0][3] is None else max(one[3] or 0.0 for one in each)
+    warnings = _warnings(agreement, sizes, stats, error)
+    if len(best.params) and any(notice.code == "misfit" for notice in findings.warnings):
+        message = "the model does not fully describe the data, so the parameters' draws are widened as the fit's intervals were."
+        warnings.append(Notice("misfit", message))
+    points = dict(zip(study.spec.names, best.density.points.T, strict=True)) if best.density else {}
+    return Posterior(draws, agreement, sizes, stats, points, tuple(warnings), error)
+
+
+def _chains(target: Target, compiled: Compiled, request: Request, progress: Progress) -> tuple[Array, dict[str, Array]]:
+    if (target.emulator_error or 0.0) > _USELESS:
+        raise FitError(
+            "the posterior is too far from normal to emulate: it may follow a curved ridge. "
+            "Give the parameters priors, or sample with exact=True, which is much slower."
+        )
+    if request.chains * request.draws * len(target.metric.centre) > _MOST_NUMBERS:
+        most = int(_MOST_NUMBERS / len(target.metric.centre))
+        raise DataError(f"so many draws would not fit in memory. Keep draws times chains to {most}.")
+    progress(f"running {request.chains} chains")
+    transition = nuts.transition if request.sampler == "nuts" else partial(hmc.transition, steps=request.steps)
+    plan = Plan(request.draws, request.warmup, request.target_accept, transition)
+    run = run_chains(Parcel(target.density, compiled), target.metric, plan, request.chains, request.seed, request.jobs)
+    return target.states(run.states), run.stats
+
+
+def _named(findings: Findings, params: Array) -> dict[str, Array]:
+    named = {name: params[..., k].copy() for k, name in enumerate(findings.study.parameters.names)}
+    for one in quantities(findings.study, findings.outcomes[0].params)[len(named) :]:
+        named[one.name] = np.array([[one.at(draw)[0] for draw in chain] for chain in params])
+    return named
+
+
+def _widened(parameters: Parameters, params: Array, covariance: Array, seed: int) -> Array:
+    """Add normal errors that bring the draws up to this covariance, reflected at the bounds."""
+    flat = params.reshape(-1, params.shape[-1])
+    sd = np.sqrt(np.maximum(covariance.diagonal(), flat.var(axis=0)))
+    lacking, directions = np.linalg.eigh((covariance - np.cov(flat.T)) / np.outer(sd, sd))
+    errors = np.random.default_rng(seed).standard_normal(params.shape)
+    moved = params + (errors * np.sqrt(lacking.clip(0))) @ directions.T * sd
+    for _ in range(20):
+        moved += 2 * (moved.clip(parameters.lower, parameters.upper) - moved)
+    return moved.clip(parameters.lower, parameters.upper)
+
+
+def _warnings(
+    agreement: dict[str, float], sizes: dict[str, float], stats: dict[str, Array], error: float | None
+) -> list[Notice]:
+    warnings = []
+    if diverged := int(stats["diverging"].sum()):
+        warnings.append(
+            Notice(
+                "divergences",
+                f"{diverged} of {stats['diverging'].size} paths diverged, so a narrow part of the "
+                "posterior may be missed. Try target_accept=0.95.",
+            )
+        )
+    if poor := [name for name in agreement if agreement[name] > 1.02 or sizes[name] < 100]:
+        warnings.append(
+            Notice(
+                "not-converged",
+                f"the chains have not mixed for {', '.join(poor)}. Raise 'draws' and 'warmup'.",
+            )
+        )
+    if error is not None and error > _ROUGH:
+        warnings.append(
+            Notice(
+                "approximate",
+                f"the density sampled is off by about {error:.0%}. "
+                "Sample with exact=True, which is much slower.",
+            )
+        )
+    return warnings

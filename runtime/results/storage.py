@@ -1,0 +1,122 @@
+"""Findings as plain data (dicts, lists, text, numbers and arrays), and back. Its keys are the saved format."""
+
+from dataclasses import asdict, astuple, replace
+from typing import Any
+
+import numpy as np
+
+from pdekern.runtime.gp.dense import Factor, KernelField, Rows
+from pdekern.runtime.gp.fields import Field, Mixture
+from pdekern.runtime.gp.karhunen_loeve import Process
+from pdekern.runtime.gp.reduced import Processes, ReducedField
+from pdekern.runtime.problem.data import Logged, Run, Series
+from pdekern.runtime.problem.functions import quintics
+from pdekern.runtime.problem.inputs import Input
+from pdekern.runtime.problem.problem import Problem
+from pdekern.runtime.problem.study import Study
+from pdekern.runtime.results.format1 import Cosines
+from pdekern.runtime.results.outcome import Estimate, Findings, Notice, Outcome
+from pdekern.runtime.solvers.spline.field import SplineField
+from pdekern.runtime.solvers.spline.mesh import Mesh
+from pdekern.runtime.solvers.spline.space import Space
+from pdekern.runtime.solvers.spline.structure import Structure
+
+Plain = dict[str, Any]
+_OUTCOME = ("params", "cov", "unidentified", "freedom", "weight", "inflation")
+_FINDINGS = ("method", "solver", "noise", "log_likelihood")
+
+
+def unpack_run(plain: Plain) -> Run:
+    given = {name: Logged(**value) if isinstance(value, dict) else value for name, value in plain["given"].items()}
+    return Run(plain["label"], tuple(Series(**series) for series in plain["series"]), given)
+
+
+def pack_findings(findings: Findings) -> Plain:
+    study = findings.study
+    return {key: getattr(findings, key) for key in _FINDINGS} | {
+        "warnings": [asdict(notice) for notice in findings.warnings],
+        "estimates": {name: asdict(estimate) for name, estimate in findings.estimates.items()},
+        "bounds": np.array([study.parameters.lower, study.parameters.upper]),
+        "straight": all(one.is_straight for part in study.parts for one in part.problem.inputs),
+        "parts": [[part.label, part.problem.box, part.problem.constraints] for part in study.parts],
+        "outcomes": [
+            {key: getattr(outcome, key) for key in _OUTCOME}
+            | {"fields": list(map(_pack_field, outcome.fields))}
+            | {"bases": [[isinstance(c.basis, Cosines), c.basis.breaks] for c in outcome.study.first.curves]}
+            for outcome in findings.outcomes
+        ],
+    }
+
+
+def unpack_findings(study: Study, plain: Plain) -> Findings:
+    study = study.mapped(lambda problem: problem.with_inputs(Input.straight)) if plain["straight"] else study
+    runs = {part.label: part for part in study.parts}
+    parts = tuple(
+        replace(runs[label], problem=replace(runs[label].problem, box=box, constraints=tuple(constraints)))
+        for label, box, constraints in plain["parts"]
+    )
+    study, outcomes = replace(study, parts=parts, parameters=study.parameters.within(*plain["bounds"])), []
+    for one in plain["outcomes"]:
+        pairs = zip(study.first.curves, one["bases"], strict=True)
+        curves = [replace(curve, basis=(Cosines if old else quintics)(breaks)) for curve, (old, breaks) in pairs]
+        own = study.with_problems([part.problem.with_curves(curves) for part in study.parts])
+        fields = tuple(_unpack_field(part.problem, field) for part, field in zip(own.parts, one["fields"], strict=True))
+        outcomes.append(Outcome(own, fields=fields, **{key: one[key] for key in _OUTCOME}))
+    return Findings(
+        outcomes=tuple(outcomes),
+        estimates={name: Estimate(**estimate) for name, estimate in plain["estimates"].items()},
+        warnings=tuple(Notice(**notice) for notice in plain["warnings"]),
+        **{key: plain[key] for key in _FINDINGS},
+    )
+
+
+def _pack_field(field: Field) -> Plain:
+    if isinstance(field, SplineField):
+        structure = field.space.structure
+        return {
+            "kind": "spline",
+            "box": structure.problem.box,
+            "params": structure.params,
+            "breaks": field.space.mesh.breaks,
+            "arrays": [field.mean, field.spread, field.jacobian],
+            "corrections": [[space.mesh.breaks, *arrays] for space, *arrays in field.corrections],
+        }
+    if isinstance(field, KernelField):
+        factor = field.factor
+        return {
+            "kind": "kernel",
+            "rows": astuple(factor.rows),
+            "factor": [factor.hyper, factor.nugget, factor.noise, factor.correlated],
+            "means": field.means,
+            "weights": field.weights,
+        }
+    if isinstance(field, Mixture):
+        return {"kind": "mixture", "members": [_pack_field(member) for member in field.members]}
+    assert isinstance(field, ReducedField)
+    return {
+        "kind": "reduced",
+        "terms": field.processes.terms,
+        "members": [[one.hyper, one.mean, one.points, one.weights] for one in field.processes.members],
+        "arrays": [field.z, field.root, field.z_by_params, field.amplitude],
+    }
+
+
+def _unpack_field(problem: Problem, plain: Plain) -> Field:
+    if plain["kind"] == "spline":
+        structure = Structure(replace(problem, box=plain["box"]), plain["params"])
+
+        def space(breaks: list[np.ndarray]) -> Space:
+            return Space(structure, Mesh(tuple(breaks), ()))
+
+        mean, spread, jacobian = plain["arrays"]
+        corrections = tuple((space(breaks), change, absorbed) for breaks, change, absorbed in plain["corrections"])
+        return SplineField(space(plain["breaks"]), mean, spread, jacobian, corrections)
+    if plain["kind"] == "kernel":
+        rows = Rows(*plain["rows"])
+        field = KernelField(Factor(problem.spec, rows, *plain["factor"]), plain["means"], np.zeros(rows.jacobian.shape[1]))
+        field.weights = plain["weights"]
+        return field
+    if plain["kind"] == "mixture":
+        return Mixture([_unpack_field(problem, member) for member in plain["members"]])
+    members = [Process(problem.spec, *member) for member in plain["members"]]
+    return ReducedField(Processes(plain["terms"], members), *plain["arrays"])

@@ -1,0 +1,1 @@
+"""Discretisations of one run, behind the interface in `base`."""

@@ -1,0 +1,152 @@
+"""What inference knows of a solver. A solver holds no search, no estimate of the noise and no prior of a parameter.
+
+    Solver.discretise -> State.linearise -> Linearisation.condition -> Marginal.advance -> State ...
+
+Each stage is immutable. The `unknowns` are the problem's: its parameters, then its functions' coefficients.
+Whatever the equations and conditions leave free of the field is the solver's own, and is integrated out.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from pdekern.runtime.gp.fields import Field, Sites
+from pdekern.runtime.gp.regression import Guess
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.scoring import Hyperprior
+from pdekern.runtime.problem.problem import Problem
+
+# From the (sites,) change that a finer discretisation makes: (sites, goals) weights, under which 1 is tolerable.
+Goals = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Sites over all the series of a run."""
+
+    whole: int  # a table with no more is fitted as it is
+    first: int  # bins to begin with
+    most: int  # once those on fronts have been split
+    finest: float  # if coarser ones would average the field away
+
+
+class Unsolved(Exception):
+    """The solver failed at these unknowns. The argument says how, in words for a user."""
+
+
+class TooLarge(Unsolved):
+    """The discretisation would pass a limit on size."""
+
+
+class ErrorEstimate(Protocol):
+    @property
+    def size(self) -> float:
+        """In tolerances. Up to 1, the discretisation is fine enough."""
+
+    @property
+    def changes(self) -> Array | None:
+        """The (sites, checks) changes in the prediction, or None if only a finer fit can tell them."""
+
+    @property
+    def fault(self) -> str | None:
+        """Why the field must not be reported, if it cannot be refined."""
+
+    def refined(self) -> "State":
+        """Raises TooLarge if it cannot be."""
+
+
+class Marginal(Protocol):
+    """With the field integrated out, minus the log likelihood of the sites' means after a step in the
+    unknowns is |residual + jacobian @ step|^2 / 2 + log_det, up to a constant.
+    """
+
+    @property
+    def residual(self) -> Array: ...
+
+    @property
+    def jacobian(self) -> Array: ...
+
+    @property
+    def log_det(self) -> float: ...
+
+    @property
+    def merit(self) -> float:
+        """What a step must lower: that sum of squares, before the field has moved to its best."""
+
+    def penalty(self, step: Array) -> float:
+        """Anything more that the choice of the hyperparameters answers for."""
+
+    def derivatives(self, directions: Array) -> tuple[Array, Array, Array]:
+        """By the log noise of each series, then by the hyperparameters.
+
+        `directions` is (unknowns + 1, 1 + k): first (step, 1), then a root of the step's covariance over
+        zeros. Returns the gradient; vectors V whose V.T @ V / 2 is the average information, and whose first
+        rows are those of `residual`; and each series' sum of squared residuals over its noise variance.
+        """
+
+    def advance(self, step: Array, length: float, unknowns: Array) -> tuple["State", float]:
+        """The state at `unknowns`, near which `step` leads, with the field moved by `length` of its way. Also
+        its merit.
+        """
+
+    def at_sites(self, step: Array) -> Sites: ...
+
+    def adapted(self) -> "State | None":
+        """With a prior on the missing conditions that follows the data better, if there is one."""
+
+    def error(self, step: Array, goals: Goals) -> ErrorEstimate: ...
+
+    def guess(self, step: Array) -> Guess: ...
+
+    def field(self, step: Array, error: ErrorEstimate) -> Field: ...
+
+
+class Linearisation(Protocol):
+    @property
+    def scales(self) -> Array:
+        """The change in each parameter that would alter the model by its own size."""
+
+    def condition(self, noise: Array, hyper: Array) -> Marginal:
+        """On the problem's readings, with an sd for each series."""
+
+
+class State(Protocol):
+    """A discretisation, and a field on it."""
+
+    @property
+    def problem(self) -> Problem: ...
+
+    @property
+    def hyper(self) -> Array:
+        """Logarithms of the scales of the field's prior, as last chosen."""
+
+    @property
+    def hyperprior(self) -> Hyperprior: ...
+
+    @property
+    def description(self) -> str: ...
+
+    def with_problem(self, problem: Problem, unknowns: Array) -> "State":
+        """For other readings, or a finer basis of the same functions."""
+
+    def linearise(self) -> Linearisation: ...
+
+
+class Solver(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def time(self) -> int | None:
+        """The coordinate along which it marches, so that a record can be cut short."""
+
+    @property
+    def free_axes(self) -> tuple[int, ...]:
+        """The coordinates along which the field holds an unknown function. If any, it needs a `guess`."""
+
+    @property
+    def radius(self) -> float:
+        """The share of the parameters' scales over which a linearisation is believed."""
+
+    def discretise(self, problem: Problem, unknowns: Array, guess: Guess | None, patient: bool) -> State:
+        """Unless `patient`, it gives up on a solution that has far more detail than the readings."""

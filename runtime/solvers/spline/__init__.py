@@ -1,0 +1,1 @@
+"""The spline solver: collocation in space, and Radau steps in time."""

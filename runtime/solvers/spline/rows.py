@@ -1,0 +1,212 @@
+"""The collocation rows of the start, or of the time steps, and their linearisation."""
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.splines import Stencil
+from pdekern.runtime.problem.problem import Linearised
+from pdekern.runtime.solvers.base import TooLarge
+from pdekern.runtime.solvers.spline.bands import Bands, Stencils, twin_steps
+from pdekern.runtime.solvers.spline.bases import radau_rates
+from pdekern.runtime.solvers.spline.forcing import Forcing, Pin
+from pdekern.runtime.solvers.spline.space import Space
+from pdekern.runtime.solvers.spline.structure import Slot, Term
+from pdekern.runtime.solvers.tuning import KEPT_FACTORS, MOST_FACTORS, MOST_VALUES
+
+Solve = Callable[[Array, bool], None]  # in place, on (all nodes, sites, columns); transposed if asked
+
+TOO_LARGE = "the mesh reached its limit on size"
+_NEAR = 1e-7  # of an element: how close to a singular end its equation is taken
+
+
+@dataclass(frozen=True)
+class Group:
+    """Rows at these sites: a relation that covers the site, or else a fixed sum of terms."""
+
+    sites: Array
+    relations: tuple[int, ...] = ()
+    fixed: tuple[tuple[Term, int, float], ...] = ()  # a term, a further order in time, and a weight
+    slot: Slot | None = None
+    across: int | None = None  # the rows are the relation's jump across this coordinate
+
+
+@dataclass(frozen=True)
+class Linear:
+    """The rows about one field. The last two axes of each array are (nodes, sites)."""
+
+    residual: Array
+    partials: Array  # by each term
+    by_params: Array
+    relations: list[tuple[Linearised, Array, Array]]  # each with the values of the terms, and its flat rows
+
+    def scales(self, typical: Array) -> Array:
+        each = [relation.scales(values, typical) for relation, values, _ in self.relations]
+        return np.min([np.full(len(self.by_params), np.inf), *each], axis=0)
+
+
+class Rows:
+    """The same sites serve at every node. A steady field has one step of one stage, as the start has."""
+
+    def __init__(self, space: Space, marching: bool) -> None:
+        structure = space.structure
+        self.problem, self.marching, self.stages = structure.problem, marching, space.stages if marching else 1
+        self.nodes = slice(1, None) if marching else slice(0, 1)
+        groups = _interior(space) if marching or structure.time is None else _start(space)
+        sites = np.concatenate([group.sites for group in groups])
+        order = space.banded_order(sites)
+        self.sites = sites[order]
+        member = np.repeat(np.arange(len(groups)), [len(group.sites) for group in groups])[order]
+
+        terms = [(tuple(term), 0) for term in self.problem.terms.tolist()]
+        terms += dict.fromkeys(
+            (t, extra) for group in groups for t, extra, _ in group.fixed if (t, extra) not in terms
+        )
+        # For a jump, the model's terms come again, read just short of each site.
+        short, own = self.sites.copy(), len(terms)
+        for k, group in enumerate(groups):
+            if group.across is not None:
+                short[member == k, group.across] = np.nextafter(short[member == k, group.across], -np.inf)
+        terms += terms[: len(self.problem.terms)] if structure.interfaces else []
+        self._fixed = np.zeros((len(terms), 1, len(order)))
+        self._stencils = _stencils(
+            [space.stencil(term, self.sites if k < own else short) for k, (term, _) in enumerate(terms)],
+            np.array([marching and structure.unknown_of(term)[1] + extra > 0 for term, extra in terms]),
+            self.stages,
+        )
+
+        self._members = [(group, np.flatnonzero(member == k)) for k, group in enumerate(groups)]
+        for group, own in self._members:
+            for term, extra, weight in group.fixed:
+                self._fixed[terms.index((term, extra)), 0, own] = weight
+        self._place(space)
+
+    def at(self, space: Space) -> "Rows":
+        """The same rows, on a space that differs only in its time steps."""
+        other = copy(self)
+        other._place(space)
+        return other
+
+    def _place(self, space: Space) -> None:
+        """Rows are numbered node by node. Each relation and each free pin gets its numbers, and its points."""
+        if np.prod(space.shape) * len(self._fixed) > MOST_VALUES:
+            raise TooLarge(TOO_LARGE)
+        self.space, self.lengths = space, space.steps if self.marching else np.ones(1)
+        self.points = points = space.at_times(space.times[self.nodes], self.sites)
+        firsts = np.arange(0, len(points), len(self.sites))[:, None]
+        self.relations: list[tuple[int, Array, Array, int | None]] = []  # the last is a flux's axis
+        self.pins: list[Pin] = []
+        self._last: tuple[Array, Solve] | None = None
+        for group, own in self._members:
+            rows = (firsts + own).ravel()
+            for index in group.relations:
+                inside = np.ones(len(rows), bool)
+                for axis, lower, upper in self.problem.spec.relations[index].region:
+                    if lower < upper:
+                        inside &= (lower <= points[rows, axis]) & (points[rows, axis] <= upper)
+                if inside.any():
+                    self.relations.append((index, rows[inside], points[rows[inside]], group.across))
+                rows = rows[~inside]
+            if group.slot and group.slot.free and len(rows):
+                self.pins.append((group.slot, rows, points[rows]))
+
+    def values(self, field: Array) -> Array:
+        """The (terms, nodes, sites) values of the model's terms, and then of its own."""
+        return self._stencils.values(field if self.marching else field[:1], self.lengths)
+
+    def linearise(self, field: Array, forcing: Forcing) -> Linear:
+        values, model = self.values(field), len(self.problem.terms)
+        shape = values.shape[1:]
+        residual = (self._fixed * values).sum(axis=0).ravel()
+        for pin in self.pins:
+            residual[pin[1]] -= forcing.pinned(pin)
+        partials = self._fixed.repeat(shape[0], axis=1).reshape(len(values), -1)
+        values, relations = values.reshape(len(values), -1), []
+        by_params = np.zeros((len(self.problem.parameters), len(residual)))
+        for index, rows, points, across in self.relations:
+            here, hair = values[:model].take(rows, axis=1), 0.0
+            if across is not None:  # a flux is read a hair to each side
+                hair = 1e-12 * np.abs(self.problem.core[:, across]).max() * np.eye(points.shape[1])[across]
+            relation = forcing.relation(index, points + hair, here)
+            residual[rows], by_params[:, rows] = relation.value, relation.by_params
+            partials[:model, rows], partials[model:, rows] = relation.by_terms, 0.0
+            relations.append((relation, here, rows))
+            if across is not None:
+                before = forcing.relation(index, points - hair, values[-model:, rows]).times(-1.0)
+                relations.append((before, values[-model:, rows], rows))
+                residual[rows] += before.value
+                by_params[:, rows] += before.by_params
+                partials[-model:, rows] = before.by_terms
+        return Linear(residual.reshape(shape), partials.reshape(-1, *shape), by_params.reshape(-1, *shape), relations)
+
+    def factorise(self, partials: Array) -> Solve:
+        """The last factors are kept, since a linear model asks for them again."""
+        if not (self._last and np.array_equal(self._last[0], partials)):
+            self._last = None  # freed before the next are made
+            self._last = partials, self._factorised(partials)
+        return self._last[1]
+
+    def _factorised(self, partials: Array) -> Solve:
+        """Steps of one length and with the same partial derivatives share a factor."""
+        lengths, twins, stages, start = self.lengths, np.empty(len(self.lengths), np.intp), self.stages, self.marching
+        twin_steps(partials, lengths, twins)
+        stencils, distinct = self._stencils, np.count_nonzero(twins == np.arange(len(twins)))
+        each = stencils.shape[0] * stencils.shape[1]
+        if each * distinct > MOST_FACTORS or each > KEPT_FACTORS:
+            raise TooLarge(TOO_LARGE)
+        if each * distinct <= KEPT_FACTORS:
+            bands, end = Bands(stencils, partials, lengths, twins), partials.shape[1] + start
+            return lambda right, transposed: bands.solve(partials, lengths, right[:end], transposed)
+
+        def step_by_step(right: Array, transposed: bool) -> None:
+            held: dict[int, Bands] = {}
+            for k in range(len(lengths))[:: -1 if transposed else 1]:
+                own = partials[:, k * stages : (k + 1) * stages].copy(), lengths[k : k + 1]
+                if twins[k] not in held:
+                    held.clear()
+                    held[twins[k]] = Bands(stencils, *own, np.zeros(1, np.intp))
+                held[twins[k]].solve(*own, right[k * stages : (k + 1) * stages + start], transposed)
+
+        return step_by_step
+
+
+def _stencils(each: list[Stencil], timed: Array, stages: int) -> Stencils:
+    shape = len(each), len(each[0][0]), max(indices.shape[1] for indices, _ in each)
+    columns, weights = np.zeros(shape, np.int32), np.zeros(shape)
+    for k, (indices, values) in enumerate(each):
+        columns[k, :, : indices.shape[1]], weights[k, :, : indices.shape[1]] = indices, values
+    offsets = (columns - np.arange(shape[1])[:, None])[weights != 0]
+    below, above = (int(stages * (1 + max(far, 0)) - 1) for far in (-offsets.min(), offsets.max()))
+    return Stencils(columns, weights, timed, radau_rates(stages), below, above)
+
+
+def _start(space: Space) -> list[Group]:
+    return [
+        Group(space.sites(s.pin[0], {}), s.relations, ((s.pin, 0, 1.0),), s) for s in space.structure.start
+    ]
+
+
+def _interior(space: Space) -> list[Group]:
+    structure = space.structure
+    gauss = {axis: splines.gauss for axis, splines in space.splines[0].items()}
+    groups = [Group(space.sites(0, gauss), (index,)) for index in structure.equations]
+    for slot in structure.walls:
+        end, inner = space.mesh.breaks[slot.axis][[-1, -2] if slot.side else [0, 1]]
+        if set(slot.relations) & set(structure.equations):
+            end += _NEAR * (inner - end)
+        # Walls across the first coordinate take the corners.
+        chosen = {axis: sites for axis, sites in gauss.items() if axis < slot.axis} | {
+            slot.axis: np.array([end])
+        }
+        groups.append(Group(space.sites(slot.pin[0], chosen), slot.relations, ((slot.pin, 0, 1.0),), slot))
+    for index, field, across, place in structure.interfaces:
+        chosen = {axis: sites for axis, sites in gauss.items() if axis < across} | {across: np.array([place])}
+        groups.append(Group(space.sites(field, chosen), (index,), across=across))
+    for field, level in structure.unknowns:
+        if level:
+            lower, own = (structure.term(field, structure.time, order) for order in (level - 1, level))
+            groups.append(Group(space.sites(field, {}), fixed=((lower, 1, 1.0), (own, 0, -1.0))))
+    return groups

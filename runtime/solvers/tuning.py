@@ -1,0 +1,34 @@
+"""The solvers' tolerances and budgets."""
+
+# Memory, in doubles. Each is checked before allocating, and together they keep a fit under about 3 GB.
+KEPT_FACTORS = 70_000_000  # of a mesh's banded factors; past this, a step is factorised again when needed
+MOST_FACTORS = 400_000_000  # made in one sweep, which bounds its time
+MOST_VALUES = 12_000_000  # of the terms at every collocation point, which are held about ten times over
+MOST_RESPONSES = 60_000_000  # of the field's coefficients by the unknowns, or of the Jacobian at the sites
+
+# Time steps. The local error is the step polynomial's highest Chebyshev term, over the field's range.
+LOCAL_ERROR = 3e-3  # five steps a period, at which a wave is damped by under 1e-4 a period
+STEPS_PER_READING = 6  # and LEAST_STEPS more: a trial solution that needs more cannot be what was measured
+LEAST_STEPS = 100
+PATIENCE = 30  # times as many, for a start that is likely to be right
+MOST_STEPS = 200_000
+SWITCH_WIDTH = 1e-7  # of a jump in an ordinary equation, which steps are placed to resolve
+FRONT_WIDTH = 0.03  # of a jump on a front in space, at first; it is halved with the mesh
+
+# The first mesh.
+FAR = 1e4  # an infinite end stands this many widths of the data away, and further if the field reaches it
+FARTHEST = 1e20
+CUT = 1e-3  # a limit is taken at this fraction of the way to the nearest reading
+GROWTH = 3.0  # of neighbouring elements towards such ends
+NODES_PER_ELEMENT = 4  # of an unknown function: as many as the element has collocation points
+
+# The kernel solver. Nuggets are shares of a row's prior variance.
+MOST_COLLOCATION = 2500  # rows of the equations, and as many again of the conditions: a factor takes a second
+LEAST_NUGGET = 1e-10  # below this, rounding error decides the factorisation
+WORST_RESIDUAL = 0.1  # of the equation's terms, between the points, beyond which a field is not reported
+# Points and nugget of the soft equations that lead up to a fit. A soft equation has few false minima.
+RELAXATIONS = ((500, 1e-3), (900, 1e-4), (1400, 1e-5), (2000, 1e-6))
+
+# With conditions missing, few sites go to the kernel solver, whose prior then says more.
+FEW_SITES = 60
+FEW_STEADY_SITES = 1000  # a steady field is smooth inside

@@ -1,1 +1,0 @@
-"""The spline solver: collocation at Gauss points in space and Radau points in time."""

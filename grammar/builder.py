@@ -56,7 +56,9 @@ class Builder(lark.Transformer):
         lines = bool(course) and course.text == "lines"
         if course and not lines:
             _expect(course, "steps", "input f(t) steps, or: input f(t) lines")
-        return tree.Input(word.span.up_to(end.span), tuple(signatures[::2]), bool(course) and not lines, lines)
+        return tree.Input(
+            word.span.up_to(end.span), tuple(signatures[::2]), bool(course) and not lines, lines
+        )
 
     def noise(self, word: Token, names: tuple[tree.Name, ...], _: Token, family: Any, end: Token) -> Node:
         return tree.Noise(word.span.up_to(end.span), names, *family)

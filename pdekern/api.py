@@ -74,7 +74,9 @@ def checked_seed(seed: int) -> int:
     return int(seed)
 
 
-def fit_reading(model: Model, reading: Reading, method: str, options: Options, settings: dict[str, Any]) -> Fit:
+def fit_reading(
+    model: Model, reading: Reading, method: str, options: Options, settings: dict[str, Any]
+) -> Fit:
     findings = run(spec_of(model.module), reading.runs, method, options, settings)
     return Fit(model, reading, findings, replace(options, progress=silent), settings)
 

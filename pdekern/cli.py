@@ -78,7 +78,9 @@ def fit(
     model: ModelArgument,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, TSV, Excel, NetCDF or Parquet file.")],
     method: Annotated[str, typer.Option(help="auto, mle, pmle, mcmc, pigpi or two-stage.")] = "auto",
-    solver: Annotated[str | None, typer.Option(help="spline or kernel. By default it suits the model.")] = None,
+    solver: Annotated[
+        str | None, typer.Option(help="spline or kernel. By default it suits the model.")
+    ] = None,
     kernel: Kernel = None,
     inputs: Inputs = None,
     column: Columns = None,
@@ -103,7 +105,13 @@ def fit(
         raise DataError("--by needs the name of a column.")
     if by and (output or report):
         raise Error("--by prints one table for many fits, so it takes neither -o nor --report.")
-    options: dict[str, Any] = {"method": method, "seed": seed, "solver": solver, "kernel": kernel, "inputs": tables}
+    options: dict[str, Any] = {
+        "method": method,
+        "seed": seed,
+        "solver": solver,
+        "kernel": kernel,
+        "inputs": tables,
+    }
     options |= {"columns": _pairs("--column", column), "starts": starts, "weight": weight}
     options |= {"date_format": date_format, "table": table}
     if by:

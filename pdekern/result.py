@@ -64,7 +64,13 @@ class Fit:
         outcomes, names = self.findings.outcomes, self.findings.study.parameters.names
         count, unfixed = len(names), np.isinf([self.sd[name] for name in names])
         gaps = [one.params[:count] - outcomes[0].params[:count] for one in outcomes]
-        cov = np.sum([o.weight * (o.cov[:count, :count] + np.outer(g, g)) for o, g in zip(outcomes, gaps, strict=True)], 0)
+        cov = np.sum(
+            [
+                o.weight * (o.cov[:count, :count] + np.outer(g, g))
+                for o, g in zip(outcomes, gaps, strict=True)
+            ],
+            0,
+        )
         cov[unfixed] = cov[:, unfixed] = np.nan
         cov[unfixed, unfixed] = np.inf
         return cov
@@ -73,7 +79,10 @@ class Fit:
     def modes(self) -> list[Mode]:
         """Each solution that fits nearly as well as the best, which comes first. Most fits have only that."""
         each = [(outcome.weight, estimates_of(outcome, {})) for outcome in self.findings.outcomes]
-        return [Mode(w, {k: e.value for k, e in own.items()}, {k: e.sd for k, e in own.items()}) for w, own in each]
+        return [
+            Mode(w, {k: e.value for k, e in own.items()}, {k: e.sd for k, e in own.items()})
+            for w, own in each
+        ]
 
     @property
     def log_likelihood(self) -> float | None:
@@ -82,7 +91,11 @@ class Fit:
         It is None after `pigpi` and `two-stage`, whose estimates answer to no such likelihood.
         """
         found = self.findings.log_likelihood
-        return self._live().log_likelihood if found is None and self.method not in ("pigpi", "two-stage") else found
+        return (
+            self._live().log_likelihood
+            if found is None and self.method not in ("pigpi", "two-stage")
+            else found
+        )
 
     @property
     def residuals(self) -> "pd.DataFrame":
@@ -96,7 +109,12 @@ class Fit:
                     fitted = predict(self.findings, run.label, series.name, series.points).mean
                 where = {",".join(module.RUNS): run.label} if module.RUNS else {}
                 where |= dict(zip(module.COORDINATES, series.points.T, strict=True))
-                read = {"name": series.name, "reading": series.values, "fitted": fitted, "residual": series.values - fitted}
+                read = {
+                    "name": series.name,
+                    "reading": series.values,
+                    "fitted": fitted,
+                    "residual": series.values - fitted,
+                }
                 tables.append(pd.concat([pd.DataFrame(where), pd.DataFrame(read)], axis=1))
         return pd.concat(tables, ignore_index=True)
 
@@ -109,7 +127,9 @@ class Fit:
     def _box(self) -> Array:
         """Of the first run, over all its windows."""
         parts = self.findings.study.parts
-        return np.array([parts[0].problem.box[0], [p for p in parts if p.label == parts[0].label][-1].problem.box[1]])
+        return np.array(
+            [parts[0].problem.box[0], [p for p in parts if p.label == parts[0].label][-1].problem.box[1]]
+        )
 
     def contains(self, points: Array) -> np.ndarray:
         """Which of the (n, coordinates) points satisfy the model's `where`."""

@@ -88,7 +88,9 @@ def read(path: str | os.PathLike[str]) -> Saved:
             model,
             Reading(runs, clock, tuple(reading["summary"]), dict(reading.get("columns", {}))),
             findings,
-            Options(options["seed"], model.kernel_named, options["collocation"], solver=options.get("solver")),
+            Options(
+                options["seed"], model.kernel_named, options["collocation"], solver=options.get("solver")
+            ),
             options["settings"],
         )
     except OSError as error:

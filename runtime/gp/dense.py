@@ -39,7 +39,13 @@ class Factor:
     """
 
     def __init__(
-        self, spec: Spec, rows: Rows, hyper: Array, nugget: Array, noise: Array, correlated: Array | None = None
+        self,
+        spec: Spec,
+        rows: Rows,
+        hyper: Array,
+        nugget: Array,
+        noise: Array,
+        correlated: Array | None = None,
     ) -> None:
         self.spec, self.rows, self.hyper, self.noise, self.correlated = spec, rows, hyper, noise, correlated
         self.side = (spec.terms, rows.coefficients, rows.points)
@@ -126,7 +132,9 @@ class DenseMarginal:
         self._variances, correlated = np.concatenate(variances), None
         if any(one.correlation for one in problem.observed):
             blocks = [
-                one.correlation.times(np.eye(len(v))) * np.sqrt(np.outer(v, v)) if one.correlation else np.diag(v)
+                one.correlation.times(np.eye(len(v))) * np.sqrt(np.outer(v, v))
+                if one.correlation
+                else np.diag(v)
                 for one, v in zip(problem.observed, variances, strict=True)
             ]
             correlated = block_diag(*blocks) - np.diag(self._variances)
@@ -143,7 +151,9 @@ class DenseMarginal:
         """
         own = slice(self._equations, self.factor.rows.constraints)
         white = self.factor.whitened[own] @ np.append(step, 1.0)
-        return float(0.5 * (white @ white + self._away @ self._away) + np.log(self.factor.lower.diagonal()[own]).sum())
+        return float(
+            0.5 * (white @ white + self._away @ self._away) + np.log(self.factor.lower.diagonal()[own]).sum()
+        )
 
     def derivatives(self, directions: Array) -> tuple[Array, Array, Array]:
         factor, first, data = self.factor, self._equations, self.factor.rows.constraints
@@ -188,7 +198,9 @@ class DenseMarginal:
         noise = np.diag(self._variances) + (0.0 if factor.correlated is None else factor.correlated)
         white = solve_triangular(factor.lower[first:, first:], noise, lower=True, check_finite=False)
         sd = np.sqrt(self._variances)
-        lower, pivots, rank, _ = lapack.dpstrf((noise - white.T @ white) / np.outer(sd, sd), tol=1e-6, lower=True)
+        lower, pivots, rank, _ = lapack.dpstrf(
+            (noise - white.T @ white) / np.outer(sd, sd), tol=1e-6, lower=True
+        )
         root = sd[:, None] * np.tril(lower)[pivots.argsort(), :rank]
         return Sites(-white.T @ (self.residual + self.jacobian @ step), white.T @ self.jacobian, root)
 

@@ -28,7 +28,9 @@ class Process:
         return self.weights.shape[1]
 
     def covariance(self, left: Side, right: Side) -> Array:
-        sides = [(np.insert(orders, 0, 0, axis=1), weights, points) for orders, weights, points in (left, right)]
+        sides = [
+            (np.insert(orders, 0, 0, axis=1), weights, points) for orders, weights, points in (left, right)
+        ]
         return self.spec.covariance(sides[0], sides[1], np.tile(self.hyper, len(self.spec.fields)))
 
     def modes(self, side: Side) -> Array:

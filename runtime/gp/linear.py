@@ -13,7 +13,10 @@ from pdekern.runtime.numerics.scoring import score
 from pdekern.runtime.numerics.steps import compressed
 
 _STEP_SCORE = 10.0  # the squared score of a step, from which a locally rough prior is tried
-_LOCAL_GAIN, _LOCAL_GAIN_EACH = 5.0, 0.15  # the log evidence that it must add: in all, and per degree of freedom
+_LOCAL_GAIN, _LOCAL_GAIN_EACH = (
+    5.0,
+    0.15,
+)  # the log evidence that it must add: in all, and per degree of freedom
 _LOCAL_PASSES = 12
 
 
@@ -23,7 +26,9 @@ class LinearPosterior:
     `white` is the columns times a root of the inverse covariance, with c integrated out.
     """
 
-    def __init__(self, design: Array, columns: Array, sd: Array, priors: Sequence[FunctionPrior], hyper: Array):
+    def __init__(
+        self, design: Array, columns: Array, sd: Array, priors: Sequence[FunctionPrior], hyper: Array
+    ):
         self.design, self.columns, self.sd, self.priors, self.hyper = design, columns, sd, priors, hyper
         self._hypers = np.split(hyper, np.cumsum([prior.count for prior in priors])[:-1])
         ends = np.cumsum([prior.size for prior in priors], dtype=int)
@@ -114,7 +119,9 @@ class _Alone:
 
     def __init__(self, rows: Array, priors: Sequence[FunctionPrior], hyper: Array) -> None:
         self.rows, self.priors, self.hyper = rows, priors, hyper
-        self.posterior = posterior = LinearPosterior(rows[:, :-1], rows[:, -1:], np.ones(len(rows)), priors, hyper)
+        self.posterior = posterior = LinearPosterior(
+            rows[:, :-1], rows[:, -1:], np.ones(len(rows)), priors, hyper
+        )
         self.objective = 0.5 * float(np.sum(posterior.white**2)) + posterior.log_det
         self.each = list(zip(priors, posterior._own, strict=True))
 
@@ -136,7 +143,13 @@ class _Alone:
         return self._white_design[:, own], self.posterior.white[:, 0]
 
     def tuned(self, steps: int) -> "_Alone":
-        return score(partial(_Alone, self.rows, self.priors), self, FunctionPrior.hyperprior_of(self.priors), steps, 0.1)[0]
+        return score(
+            partial(_Alone, self.rows, self.priors),
+            self,
+            FunctionPrior.hyperprior_of(self.priors),
+            steps,
+            0.1,
+        )[0]
 
     def with_local_variances(self) -> "_Alone":
         current = self

@@ -151,7 +151,10 @@ class FunctionPrior:
                 if fullness.max() > _FULL:
                     near = uniform_filter1d(1.0 * (fullness > 0.8 * _FULL), _NEIGHBOURS) > 1e-9
                     chosen = np.argsort(-fullness * near, kind="stable")[: min(room, near.sum())]
-                    basis, walk = quintics(np.union1d(breaks, middles[chosen]), trace.basis.periodic), trace.walk
+                    basis, walk = (
+                        quintics(np.union1d(breaks, middles[chosen]), trace.basis.periodic),
+                        trace.walk,
+                    )
                     if walk is not None:
                         walk = np.diff(np.interp(basis.greville, nodes, np.append(0.0, np.cumsum(walk))))
                     trace, room = replace(trace, basis=basis, walk=walk), room - len(chosen)
@@ -195,7 +198,9 @@ def carried(priors: Sequence[FunctionPrior], coefficients: Array, finer: Sequenc
     """The coefficients of the same functions, under refined priors."""
     old, new = ([trace for prior in each for trace in prior.traces] for each in (priors, finer))
     parts = np.split(coefficients, np.cumsum([len(trace.nodes) for trace in old])[:-1])
-    return np.concatenate([trace.carried(own, target) for trace, own, target in zip(old, parts, new, strict=True)])
+    return np.concatenate(
+        [trace.carried(own, target) for trace, own, target in zip(old, parts, new, strict=True)]
+    )
 
 
 def _averaged(values: Array) -> Array:

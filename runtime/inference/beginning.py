@@ -35,24 +35,39 @@ class Beginning:
         self._take(study, budget)
         # Bins would hide the cycles of a long record, but a very long table is too slow to survey row by row.
         rows = sum(len(one.points) for part in study.parts for one in part.problem.observed)
-        self.survey, time = Survey(study if rows <= _SURVEYED_ROWS and solver.time is not None else self.study, solver), solver.time
+        self.survey, time = (
+            Survey(study if rows <= _SURVEYED_ROWS and solver.time is not None else self.study, solver),
+            solver.time,
+        )
         if curves := study.first.curves:
             lengths = self.survey.lengths
             for k, curve in enumerate(curves := list(curves)):
                 ends, pieces = curve.basis.breaks[[0, -1]], len(curve.basis.breaks) - 1
-                pieces = int(np.clip(_PIECES * np.ptp(ends) / lengths[curve.declared.axes[0]], pieces, 0.8 * MOST_NODES))
+                pieces = int(
+                    np.clip(
+                        _PIECES * np.ptp(ends) / lengths[curve.declared.axes[0]], pieces, 0.8 * MOST_NODES
+                    )
+                )
                 curves[k] = replace(curve, basis=quintics(evenly(ends, pieces + 1)))
             self._take(study := study.mapped(lambda problem: problem.with_curves(curves)), budget)
         self._uncut = self.survey.study.mapped(lambda problem: problem.with_curves(study.first.curves))
-        if time is not None and time in solver.free_axes and not any(r.integral and r.integral[0] == time for r in study.spec.relations):
+        if (
+            time is not None
+            and time in solver.free_axes
+            and not any(r.integral and r.integral[0] == time for r in study.spec.relations)
+        ):
             width = WINDOW * self.survey.lengths[time]
             if np.ptp(study.span[:, time]) > 1.25 * width:
                 self._take(study.in_windows(time, width), budget)
-        if time is None and any(bins.active for bins in self.bins):  # it would be slow to fit the shifts' absence
+        if time is None and any(
+            bins.active for bins in self.bins
+        ):  # it would be slow to fit the shifts' absence
             unknowns = np.ones(study.first.size)
             each = zip(self.bins, self.survey.resolved[1], strict=False)
             if study.first.direct() and not any(o.name in study.spec.lets for o in study.first.observed):
-                self.bins[: len(self.survey.resolved[1])] = [replace(b.following(g.mean, unknowns, None), passes=0) for b, g in each]
+                self.bins[: len(self.survey.resolved[1])] = [
+                    replace(b.following(g.mean, unknowns, None), passes=0) for b, g in each
+                ]
                 self.study = self.study.with_problems([bins.problem for bins in self.bins])
 
     def _take(self, study: Study, budget: Budget) -> None:
@@ -75,10 +90,17 @@ class Beginning:
         return survey.opening
 
     def stretch(self, share: float) -> Study:
-        return self.study if share >= 1 or self.solver.time is None else self._uncut.opening(self.solver.time, share)
+        return (
+            self.study
+            if share >= 1 or self.solver.time is None
+            else self._uncut.opening(self.solver.time, share)
+        )
 
     def guesses(self, laplace: Laplace) -> list[Guess]:
-        return [one.guess(laplace.step[own]) for one, own in zip(laplace.marginals, laplace.study.columns, strict=True)]
+        return [
+            one.guess(laplace.step[own])
+            for one, own in zip(laplace.marginals, laplace.study.columns, strict=True)
+        ]
 
     def lengthened(self, laplace: Laplace, share: float) -> tuple[float, Sequence[Guess]]:
         """The next share after a fit to this one, and guesses for it."""
@@ -88,10 +110,17 @@ class Beginning:
         first, parts = guesses[0], self.study.parts
         if self.study.first.linear:
             return 1.0, [Guess(Level(part.problem.scales[:, 0]), first.hyper, first.noise) for part in parts]
-        return 1.0, [replace(one, hyper=first.hyper) for one in self.survey.guesses(self.study, self.survey.lengths)]
+        return 1.0, [
+            replace(one, hyper=first.hyper) for one in self.survey.guesses(self.study, self.survey.lengths)
+        ]
 
     def iterate(
-        self, params: Array, share: float, guesses: Sequence[Guess], patient: bool, solver: Solver | None = None
+        self,
+        params: Array,
+        share: float,
+        guesses: Sequence[Guess],
+        patient: bool,
+        solver: Solver | None = None,
     ) -> Iterate:
         """Another solver gets only the parts that have guesses, and some of their readings."""
         study = self.stretch(share)
@@ -100,14 +129,22 @@ class Beginning:
             study = replace(study, parts=tuple(parts))
         solver, unknowns = solver or self.solver, np.append(params, np.zeros(study.size - len(params)))
         each = zip_longest(study.parts, study.columns, guesses[: len(study.parts)])
-        states = tuple(solver.discretise(part.problem, unknowns[own], guess, patient) for part, own, guess in each)
+        states = tuple(
+            solver.discretise(part.problem, unknowns[own], guess, patient) for part, own, guess in each
+        )
         known, noise = guesses[0].noise if guesses else {}, 0.1 * study.spreads
         for one, key in zip(study.first.observed, study.key_of[0], strict=True):
-            noise[key] = known.get(one.name) or known.get((not one.logged and study.first.field_read_by(one)) or "") or noise[key]
+            noise[key] = (
+                known.get(one.name)
+                or known.get((not one.logged and study.first.field_read_by(one)) or "")
+                or noise[key]
+            )
         priors, shared = self._priors(params[study.parts[0].columns])
         hyper = np.concatenate([np.log(noise), np.median([state.hyper for state in states], axis=0), shared])
         iterate = Iterate(study, solver, states, unknowns, hyper, priors)
-        if solver.time in solver.free_axes and isinstance(guesses[0].mean, Level):  # on which no parameter has any effect
+        if solver.time in solver.free_axes and isinstance(
+            guesses[0].mean, Level
+        ):  # on which no parameter has any effect
             return iterate.linearised().advanced(0 * params, 1.0, params)[0]
         return iterate
 
@@ -115,10 +152,18 @@ class Beginning:
         """On a mesh whose error is small beside the readings' spread, so that a descent is not led astray."""
         for _ in range(4):
             laplace, states = iterate.linearised(), []
-            for part, state, marginal in zip(iterate.study.parts, iterate.states, laplace.marginals, strict=True):
-                sizes = np.concatenate([np.full(len(one.points), ROUGH_MESH * one.spread) for one in part.problem.observed])
+            for part, state, marginal in zip(
+                iterate.study.parts, iterate.states, laplace.marginals, strict=True
+            ):
+                sizes = np.concatenate(
+                    [np.full(len(one.points), ROUGH_MESH * one.spread) for one in part.problem.observed]
+                )
                 error = marginal.error(np.zeros(part.problem.size), partial(_rms, sizes))
-                states.append(error.refined() if error.changes is not None and np.mean((error.changes.T / sizes) ** 2) > 1 else state)
+                states.append(
+                    error.refined()
+                    if error.changes is not None and np.mean((error.changes.T / sizes) ** 2) > 1
+                    else state
+                )
             if all(new is old for new, old in zip(states, iterate.states, strict=True)):
                 return laplace
             iterate = replace(iterate, states=tuple(states))
@@ -133,7 +178,9 @@ class Beginning:
         for index in (*problem.constraints, *problem.spec.lets.values()):
             points = places_of(self.stretch(self.survey.resolved[0]).first, index, 100)
             values = mean.values(problem.terms, points)
-            scales = np.fmin(scales, problem.relation(index, points, values, params).scales(values, problem.slight_terms))
+            scales = np.fmin(
+                scales, problem.relation(index, points, values, params).scales(values, problem.slight_terms)
+            )
         for curve, scale in zip(problem.curves, scales[-len(problem.curves) :], strict=True):
             axis, origin = curve.declared.axes[0], problem.core[0]
             trace = Trace((0,) * len(origin), origin, axis, quintics(curve.basis.breaks))

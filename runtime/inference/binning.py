@@ -36,7 +36,9 @@ class Bins:
         needed, series = sum(len(one.points) for one in long) > budget.whole, max(len(long), 1)
         for one in problem.observed:
             binned = needed and one in long and len(one.points) > budget.first // series
-            cells.append(Cells.resolving(one, budget.first // series, budget.finest / series) if binned else None)
+            cells.append(
+                Cells.resolving(one, budget.first // series, budget.finest / series) if binned else None
+            )
         return cls(problem, tuple(cells), (0.0,) * len(cells), budget.most // series)
 
     @property
@@ -65,7 +67,9 @@ class Bins:
     def fitted(self, mean: Mean, unknowns: Array, residuals: Array) -> list[Array]:
         """For each whole series, the fitted value at every site. `residuals` are those of `problem`."""
         each = zip(self.whole.observed, self.cells, self.problem.by_series(residuals), strict=True)
-        return [o.values - r if own is None else self._read(mean, unknowns, o, o.points) for o, own, r in each]
+        return [
+            o.values - r if own is None else self._read(mean, unknowns, o, o.points) for o, own, r in each
+        ]
 
     def following(self, mean: Mean, unknowns: Array, fitted: list[Array] | None) -> "Bins":
         """With the shifts that this field gives: roughly, from a few points in each cell, or from its `fitted`
@@ -76,7 +80,9 @@ class Bins:
             while own is not None:
                 one, finer = own.observed, own
                 if fitted is None:
-                    means = np.mean([self._read(mean, unknowns, one, points) for points in own.stand_ins()], axis=0)
+                    means = np.mean(
+                        [self._read(mean, unknowns, one, points) for points in own.stand_ins()], axis=0
+                    )
                 else:
                     means, variances = own.moments(fitted[k])
                 cells[k], shifts[k] = own, self._read(mean, unknowns, one, self._places(own)) - means

@@ -49,7 +49,11 @@ class SeriesFit:
     def inflation(self, noise: "Candidate") -> float:
         """The variance of the fitted values under this noise, over that under white noise."""
         correlation, root = noise.along(self.tracks), self.root
-        return noise.variance * np.vdot(root, correlation.times(root)) / (np.vdot(root, root) + 1e-300) if correlation else 1.0
+        return (
+            noise.variance * np.vdot(root, correlation.times(root)) / (np.vdot(root, root) + 1e-300)
+            if correlation
+            else 1.0
+        )
 
     def covariance(self, noise: "Candidate") -> Array:
         """What this noise adds to that of the estimates, beyond what the fit's own gave."""
@@ -74,7 +78,9 @@ def series_fits(part: Part, noise: Array, residuals: Array, root: Array, influen
     """From arrays over all of a part's sites, in the readings' units. `noise` has an sd for each series."""
     problem, fits = part.problem, []
     columns = map(problem.by_series, (residuals, root, influence))
-    for one, model, sd, errors, own, effect in zip(problem.observed, part.noises, noise, *columns, strict=True):
+    for one, model, sd, errors, own, effect in zip(
+        problem.observed, part.noises, noise, *columns, strict=True
+    ):
         unit = (sd / np.sqrt(one.counts))[:, None]
         tracks = one.correlation.tracks if one.correlation else tracks_of(one.points, problem.spec.time)
         fits.append(SeriesFit(one, model.key, sd, tracks, errors / unit[:, 0], own / unit, effect * unit))
@@ -107,7 +113,10 @@ def candidates(fits: list[SeriesFit], absorbing: bool) -> list[Candidate]:
         white -= np.log(4)
     weights = np.exp(min(white, costs.min()) - np.append(white, costs))
     weights /= weights.sum()
-    found = [Candidate(expit(b), np.exp(a), v, w) for (a, b), v, w in zip(points, variances, weights[1:], strict=True)]
+    found = [
+        Candidate(expit(b), np.exp(a), v, w)
+        for (a, b), v, w in zip(points, variances, weights[1:], strict=True)
+    ]
     likely = sorted((one for one in found if one.weight > 1e-3), key=lambda one: one.share * one.length)
     return [Candidate(variance=variance if own else 1.0, weight=weights[0]), *likely]
 
@@ -123,7 +132,10 @@ def _score(fits: list[SeriesFit]) -> float:
         for level in range(1, int(np.log2(count)) - 1):
             size = 2 ** (level + 1)
             blocks = rows[: count // size * size].reshape(-1, size, rows.shape[1])
-            totals[:, level] += np.sum(blocks.sum(axis=1) ** 2) - np.sum(blocks**2), 2 * len(blocks) * size * (size - 1)
+            totals[:, level] += (
+                np.sum(blocks.sum(axis=1) ** 2) - np.sum(blocks**2),
+                2 * len(blocks) * size * (size - 1),
+            )
     return float(np.max(totals[0] / np.sqrt(totals[1] + 1e-300)))
 
 
@@ -146,7 +158,9 @@ def _evidence(fits: list[SeriesFit], noises: list[Candidate]) -> Array:
         for grams, rest in blocks:
             total = grams / variances[:, None, None] + rest
             inverse = np.linalg.inv(total[:, :-1, :-1])
-            best = np.concatenate([-inverse @ total[:, :-1, -1:], np.ones((len(total), 1, 1))], axis=1)[..., 0]
+            best = np.concatenate([-inverse @ total[:, :-1, -1:], np.ones((len(total), 1, 1))], axis=1)[
+                ..., 0
+            ]
             costs += 0.5 * (np.sum(total[:, -1] * best, axis=1) - np.linalg.slogdet(inverse)[1])
             squares += np.einsum("ca,cab,cb->c", best, grams, best)
             freedom -= np.einsum("cab,cab->c", inverse, grams[:, :-1, :-1]) / variances

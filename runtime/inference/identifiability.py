@@ -27,7 +27,9 @@ class Axes:
         """An sd above `limit` is flat. The parameters past `shown` are levels of functions, which priors hold."""
         units = local.scales * np.where(np.arange(len(local.scales)) < shown, 1.0, 1e3)
         padding = np.zeros((max(len(units) - len(local.jacobian), 0), len(units)))
-        _, singular, directions = np.linalg.svd(np.vstack([local.jacobian * units, padding]), full_matrices=False)
+        _, singular, directions = np.linalg.svd(
+            np.vstack([local.jacobian * units, padding]), full_matrices=False
+        )
         sd = 1 / np.maximum(singular, 1e-100)
         return cls(units, directions, sd, sd > limit)
 
@@ -44,7 +46,9 @@ class Axes:
     @property
     def cov(self) -> Array:
         """Finite, since it leaves out the flat axes. A parameter that one only brushes takes its share."""
-        shares = np.where(self.flat[:, None], np.minimum(self.sd, 1.0)[:, None] * ~self.unfixed, self.sd[:, None])
+        shares = np.where(
+            self.flat[:, None], np.minimum(self.sd, 1.0)[:, None] * ~self.unfixed, self.sd[:, None]
+        )
         root = self.directions * shares * self.units
         return root.T @ root
 
@@ -63,14 +67,20 @@ class Axes:
         """Noise in a free field adds to the Jacobian, and can make a flat axis look fixed."""
         laplace, rng, steps = peak.laplace, np.random.default_rng(0), self.directions * self.units
         vague = np.any(np.abs(steps * self.sd[:, None]) > 0.1 * np.abs(laplace.params))
-        if not laplace.iterate.solver.free_axes or laplace.iterate.priors or not (vague or self.sd.max(initial=0) > CURVED):
+        if (
+            not laplace.iterate.solver.free_axes
+            or laplace.iterate.priors
+            or not (vague or self.sd.max(initial=0) > CURVED)
+        ):
             return self
         information, own_hyper = np.zeros(len(steps)), laplace.iterate.split(laplace.hyper)[1]
         for k, (part, state) in enumerate(zip(peak.study.parts, laplace.iterate.states, strict=True)):
             problem, unknowns, found = part.problem, laplace.params[part.columns], []
             for size in [0.0] + [1.0] * _DRAWS:
                 each = zip(problem.observed, laplace.noise[k], strict=True)
-                shaken = [replace(o, values=rng.normal(o.values, size * sd / np.sqrt(o.counts))) for o, sd in each]
+                shaken = [
+                    replace(o, values=rng.normal(o.values, size * sd / np.sqrt(o.counts))) for o, sd in each
+                ]
                 other = state.with_problem(problem.with_series(shaken), unknowns)
                 for again in (True, False):
                     marginal = other.linearise().condition(laplace.noise[k], own_hyper)
@@ -79,11 +89,17 @@ class Axes:
             for change in found[1:] - found[0]:
                 information += np.sum(change * peak.precision(k, change), axis=0) / _DRAWS
         alone = np.abs(self.directions).max(axis=1) > 0.99  # it has no other parameter to trade with
-        return replace(self, flat=self.flat | (information * self.sd**2 > np.where(alone, NOISE_SHARE_ALONE, NOISE_SHARE)))
+        return replace(
+            self,
+            flat=self.flat | (information * self.sd**2 > np.where(alone, NOISE_SHARE_ALONE, NOISE_SHARE)),
+        )
 
     def describe(self, names: list[str], params: Array) -> str:
         unfixed = self.unfixed[: len(names)]
-        names, values = [name for name, flag in zip(names, unfixed, strict=True) if flag], params[: len(names)][unfixed]
+        names, values = (
+            [name for name, flag in zip(names, unfixed, strict=True) if flag],
+            params[: len(names)][unfixed],
+        )
         chosen, flat = np.flatnonzero(unfixed), self.directions[self.flat]
         # Gradients of the fixed combinations: at right angles to every flat axis.
         gradients = np.linalg.svd(flat[:, chosen])[2][len(flat) :]

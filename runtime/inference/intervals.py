@@ -46,10 +46,14 @@ class Profile:
 
         # A skewed quantity of one sign is nearly straight in its logarithm.
         sign, inner = np.sign(self.values[0]), roots.clip(self.roots[0], self.roots[-1])
-        logged = np.all(sign * self.values > 0) and _bend(self.roots, np.log(sign * self.values)) < _bend(self.roots, self.values)
+        logged = np.all(sign * self.values > 0) and _bend(self.roots, np.log(sign * self.values)) < _bend(
+            self.roots, self.values
+        )
         y = np.log(sign * self.values) if logged else self.values
         slopes = np.diff(y) / np.diff(self.roots)
-        found = PchipInterpolator(self.roots, y)(inner) + (roots - inner) * np.where(roots < 0, slopes[0], slopes[-1])
+        found = PchipInterpolator(self.roots, y)(inner) + (roots - inner) * np.where(
+            roots < 0, slopes[0], slopes[-1]
+        )
         found = sign * np.exp(found.clip(max=600)) if logged else found
         for end, beyond in zip(self.ends, (roots < inner, roots > inner), strict=True):
             found = found if end is None else np.where(beyond, np.clip(end, -HUGE, HUGE), found)
@@ -74,7 +78,11 @@ def profile(laplace: Laplace, quantity: Quantity, width: float) -> Profile | Non
         nodes.append([(node.value, walk.sign * root, node.volume) for root, node in walk.nodes[1:]])
         ends.append(walk.end)
     table = np.array([*nodes[0][::-1], (centre.value, 0.0, centre.volume), *nodes[1]])
-    return Profile(table[:, 0], table[:, 1], table[:, 2], (ends[0], ends[1])) if len(table) > 1 or any(ends) else None
+    return (
+        Profile(table[:, 0], table[:, 1], table[:, 2], (ends[0], ends[1]))
+        if len(table) > 1 or any(ends)
+        else None
+    )
 
 
 class _Node:
@@ -82,7 +90,10 @@ class _Node:
         self.laplace, local = laplace, laplace.quadratic
         step = local.best_step if step is None else step
         self.value, gradient = quantity.at(laplace.study.parameters.moved(laplace.params, step))
-        self.cost, self.sd = laplace.cost - local.decrease(step), np.linalg.norm(gradient @ local.root) + 1e-300
+        self.cost, self.sd = (
+            laplace.cost - local.decrease(step),
+            np.linalg.norm(gradient @ local.root) + 1e-300,
+        )
         self.volume = np.log(np.abs(local.root.diagonal())).sum() - np.log(self.sd)
 
 
@@ -92,7 +103,11 @@ class _Walk:
     def __init__(self, centre: _Node, quantity: Quantity, sign: int, width: float) -> None:
         self.quantity, self.sign, self.width, self.nodes = quantity, sign, width, [(0.0, centre)]
         self.bound = quantity.upper if sign > 0 else quantity.lower
-        self.bound = 0.0 if quantity.reciprocal and sign * centre.value < 0 and self.bound * centre.value <= 0 else self.bound
+        self.bound = (
+            0.0
+            if quantity.reciprocal and sign * centre.value < 0 and self.bound * centre.value <= 0
+            else self.bound
+        )
         self.stride = min(2 * width * centre.sd, 2 * max(abs(centre.value), self._scale(centre)))
         self.end: float | None = self.bound
         self.tries, self.level, self.done, self.gained = 0, 0, False, np.inf
@@ -104,7 +119,9 @@ class _Walk:
     def straight(self) -> bool:
         (_, centre), (root, node) = self.nodes[0], self.nodes[-1]
         near = abs(self.bound - centre.value) < 0.1 * centre.sd
-        return near or (root > self.width and abs(abs(node.value - centre.value) / centre.sd / root - 1) < _STRAIGHT)
+        return near or (
+            root > self.width and abs(abs(node.value - centre.value) / centre.sd / root - 1) < _STRAIGHT
+        )
 
     def step(self) -> bool:
         """False once it is deep enough, at a bound or on a plateau."""
@@ -113,7 +130,10 @@ class _Walk:
         if self.done or self.tries == _NODES or room <= 1e-3 * min(abs(self.bound - centre.value), centre.sd):
             return False
         self.tries += 1
-        aim, stiffness = last.value + self.sign * min(self.stride, 0.79 * room), 0.1 * min(last.sd, self.stride)
+        aim, stiffness = (
+            last.value + self.sign * min(self.stride, 0.79 * room),
+            0.1 * min(last.sd, self.stride),
+        )
 
         def penalty(params: Array) -> tuple[Array, Array]:
             value, gradient = self.quantity.at(params)
@@ -136,7 +156,9 @@ class _Walk:
         self.nodes.append((max(reached, root + 1e-6), node))
         # A rise that is slight and is dying away over long strides is a plateau.
         long = moved > 0.5 * abs(last.value - centre.value) or room < 0.05 * abs(self.bound - centre.value)
-        self.level = self.level + 1 if long and gained < min(0.03 * self.width, 1.2 * self.gained + 1e-4) else 0
+        self.level = (
+            self.level + 1 if long and gained < min(0.03 * self.width, 1.2 * self.gained + 1e-4) else 0
+        )
         wanted = np.clip(_DEPTH * self.width - reached, 0.8 * self.width, 1.5 * self.width)
         self.stride, self.gained = moved * min(wanted / max(gained, 1e-9), 6.0), gained
         closed = reached > 0.93 * _DEPTH * self.width
@@ -157,7 +179,11 @@ def quantiles(value: float, sd: float, found: Profile | None, factors: Array, fr
     if found and found.ends == (None, None):
         middle = ((roots[1:] + roots[:-1]) / 2).clip(found.roots[0], found.roots[-1])
         rates = (found.value(middle + 1e-4) - found.value(middle - 1e-4)) / 2e-4
-        masses = np.diff(shares) * rates * np.exp(np.interp(middle, found.roots, found.volumes - found.volumes.max()))
+        masses = (
+            np.diff(shares)
+            * rates
+            * np.exp(np.interp(middle, found.roots, found.volumes - found.volumes.max()))
+        )
         shares = np.append(0.0, np.cumsum(masses)) / masses.sum()
     return np.interp(SCORES, ndtri(shares.clip(1e-12, 1 - 1e-12)), values)
 

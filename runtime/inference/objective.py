@@ -53,8 +53,12 @@ class Iterate:
         study, own = self.study, [state.hyperprior for state in self.states]
         limits = np.log(study.spreads[:, None] * [self.least_noise, 10.0]).T
         limits[:, study.known] = self.hyper[: len(study.keys)][study.known]
-        noise = Hyperprior(limits[0], limits[1], limits[0], *np.outer([np.inf, 1.5], np.ones(len(study.keys))))
-        shared = replace(own[0], lower=np.min([p.lower for p in own], 0), upper=np.max([p.upper for p in own], 0))
+        noise = Hyperprior(
+            limits[0], limits[1], limits[0], *np.outer([np.inf, 1.5], np.ones(len(study.keys)))
+        )
+        shared = replace(
+            own[0], lower=np.min([p.lower for p in own], 0), upper=np.max([p.upper for p in own], 0)
+        )
         return Hyperprior.joined([noise, shared, FunctionPrior.hyperprior_of(self.priors)])
 
     def with_study(self, study: Study) -> "Iterate":
@@ -98,7 +102,9 @@ class Laplace:
         if iterate.priors:  # fewer rows serve as well
             self._basis, rows = np.linalg.qr(rows)
         columns = np.column_stack([rows[:, :count], rows[:, -1] - rows[:, count:-1] @ coefficients])
-        self.functions = LinearPosterior(rows[:, count:-1], columns, np.ones(len(rows)), iterate.priors, shared)
+        self.functions = LinearPosterior(
+            rows[:, count:-1], columns, np.ones(len(rows)), iterate.priors, shared
+        )
         residual = self.functions.white[:, -1]
         self.merit = sum(marginal.merit for marginal in marginals) + self.functions.prior_cost(coefficients)
         pending = self.merit - 0.5 * residual @ residual
@@ -111,7 +117,9 @@ class Laplace:
         self._rest += repeats @ np.log(sd) + 0.5 * self._scatter.sum()
         self.cost = 0.5 * float(local.residual @ local.residual) + self._rest  # minus the log posterior here
         if iterate.tilt is not None:
-            lacking = np.linalg.lstsq((local.jacobian * local.scales).T, iterate.tilt * local.scales, rcond=1e-4)[0]
+            lacking = np.linalg.lstsq(
+                (local.jacobian * local.scales).T, iterate.tilt * local.scales, rcond=1e-4
+            )[0]
             local = replace(local, residual=local.residual + lacking)
         self.quadratic = local
 
@@ -144,7 +152,9 @@ class Laplace:
     def unbounded_squares(self) -> float:
         """The sum of squares after the best linear step, however long."""
         local = self.quadratic
-        return float(np.sum(compressed(np.column_stack([local.jacobian, local.residual]))[len(self.params) :, -1] ** 2))
+        return float(
+            np.sum(compressed(np.column_stack([local.jacobian, local.residual]))[len(self.params) :, -1] ** 2)
+        )
 
     @cached_property
     def root(self) -> Array:
@@ -152,16 +162,26 @@ class Laplace:
         own, functions = self.quadratic.root, self.functions
         if not self.iterate.priors:
             return own
-        return np.block([[own, np.zeros((len(own), len(functions.root)))], [functions.means[:, :-1] @ own, functions.root]])
+        return np.block(
+            [
+                [own, np.zeros((len(own), len(functions.root)))],
+                [functions.means[:, :-1] @ own, functions.root],
+            ]
+        )
 
     @cached_property
     def roots(self) -> list[Array]:
         """The same for each part's own unknowns."""
-        return [self.root if len(own) == len(self.root) else compressed(self.root[own].T).T for own in self.study.columns]
+        return [
+            self.root if len(own) == len(self.root) else compressed(self.root[own].T).T
+            for own in self.study.columns
+        ]
 
     @cached_property
     def sites(self) -> list[Sites]:
-        return [one.at_sites(self.step[own]) for one, own in zip(self.marginals, self.study.columns, strict=True)]
+        return [
+            one.at_sites(self.step[own]) for one, own in zip(self.marginals, self.study.columns, strict=True)
+        ]
 
     @cached_property
     def objective(self) -> float:
@@ -174,7 +194,9 @@ class Laplace:
 
     @property
     def _penalty(self) -> float:
-        return sum(one.penalty(self.step[own]) for one, own in zip(self.marginals, self.study.columns, strict=True))
+        return sum(
+            one.penalty(self.step[own]) for one, own in zip(self.marginals, self.study.columns, strict=True)
+        )
 
     def derivatives(self) -> tuple[Array, Array]:
         (gradient, _, vectors), study = self.scores, self.study
@@ -196,18 +218,32 @@ class Laplace:
         gradient, squares = np.zeros(len(self.hyper)), np.bincount(series, self._scatter)
         gradient[noise] = np.bincount(series, study.repeats[0]) - squares
         vectors = [np.zeros((self._ends[-1], len(self.hyper)))]
-        for k, (marginal, keys, root) in enumerate(zip(self.marginals, study.key_of, self.roots, strict=True)):
+        for k, (marginal, keys, root) in enumerate(
+            zip(self.marginals, study.key_of, self.roots, strict=True)
+        ):
             directions = np.zeros((len(root) + 1, 1 + root.shape[1]))
-            directions[:-1, 0], directions[-1, 0], directions[:-1, 1:] = self.step[study.columns[k]], 1.0, root
+            directions[:-1, 0], directions[-1, 0], directions[:-1, 1:] = (
+                self.step[study.columns[k]],
+                1.0,
+                root,
+            )
             slopes, changes, sums = marginal.derivatives(directions)
             places = np.append(keys, own)[:, None] == np.arange(len(self.hyper))
-            gradient, squares, changes = gradient + slopes @ places, squares + np.bincount(keys, sums, len(noise)), changes @ places
+            gradient, squares, changes = (
+                gradient + slopes @ places,
+                squares + np.bincount(keys, sums, len(noise)),
+                changes @ places,
+            )
             vectors[0][self._ends[k] : self._ends[k + 1]] = changes[: len(marginal.residual)]
             vectors.append(changes[len(marginal.residual) :])
         if self.iterate.priors:
             count, first = len(self.params), len(noise) + len(own)
-            directions = np.vstack([np.column_stack([self.step[:count], self.quadratic.root]), np.eye(1, count + 1)])
-            gradient[first:], changes, _ = self.functions.derivatives(directions, np.zeros((0, len(self.functions.sd))))
+            directions = np.vstack(
+                [np.column_stack([self.step[:count], self.quadratic.root]), np.eye(1, count + 1)]
+            )
+            gradient[first:], changes, _ = self.functions.derivatives(
+                directions, np.zeros((0, len(self.functions.sd)))
+            )
             vectors[0][:, first:] = self._basis @ self.functions.unwhitened(changes)
         return gradient, squares, vectors
 
@@ -221,11 +257,16 @@ class Laplace:
         for _ in range(0 if self.study.known.all() else 2):
             (gradient, squares, _), hyper = best.scores, best.hyper.copy()
             freedom = np.maximum(gradient[:keys] + squares, 0.5)
-            hyper[:keys] = (hyper[:keys] + 0.5 * np.log(squares / freedom + 1e-300)).clip(prior.lower[:keys], prior.upper[:keys])
+            hyper[:keys] = (hyper[:keys] + 0.5 * np.log(squares / freedom + 1e-300)).clip(
+                prior.lower[:keys], prior.upper[:keys]
+            )
             change = (hyper - best.hyper)[:keys]
             if np.abs(change).max() < (0.5 if others else 0.002):
                 break
-            best, gain = best.at_hyper(hyper), float(np.minimum(freedom, 10) @ change**2) * (keys > 1 or others)
+            best, gain = (
+                best.at_hyper(hyper),
+                float(np.minimum(freedom, 10) @ change**2) * (keys > 1 or others),
+            )
             if keys == 1 and not others:
                 break
         return score(self.at_hyper, best, prior, 2, tolerance) if others else (best, gain)
@@ -235,7 +276,9 @@ class Laplace:
         study, whole = self.study, self.whole(step, length)
         unknowns = np.concatenate([params, (self.iterate.unknowns + whole)[len(step) :]])
         pairs = zip(self.marginals, study.columns, strict=True)
-        states, merits = zip(*(one.advance(whole[own], length, unknowns[own]) for one, own in pairs), strict=True)
+        states, merits = zip(
+            *(one.advance(whole[own], length, unknowns[own]) for one, own in pairs), strict=True
+        )
         merit = sum(merits) + self.functions.prior_cost(unknowns[len(step) :])
         return replace(self.iterate, states=states, unknowns=unknowns), merit
 
@@ -251,12 +294,21 @@ class Laplace:
 
     def alone(self, label: str) -> "Laplace":
         """For one run's own parameters, with the other runs as a normal prior."""
-        study, chosen = self.study.alone(label), [k for k, p in enumerate(self.study.parts) if p.label == label]
+        study, chosen = (
+            self.study.alone(label),
+            [k for k, p in enumerate(self.study.parts) if p.label == label],
+        )
         own, (noise, solver, _) = self.study.parts[chosen[0]].columns, self.iterate.split(self.hyper)
         hyper = np.append(noise[[self.study.keys.index(key) for key in study.keys]], solver)
-        states, linearisations = ([each[k] for k in chosen] for each in (self.iterate.states, self.linearisations))
+        states, linearisations = (
+            [each[k] for k in chosen] for each in (self.iterate.states, self.linearisations)
+        )
         iterate = Iterate(study, self.iterate.solver, tuple(states), self.params[own], hyper, ())
-        local, sd, step = Laplace(iterate, linearisations, hyper).quadratic, self.quadratic.sd[own], self.step[own]
+        local, sd, step = (
+            Laplace(iterate, linearisations, hyper).quadratic,
+            self.quadratic.sd[own],
+            self.step[own],
+        )
         root, jacobian = self.roots[chosen[0]] / sd[:, None], local.jacobian * sd
         values, vectors = np.linalg.eigh(np.linalg.inv(root @ root.T) - jacobian.T @ jacobian)
         rows = (vectors * np.sqrt(values.clip(0)))[:, values > 1e-6].T
@@ -284,7 +336,9 @@ class Laplace:
 class Descent:
     """An objective for `gauss_newton`. With a `tolerance`, the hyperparameters follow the evidence."""
 
-    def __init__(self, start: Iterate | Laplace, tolerance: float | None, penalty: Penalty | None = None) -> None:
+    def __init__(
+        self, start: Iterate | Laplace, tolerance: float | None, penalty: Penalty | None = None
+    ) -> None:
         self.next: Iterate | None = None
         self.laplace = start if isinstance(start, Laplace) else start.linearised()
         self.tolerance, self.penalty = tolerance, penalty

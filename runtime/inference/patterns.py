@@ -42,7 +42,9 @@ class Cells:
         """As a smooth process plus noise: a site where it is largest, its value, and its effect's covariance."""
         fit, ratios, fits = self.fit, np.logspace(-2, 4, 25)[:, None], []
         scores = self._pooled(fit.residuals[:, None])[:, 0]
-        for matrix in (self._correlation(self.lengths[k]) for k in np.argsort(self.chances(fit.residuals))[:4]):
+        for matrix in (
+            self._correlation(self.lengths[k]) for k in np.argsort(self.chances(fit.residuals))[:4]
+        ):
             values, vectors = np.linalg.eigh(matrix)
             spectrum = ratios * values.clip(0) + 1
             scales = np.mean((vectors.T @ scores) ** 2 / spectrum, axis=1)
@@ -57,7 +59,11 @@ class Cells:
         gaps = smooth * fit.sd / np.sqrt(self.counts)
         worst = np.argmax(np.abs(gaps))
         members = np.flatnonzero(self.cell == worst)
-        return members[len(members) // 2], gaps[worst], max(harms, key=lambda h: np.log(h.diagonal().clip(1e-300)).sum())
+        return (
+            members[len(members) // 2],
+            gaps[worst],
+            max(harms, key=lambda h: np.log(h.diagonal().clip(1e-300)).sum()),
+        )
 
     def _pooled(self, columns: Array) -> Array:
         """(sites, columns) in units of the sites' noise, as (cells, columns) in units of the cells'."""
@@ -78,7 +84,9 @@ def _chance(scores: Array, matrix: Array) -> float:
     second = np.vdot(matrix, matrix) - len(matrix) * level**2
     if second < 1e-9:
         return 1.0
-    statistic = (scores @ matrix @ scores - level * square) / max(square / len(scores), 1.0) / np.sqrt(2 * second)
+    statistic = (
+        (scores @ matrix @ scores - level * square) / max(square / len(scores), 1.0) / np.sqrt(2 * second)
+    )
     if statistic < _CLEARLY_WHITE:
         return math.erfc(statistic / math.sqrt(2)) / 2
     matrix = matrix - level * np.eye(len(matrix))
@@ -152,4 +160,6 @@ def periodic(fit: SeriesFit, innovations: Array, alarm: float) -> bool:
     power = np.abs(np.fft.rfft(innovations[fit.tracks.order]))[1:] ** 2
     bands = power[: len(power) // 32 * 32].reshape(-1, 32)
     # Twice the bound for a known level, since a median of 32 is itself uncertain.
-    return bool(np.any(bands.max(axis=1) > 2 * np.log(len(power) / alarm) * np.median(bands, axis=1) / np.log(2)))
+    return bool(
+        np.any(bands.max(axis=1) > 2 * np.log(len(power) / alarm) * np.median(bands, axis=1) / np.log(2))
+    )

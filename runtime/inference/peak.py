@@ -29,8 +29,14 @@ _STALLS = 4  # rounds in which nothing changes and Gauss-Newton still does not c
 class Peak:
     """A stage for `refine_until`. `bins` has one for each part of the study."""
 
-    def __init__(self, start: Iterate | Laplace, bins: list[Bins], progress: Progress, before: "Peak | None" = None):
-        self.bins, self.progress, iterate = bins, progress, start.iterate if isinstance(start, Laplace) else start
+    def __init__(
+        self, start: Iterate | Laplace, bins: list[Bins], progress: Progress, before: "Peak | None" = None
+    ):
+        self.bins, self.progress, iterate = (
+            bins,
+            progress,
+            start.iterate if isinstance(start, Laplace) else start,
+        )
         progress(f"fitting on {iterate.states[0].description}")
         self.absorbing = bool(iterate.solver.free_axes or iterate.priors)
         coarse = bool(before and before.error > 30)
@@ -85,7 +91,9 @@ class Peak:
         """For each part, the (sites, parameters) effect of its readings on the estimates."""
         root = self.laplace.root
         each = enumerate(zip(self.laplace.sites, self.study.columns, strict=True))
-        return [self.precision(k, sites.jacobian) @ (root[own] @ root[: self.count].T) for k, (sites, own) in each]
+        return [
+            self.precision(k, sites.jacobian) @ (root[own] @ root[: self.count].T) for k, (sites, own) in each
+        ]
 
     @cached_property
     def series(self) -> list[SeriesFit]:
@@ -132,7 +140,10 @@ class Peak:
         for key, group in self.noises.items():
             if group[0][0].iterated and not group[0][0].stated:
                 size, sd = best_size(group, self.spent * sum(len(errors) for _, errors in group) / total)
-                sizes[key] = max(size, tuning.LEAST_NOISE * self.study.spreads[self.study.keys.index(key)]), sd
+                sizes[key] = (
+                    max(size, tuning.LEAST_NOISE * self.study.spreads[self.study.keys.index(key)]),
+                    sd,
+                )
         return sizes
 
     @cached_property
@@ -151,9 +162,14 @@ class Peak:
         laplace, total = self.laplace, 0.0
         for key, group in self.noises.items():
             floor = tuning.LEAST_NOISE * self.study.spreads[self.study.keys.index(key)]
-            total += sum(model.log_density(errors, max(model.size or self.noise_sizes[key], floor)) for model, errors in group)
+            total += sum(
+                model.log_density(errors, max(model.size or self.noise_sizes[key], floor))
+                for model, errors in group
+            )
         # The marginal cost of the sites stands in for their cost under white noise about the fitted field.
-        white = sum(0.5 * fit.residuals @ fit.residuals + len(fit.residuals) * np.log(fit.sd) for fit in self.series)
+        white = sum(
+            0.5 * fit.residuals @ fit.residuals + len(fit.residuals) * np.log(fit.sd) for fit in self.series
+        )
         residual = laplace.functions.white @ np.append(laplace.quadratic.best_step, 1.0)
         log_det = laplace.functions.log_det + sum(marginal.log_det for marginal in laplace.marginals)
         return float(total + white - 0.5 * residual @ residual - log_det)
@@ -172,7 +188,9 @@ class Peak:
     def _goals(self, part: int, change: Array) -> Array:
         """Each of the part's estimates, and the fit at its sites, which must not pass for misfit."""
         local, own, root = self.laplace.quadratic, self.study.parts[part], self.laplace.sites[part].root
-        sharing = np.array([1 if one.per_run else len(self.study.parts) for one in own.problem.parameters.each])
+        sharing = np.array(
+            [1 if one.per_run else len(self.study.parts) for one in own.problem.parameters.each]
+        )
         allowed = np.maximum(tuning.DISCRETISATION * local.sd, 1e-6 * local.scales)[own.columns] / sharing
         # With exact data, a fixed fraction of the spread is enough.
         pairs = zip(own.problem.observed, self.laplace.noise[part], strict=True)
@@ -199,7 +217,9 @@ class Peak:
                     resized = 1.0 if old.size is None else abs(size - old.size) / (size or 1.0)
                     change = max(change, resized, np.max(np.abs(new.robustness - old.robustness)))
             each = zip(noises, own.whole.observed, strict=True)
-            observed = [replace(n.observed(), correlation=o.correlation) if n.iterated else o for n, o in each]
+            observed = [
+                replace(n.observed(), correlation=o.correlation) if n.iterated else o for n, o in each
+            ]
             bins.append(own.with_whole(own.whole.with_series(observed)))
             parts.append(replace(part, noises=tuple(noises)))
         iterate = replace(self.laplace.iterate, study=replace(self.study, parts=tuple(parts)))
@@ -216,7 +236,9 @@ class Peak:
 
         def finer() -> Next:
             each = zip(self.errors, sizes, iterate.states, strict=True)
-            return replace(iterate, states=tuple(e.refined() if size > 1 else s for e, size, s in each)), self.bins
+            return replace(
+                iterate, states=tuple(e.refined() if size > 1 else s for e, size, s in each)
+            ), self.bins
 
         return finer
 
@@ -247,28 +269,49 @@ class Peak:
         if not (found or any(states)):
             return None
         own = np.median([state.hyper for state in states if state], axis=0) if all(states) else own
-        iterate = replace(iterate, states=tuple(new or old for new, old in zip(states, iterate.states, strict=True)))
+        iterate = replace(
+            iterate, states=tuple(new or old for new, old in zip(states, iterate.states, strict=True))
+        )
         if not found:
             return lambda: (replace(iterate, hyper=np.concatenate([noise, own, shared])), self.bins)
         priors, shared = found
         unknowns = np.append(iterate.params, carried(iterate.priors, iterate.unknowns[self.count :], priors))
-        iterate = replace(iterate, unknowns=unknowns, hyper=np.concatenate([noise, own, shared]), priors=tuple(priors))
-        curves = [replace(c, basis=p.traces[0].basis) for c, p in zip(self.study.first.curves, priors, strict=True) if p.traces[0].basis]
-        return partial(self._with_bins, [bins.with_whole(bins.whole.with_curves(curves)) for bins in self.bins], iterate)
+        iterate = replace(
+            iterate, unknowns=unknowns, hyper=np.concatenate([noise, own, shared]), priors=tuple(priors)
+        )
+        curves = [
+            replace(c, basis=p.traces[0].basis)
+            for c, p in zip(self.study.first.curves, priors, strict=True)
+            if p.traces[0].basis
+        ]
+        return partial(
+            self._with_bins, [bins.with_whole(bins.whole.with_curves(curves)) for bins in self.bins], iterate
+        )
 
     def _rebinned(self) -> Callable[[], Next] | None:
         if not any(bins.active for bins in self.bins):
             return None
         self.progress("checking the fit against every row")
         rough, local = not self.bins[0].passes, self.laplace.quadratic
-        bins = [own.following(*self._field(k), None if rough else self.fitted[k]) for k, own in enumerate(self.bins)]
+        bins = [
+            own.following(*self._field(k), None if rough else self.fitted[k])
+            for k, own in enumerate(self.bins)
+        ]
         if not rough and all(a.cells == b.cells for a, b in zip(bins, self.bins, strict=True)):
             move, seen = np.zeros(self.count), 0.0
             for k, (new, old) in enumerate(zip(bins, self.bins, strict=True)):
-                each = list(zip(new.problem.observed, old.problem.observed, self.laplace.noise[k], strict=True))
+                each = list(
+                    zip(new.problem.observed, old.problem.observed, self.laplace.noise[k], strict=True)
+                )
                 move += np.concatenate([a.values - b.values for a, b, _ in each]) @ self.influence[k]
-                seen += sum(b.counts @ (a.values - b.values) ** 2 / (sd**2 + 1e-10 * b.spread**2 * b.counts.sum()) for a, b, sd in each)
-            if np.all(np.abs(move) <= np.maximum(tuning.BINNED * local.sd, 1e-7 * local.scales)) and seen < 2 + 0.1 * self.spent:
+                seen += sum(
+                    b.counts @ (a.values - b.values) ** 2 / (sd**2 + 1e-10 * b.spread**2 * b.counts.sum())
+                    for a, b, sd in each
+                )
+            if (
+                np.all(np.abs(move) <= np.maximum(tuning.BINNED * local.sd, 1e-7 * local.scales))
+                and seen < 2 + 0.1 * self.spent
+            ):
                 return None
         self.converged = False
         return partial(self._with_bins, bins)
@@ -277,7 +320,11 @@ class Peak:
         """Gauss-Newton leaves out the log determinant of a free field's covariance, which moves the peak."""
         laplace, local = self.laplace, self.laplace.quadratic
         weak = (local.sd > tuning.CURVED * local.scales) & (local.sd < local.scales)
-        if laplace.iterate.tilt is not None or laplace.iterate.priors or not (weak.any() and laplace.sites[0].root.size):
+        if (
+            laplace.iterate.tilt is not None
+            or laplace.iterate.priors
+            or not (weak.any() and laplace.sites[0].root.size)
+        ):
             return None
         tilted = laplace.tilted()
         if np.any(np.abs(tilted.estimate - laplace.estimate) > local.sd):

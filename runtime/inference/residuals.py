@@ -35,7 +35,9 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
     for key in dict.fromkeys(fit.key for fit in noisy):
         group = [replace(fit, unevenness=unevenness(fit, alarm)) for fit in noisy if fit.key == key]
         noises = candidates(group, absorbing)
-        best = likeliest[key] = max(noises[1:], key=lambda one: one.weight) if noises[0].weight < 0.5 else noises[0]
+        best = likeliest[key] = (
+            max(noises[1:], key=lambda one: one.weight) if noises[0].weight < 0.5 else noises[0]
+        )
         own, uneven = np.zeros((1, count, count)), [fit for fit in group if fit.unevenness is not None]
         if len(noises) > 1 or uneven:
             each = np.array([sum(fit.covariance(noise) for fit in group) for noise in noises])
@@ -44,8 +46,17 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
         if best.share and not absorbing:
             field = max(field, *(fit.inflation(best) for fit in group))
         if uneven and count:
-            parts = np.concatenate([(fit.influence * fit.innovations(np.ones(len(fit.residuals)), Candidate())[:, None] ** -1) ** 2 for fit in group])
-            freedom = min(freedom, max(np.min((parts.sum(axis=0) ** 2 + 1e-300) / (np.sum(parts**2, axis=0) + 1e-300)), 5.0))
+            parts = np.concatenate(
+                [
+                    (fit.influence * fit.innovations(np.ones(len(fit.residuals)), Candidate())[:, None] ** -1)
+                    ** 2
+                    for fit in group
+                ]
+            )
+            freedom = min(
+                freedom,
+                max(np.min((parts.sum(axis=0) ** 2 + 1e-300) / (np.sum(parts**2, axis=0) + 1e-300)), 5.0),
+            )
         if found := [pattern for fit in group if (pattern := _pattern(spec, fit, best, alarm))]:
             places += [place for place, _ in found]
             smooth = np.sum([covariance for _, covariance in found], axis=0)
@@ -73,7 +84,12 @@ def _pattern(spec: Spec, fit: SeriesFit, noise: Candidate, alarm: float) -> tupl
         # Misfit is smooth, so that most of the change from one reading to the next is then white noise.
         rough = noise.share * -np.expm1(-fit.tracks.spacing / noise.length)
         slow = noise.length > _SLOW * fit.tracks.duration and rough < 1 - noise.share
-    if not (slow or local is not None or periodic(fit, innovations, alarm) or cells.chances(innovations).min() < alarm / 2):
+    if not (
+        slow
+        or local is not None
+        or periodic(fit, innovations, alarm)
+        or cells.chances(innovations).min() < alarm / 2
+    ):
         return None
     site, gap, covariance = cells.smooth_part()
     if local is not None:  # its errors may all pull one way
@@ -82,7 +98,10 @@ def _pattern(spec: Spec, fit: SeriesFit, noise: Candidate, alarm: float) -> tupl
         pulls = fit.influence[local] * fit.residuals[local, None]
         covariance = covariance + 0.5 * len(local) * pulls.T @ pulls
     side = "above" if gap > 0 else "below"
-    return f"near {spec.place(fit.observed.points[site])}, {fit.observed.name} reads {abs(gap):.2g} {side} the fit", covariance
+    return (
+        f"near {spec.place(fit.observed.points[site])}, {fit.observed.name} reads {abs(gap):.2g} {side} the fit",
+        covariance,
+    )
 
 
 def _excess(fit: SeriesFit, noise: Candidate, alarm: float) -> tuple[str, float] | None:
@@ -91,10 +110,18 @@ def _excess(fit: SeriesFit, noise: Candidate, alarm: float) -> tuple[str, float]
     between, within = fit.residuals @ fit.residuals, observed.scatter / fit.sd**2
     ratio = (between + within) / (sites + observed.repeats)
     if noise.share:  # its size has been estimated afresh, and correlated readings stray further by chance
-        return None if observed.known is None or observed.extent is not None or ratio < 4 else (_above_stated(observed.name, ratio), 1.0)
+        return (
+            None
+            if observed.known is None or observed.extent is not None or ratio < 4
+            else (_above_stated(observed.name, ratio), 1.0)
+        )
     if observed.known is not None and chdtrc(sites + observed.repeats, between + within) < alarm / 3:
         return _above_stated(observed.name, ratio), ratio
-    if observed.repeats > 0.5 and within and fdtrc(sites, observed.repeats, between / sites / within * observed.repeats) < alarm / 3:
+    if (
+        observed.repeats > 0.5
+        and within
+        and fdtrc(sites, observed.repeats, between / sites / within * observed.repeats) < alarm / 3
+    ):
         message = (
             f"the means of repeated readings of {observed.name} are further from the fit than the repeats "
             "explain. The intervals are widened to allow for it. The model may lack a term, or repeats may "

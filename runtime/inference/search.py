@@ -51,7 +51,9 @@ class Search:
         self.failure = "the model could not be solved"  # the last cause
         self._unique, self._confirmed, self._roughest = False, 0, np.inf
         self._centres: list[Array] = []  # of the random starts
-        self._climbed: dict[float, list[tuple[Array, float]]] = {}  # estimates and costs, by share of the record
+        self._climbed: dict[
+            float, list[tuple[Array, float]]
+        ] = {}  # estimates and costs, by share of the record
         self._dropped: list[Laplace] = []  # whose refinement failed
         self._relaxed: Start | None = None
 
@@ -70,7 +72,12 @@ class Search:
                     self._climb(self._start_like_others(params))
                 if self._is_content():
                     break
-                if self._confirmed >= tuning.CONFIRMED and self.closest and self._is_near(self.closest) and not self._is_weak(self.closest):
+                if (
+                    self._confirmed >= tuning.CONFIRMED
+                    and self.closest
+                    and self._is_near(self.closest)
+                    and not self._is_weak(self.closest)
+                ):
                     break
         if self.closest and not (self.peaks and self.peaks[0].laplace.peak_cost < self.closest.peak_cost + 1):
             self._refine(self.closest, last=True)
@@ -95,7 +102,9 @@ class Search:
 
     def _is_near(self, laplace: Laplace) -> bool:
         near = self.unexplained(laplace) < tuning.NEAR
-        return bool(near.all() or np.all(near | (self.above_noise(laplace) < 1.2) & (self.survey.noise < np.inf)))
+        return bool(
+            near.all() or np.all(near | (self.above_noise(laplace) < 1.2) & (self.survey.noise < np.inf))
+        )
 
     def _is_weak(self, laplace: Laplace) -> bool:
         """Whether a parameter is barely fixed, or has lost its effect."""
@@ -106,8 +115,12 @@ class Search:
     def _is_poor(self, peak: Peak) -> bool:
         """Sparse readings of a fast wave leave residuals that look like noise, but are as large as the signal."""
         found, far = peak.examination, self.unexplained(peak.laplace) > tuning.NEAR
-        correlated = np.array([key in found.likeliest and found.likeliest[key].share > 0 for key in peak.study.keys])
-        if self._unique and not (found.misfit or far.any() or correlated.any() or self._is_weak(peak.laplace)):
+        correlated = np.array(
+            [key in found.likeliest and found.likeliest[key].share > 0 for key in peak.study.keys]
+        )
+        if self._unique and not (
+            found.misfit or far.any() or correlated.any() or self._is_weak(peak.laplace)
+        ):
             return False
         allowed = np.where(correlated & (not found.misfit), tuning.CORRELATED, tuning.ABOVE_NOISE)
         allowed = np.where(far, 0.0 if self._confirmed < 2 else 1.2, allowed)
@@ -117,7 +130,12 @@ class Search:
         return bool(self.peaks) and not self._is_poor(self.peaks[0])
 
     def _is_certain(self) -> bool:
-        if not self.peaks or self.options.starts or self._is_poor(peak := self.peaks[0]) or peak.examination.misfit:
+        if (
+            not self.peaks
+            or self.options.starts
+            or self._is_poor(peak := self.peaks[0])
+            or peak.examination.misfit
+        ):
             return False
         local, shown = peak.laplace.quadratic, len(self.study.parameters.names)
         if self.free:  # between a few sensors the field is free enough to give the evidence several peaks
@@ -175,7 +193,16 @@ class Search:
                 return
             unsettled = np.any(np.abs(laplace.estimate - start.params) > 0.07 * laplace.quadratic.scales)
             start = self._relaxed = replace(start, params=laplace.params, guesses=self.begin.guesses(laplace))
-            if self.free and not stage and len(self.relaxations) > 1 and (unsettled or np.any(self.above_noise(laplace) > 1.5) and np.any(self.unexplained(laplace) > 0.03)):
+            if (
+                self.free
+                and not stage
+                and len(self.relaxations) > 1
+                and (
+                    unsettled
+                    or np.any(self.above_noise(laplace) > 1.5)
+                    and np.any(self.unexplained(laplace) > 0.03)
+                )
+            ):
                 continue
             yield start
             if last is not None and last is self.closest and self._confirmed > 1:
@@ -192,17 +219,23 @@ class Search:
 
         def explained(params: Array, variance: float, length: float, noise: float, least: float) -> Start:
             hyper = np.tile(np.log(np.append(variance, length * widths)), (len(self.study.spec.fields), 1))
-            guesses = [Guess(one.mean, hyper, {o.name: noise * o.spread for o in series}) for one in start.guesses]
+            guesses = [
+                Guess(one.mean, hyper, {o.name: noise * o.spread for o in series}) for one in start.guesses
+            ]
             return replace(start, params=params, guesses=guesses, least_noise=max(least, tuning.LEAST_NOISE))
 
         yield explained(start.params, 9.0, 0.5, 1e-5, 0.0)
         if self.study.parameters.names:
             yield from (explained(self._natural, 1.0, 0.5, 0.1, least) for least in (0.0, 0.003, 0.02, 0.1))
-            yield from (explained(params, 1.0, 0.3, 0.1, 0.02) for params in self._rescaled(self._natural, 0.2))
+            yield from (
+                explained(params, 1.0, 0.3, 0.1, 0.02) for params in self._rescaled(self._natural, 0.2)
+            )
 
     def _start_like_others(self, params: Array, share: float | None = None) -> Start:
         start = replace((self.free and self._relaxed) or self._opening, params=params, patient=False)
-        return replace(start, share=min(start.share, self.survey.opening) if self.free else share or start.share)
+        return replace(
+            start, share=min(start.share, self.survey.opening) if self.free else share or start.share
+        )
 
     def _scatter(self, number: int) -> None:
         """Random starts are ranked by their cost after one linear step, and the best few are climbed from."""
@@ -213,13 +246,22 @@ class Search:
                 self._climb(self._start_like_others(params))
             return
         content = bool(self.peaks) and self.all_read and self._is_near(self.peaks[0].laplace) and not number
-        draws = max(6 if self.free else 2 + 2 * count if content else 8 + 6 * count, self.options.starts * (not number))
-        share = None if content else min(self.begin.opening * (1, 1 / 3, 3, 1, 1 / 8, np.inf)[number % 6], 1.0)
+        draws = max(
+            6 if self.free else 2 + 2 * count if content else 8 + 6 * count,
+            self.options.starts * (not number),
+        )
+        share = (
+            None if content else min(self.begin.opening * (1, 1 / 3, 3, 1, 1 / 8, np.inf)[number % 6], 1.0)
+        )
         centres, ranked = cycle([best, self._natural, *self._centres]), []
         for k in range(draws):
             params = self._jittered(next(centres), 0.3 + 3 * k / draws, flips=0.15 * (number > 1))
             params = study.spread_out(drawn(study.first, self.rng, k / draws)) if k % 4 == 3 else params
-            start = replace(self._start_like_others(params, share), share=1.0, guesses=()) if content else self._start_like_others(params, share)
+            start = (
+                replace(self._start_like_others(params, share), share=1.0, guesses=())
+                if content
+                else self._start_like_others(params, share)
+            )
             if laplace := self._fitted(start, 0):
                 ranked.append((laplace.peak_cost, k, start, laplace))
         for *_, start, laplace in sorted(ranked)[: 2 if content else 4 + count // 2 + number]:
@@ -231,17 +273,25 @@ class Search:
             return
         local, own = laplace.quadratic, self.study.parts[0].columns
         ratio = np.abs(laplace.params / self._natural)
-        lost = (local.sd > np.abs(laplace.params)) & ((ratio > 30) | (ratio < 1 / 30)) | (local.scales > 1e3 * np.abs(self._natural))
+        lost = (local.sd > np.abs(laplace.params)) & ((ratio > 30) | (ratio < 1 / 30)) | (
+            local.scales > 1e3 * np.abs(self._natural)
+        )
         if lost.any():
             params = np.where(lost, self._natural, laplace.params)
-            yield self.study.spread_out(balanced(self.study.first, params[own], lost[own])) if len(params) == len(own) else params
+            yield (
+                self.study.spread_out(balanced(self.study.first, params[own], lost[own]))
+                if len(params) == len(own)
+                else params
+            )
             yield params
             yield np.where(lost & self.study.parameters.inside(-params), -params, params)
 
     def _exchange(self) -> None:
         """Solutions that fit alike mostly differ by an exchange of two rates, so each exchange is tried."""
         study, done, parameters = self.study, list[Peak](), self.study.parameters
-        while len(done) < tuning.MOST_MODES and (peak := next((p for p in self.modes if p not in done), None)):
+        while len(done) < tuning.MOST_MODES and (
+            peak := next((p for p in self.modes if p not in done), None)
+        ):
             done.append(peak)
             for pair in combinations(range(min(len(study.first.parameters.names), 8)), 2):
                 params = peak.laplace.estimate.copy()
@@ -252,13 +302,19 @@ class Search:
                 if parameters.inside(params).all() and (laplace := self._fitted(start, 0)):
                     # After one step in the others, however long, a twin explains nearly everything.
                     left = laplace.unbounded_squares() / laplace.study.readings
-                    if left * np.max(laplace.noise[0] / laplace.study.spreads[study.key_of[0]]) ** 2 < max(0.01, 4 * np.max(self.unexplained(peak.laplace)) ** 2):
+                    if left * np.max(laplace.noise[0] / laplace.study.spreads[study.key_of[0]]) ** 2 < max(
+                        0.01, 4 * np.max(self.unexplained(peak.laplace)) ** 2
+                    ):
                         self._climb(start, laplace)
 
     @property
     def modes(self) -> list[Peak]:
         least = self.peaks[0].laplace.peak_cost if self.peaks else np.inf
-        return [peak for peak in self.peaks if self.few or peak.laplace.peak_cost < least + tuning.NEARLY * peak.inflation]
+        return [
+            peak
+            for peak in self.peaks
+            if self.few or peak.laplace.peak_cost < least + tuning.NEARLY * peak.inflation
+        ]
 
     def weighed_modes(self) -> tuple[list[Peak], Array]:
         """The solutions that fit nearly as well as the best, and their weights. Mirror images count as one."""
@@ -268,8 +324,16 @@ class Search:
                 modes.append(peak)
         # The volume of a mode counts only where a declared prior gives it a meaning.
         counted = self.study.parameters.has_prior | self.few
-        roots = [np.minimum(p.laplace.quadratic.sd, np.abs(self._natural) if self.few else np.inf)[counted] for p in modes]
-        costs = np.array([p.laplace.peak_cost + p.laplace.hyper_cost * self.few - np.log(sd).sum() for p, sd in zip(modes, roots, strict=True)])
+        roots = [
+            np.minimum(p.laplace.quadratic.sd, np.abs(self._natural) if self.few else np.inf)[counted]
+            for p in modes
+        ]
+        costs = np.array(
+            [
+                p.laplace.peak_cost + p.laplace.hyper_cost * self.few - np.log(sd).sum()
+                for p, sd in zip(modes, roots, strict=True)
+            ]
+        )
         # With few readings, each peak is flattered by the hyperparameters that were tuned to it.
         weights = np.exp((costs.min() - costs) / (2.0 if self.few else modes[0].inflation))
         order = np.argsort(-weights, kind="stable") if self.few else np.arange(len(modes))
@@ -282,7 +346,12 @@ class Search:
             iterate = self.begin.iterate(start.params, start.share, start.guesses, start.patient, solver)
             iterate = replace(iterate, least_noise=least)
             checked = start.patient and not self.free and not solver and start.share <= self.begin.opening
-            return descend(self.begin.resolved(iterate) if checked else iterate, steps, 1.0 if solver or self.free else tuning.ROUGH_TOLERANCE, self._is_known)[0]
+            return descend(
+                self.begin.resolved(iterate) if checked else iterate,
+                steps,
+                1.0 if solver or self.free else tuning.ROUGH_TOLERANCE,
+                self._is_known,
+            )[0]
         except FAILURES as failure:
             log.debug("no start at %s: %s", start.params, failure)
             self.failure = str(failure) if isinstance(failure, FAILURES[0]) else self.failure
@@ -297,13 +366,19 @@ class Search:
             log.debug("over %.3g of the record: %s", start.share, laplace.estimate)
             close = np.minimum(laplace.quadratic.sd, 0.1 * np.abs(laplace.estimate))
             earlier = self._climbed.setdefault(start.share, [])
-            seen = self._is_known(laplace) or any(np.all(np.abs(p - laplace.estimate) < close) for p, _ in earlier)
-            beaten = self._is_content() and any(laplace.peak_cost > cost + tuning.OUTCLASSED for _, cost in earlier)
+            seen = self._is_known(laplace) or any(
+                np.all(np.abs(p - laplace.estimate) < close) for p, _ in earlier
+            )
+            beaten = self._is_content() and any(
+                laplace.peak_cost > cost + tuning.OUTCLASSED for _, cost in earlier
+            )
             earlier.append((laplace.estimate, laplace.peak_cost))
             if seen or beaten:
                 self._confirmed += self._is_known(laplace)
                 return
-            if self.closest and np.max(self.unexplained(laplace)) > max(0.6, 2 * np.max(self.unexplained(self.closest))):
+            if self.closest and np.max(self.unexplained(laplace)) > max(
+                0.6, 2 * np.max(self.unexplained(self.closest))
+            ):
                 return
             share, guesses = self.begin.lengthened(laplace, start.share)
             start = replace(start, params=laplace.params, share=share, guesses=guesses)
@@ -318,14 +393,25 @@ class Search:
             if not self.closest or laplace.peak_cost < self.closest.peak_cost:
                 self.closest, self._confirmed = laplace, self._confirmed if same else 0
             self._confirmed += bool(same or self.closest is laplace)
-        if any(_alike(laplace, other) for other in self._dropped) or laplace in self.begin.refined or self._is_known(laplace):
+        if (
+            any(_alike(laplace, other) for other in self._dropped)
+            or laplace in self.begin.refined
+            or self._is_known(laplace)
+        ):
             return
         # On a first mesh the costs of equally good peaks differ by its error, but their noise hardly does.
         roughness = np.mean(np.log(self.unexplained(laplace) + 1e-300))
         cheap = self.peaks and laplace.peak_cost < self.peaks[0].laplace.peak_cost + tuning.NEARLY
-        outclassed = self.free and self._is_content() and self.closest and laplace.peak_cost > self.closest.peak_cost + tuning.OUTCLASSED
+        outclassed = (
+            self.free
+            and self._is_content()
+            and self.closest
+            and laplace.peak_cost > self.closest.peak_cost + tuning.OUTCLASSED
+        )
         promising = cheap or self.few or (roughness < self._roughest + 0.2 and not outclassed)
-        if not (last or (promising and (self._is_near(laplace) or laplace.iterate.priors and not self.peaks))):
+        if not (
+            last or (promising and (self._is_near(laplace) or laplace.iterate.priors and not self.peaks))
+        ):
             return
         self.begin.refined.append(laplace)
         try:
@@ -340,7 +426,14 @@ class Search:
             self.peaks = sorted([*(p for p in self.peaks if p not in twins), peak], key=self._rank)
             self._roughest = min(self._roughest, roughness)
             self.begin.adopt(self.peaks[0])
-        if (positive := self._positive(peak.laplace.estimate)) is not None and peak is self.peaks[0] and not self._unique and not last and not self.free and np.any(np.abs(positive - peak.laplace.estimate) > 6 * peak.laplace.quadratic.sd):
+        if (
+            (positive := self._positive(peak.laplace.estimate)) is not None
+            and peak is self.peaks[0]
+            and not self._unique
+            and not last
+            and not self.free
+            and np.any(np.abs(positive - peak.laplace.estimate) > 6 * peak.laplace.quadratic.sd)
+        ):
             self._climb(Start(positive, 1.0, self.begin.guesses(peak.laplace), patient=False))
 
     def _rank(self, peak: Peak) -> float:
@@ -350,10 +443,19 @@ class Search:
 
     def _is_known(self, laplace: Laplace) -> bool:
         """Whether it is heading for a peak that has been refined."""
-        return laplace.iterate.solver is self.solver and not self.few and any(
-            np.all(np.abs(laplace.estimate - peak.estimate) < np.minimum(10 * peak.quadratic.sd, 0.03 * np.abs(peak.estimate)) + 0.5 * peak.quadratic.sd)
-            for peak in (one.laplace for one in self.peaks)
-        ) and len(laplace.params) > laplace.study.parameters.levels
+        return (
+            laplace.iterate.solver is self.solver
+            and not self.few
+            and any(
+                np.all(
+                    np.abs(laplace.estimate - peak.estimate)
+                    < np.minimum(10 * peak.quadratic.sd, 0.03 * np.abs(peak.estimate))
+                    + 0.5 * peak.quadratic.sd
+                )
+                for peak in (one.laplace for one in self.peaks)
+            )
+            and len(laplace.params) > laplace.study.parameters.levels
+        )
 
     def _positive(self, params: Array) -> Array:
         return np.where(self.study.parameters.inside(np.abs(params)), np.abs(params), params)
@@ -363,7 +465,11 @@ class Search:
         count = len(self.study.first.parameters)
         factors = np.exp(self.rng.normal(0, width, count)) * np.where(self.rng.random(count) < flips, -1, 1)
         moved = (params if flips else self._positive(params)) * self.study.spread_out(factors)
-        return np.where(self.study.parameters.inside(moved), moved, self.study.spread_out(drawn(self.study.first, self.rng, 0.5)))
+        return np.where(
+            self.study.parameters.inside(moved),
+            moved,
+            self.study.spread_out(drawn(self.study.first, self.rng, 0.5)),
+        )
 
     def _rescaled(self, params: Array, factor: float) -> list[Array]:
         """A factor or two away: for all the parameters together, and for each alone."""
@@ -378,7 +484,9 @@ def _alike(first: Laplace, second: Laplace, noise_too: bool = False, seen: Calla
     """Whether two fits are one solution, in the parameters that both of them fix."""
     a, b, shown = first.quadratic, second.quadratic, len(first.study.parameters.names)
     gaps = np.abs(seen(first.estimate) - seen(second.estimate))
-    same = (gaps < 2 * np.minimum(a.sd, b.sd) + 1e-3 * np.abs(first.estimate)) | ((a.sd > a.scales) & (b.sd > b.scales))
+    same = (gaps < 2 * np.minimum(a.sd, b.sd) + 1e-3 * np.abs(first.estimate)) | (
+        (a.sd > a.scales) & (b.sd > b.scales)
+    )
     if noise_too:
         return bool(same[:shown].all() and np.abs(np.log(first.noise[0] / second.noise[0])).max() < 0.7)
     return bool(same[:shown].all())

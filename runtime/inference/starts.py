@@ -25,11 +25,20 @@ def drawn(problem: Problem, rng: np.random.Generator, wildness: float) -> Array:
     for one in problem.parameters.each:
         value = size = np.exp(rng.normal(0, 0.3 + 3 * wildness))
         if wildness:
-            place, scale = rng.choice(sites[rng.integers(len(sites))]), rng.choice(scales) ** rng.choice([-1, 1, 1])
-            value = rng.choice([size, place, size * scale, size * np.prod(scales ** rng.integers(-1, 3, len(scales)))])
+            place, scale = (
+                rng.choice(sites[rng.integers(len(sites))]),
+                rng.choice(scales) ** rng.choice([-1, 1, 1]),
+            )
+            value = rng.choice(
+                [size, place, size * scale, size * np.prod(scales ** rng.integers(-1, 3, len(scales)))]
+            )
         if not one.lower < value < one.upper:
             if np.isinf(one.upper - one.lower):
-                value = one.lower + abs(value or size) if np.isfinite(one.lower) else one.upper - abs(value or size)
+                value = (
+                    one.lower + abs(value or size)
+                    if np.isfinite(one.lower)
+                    else one.upper - abs(value or size)
+                )
             elif one.lower > 0:  # bounds may span decades
                 value = one.lower * (one.upper / one.lower) ** rng.uniform()
             else:
@@ -79,7 +88,9 @@ def balanced(problem: Problem, params: Array, free: Array, lengths: Array | None
     with np.errstate(all="ignore"):
         for _ in range(4 if places else 0):
             now = imbalance(logs)
-            jacobian = np.transpose([(imbalance(logs + 0.01 * unit) - now) / 0.01 for unit in np.eye(len(logs))])
+            jacobian = np.transpose(
+                [(imbalance(logs + 0.01 * unit) - now) / 0.01 for unit in np.eye(len(logs))]
+            )
             step = np.linalg.solve(jacobian.T @ jacobian + 1e-3 * np.eye(len(logs)), jacobian.T @ now)
             logs -= step.clip(-30, 30)
             if np.abs(step).max() < 0.05:
@@ -90,7 +101,9 @@ def balanced(problem: Problem, params: Array, free: Array, lengths: Array | None
 def natural(problem: Problem, lengths: Array | None = None) -> Array:
     """Declared starts, and balanced values for the other parameters."""
     declared = problem.parameters.declared
-    return balanced(problem, np.where(np.isnan(declared), ordinary(problem), declared), np.isnan(declared), lengths)
+    return balanced(
+        problem, np.where(np.isnan(declared), ordinary(problem), declared), np.isnan(declared), lengths
+    )
 
 
 @dataclass(frozen=True)
@@ -102,7 +115,11 @@ class Matched:
 
 def matched(study: Study, means: Sequence[Mean], start: Array, rng: np.random.Generator) -> Matched:
     """Least squares on the relations, with these fields of the first runs put in. Other runs get the median."""
-    samples = [(part, *sample) for part, mean in zip(study.parts, means, strict=False) for sample in _samples(part, mean, start)]
+    samples = [
+        (part, *sample)
+        for part, mean in zip(study.parts, means, strict=False)
+        for sample in _samples(part, mean, start)
+    ]
     found, unique = [], False
     for attempt in range(_TRIES):
         first = study.spread_out(drawn(study.first, rng, attempt / _TRIES)) if attempt else start
@@ -114,7 +131,10 @@ def matched(study: Study, means: Sequence[Mean], start: Array, rng: np.random.Ge
         if np.all(np.abs(error.params) <= _WILD * np.abs(start)):
             found.append((error.cost, error.params))
             moved = np.abs(error.params - first) > 1e-3 * np.abs(first)
-            unique = bool(np.all(moved | ~jacobian.any(axis=0)) and np.allclose(error.linear_jacobian, jacobian, 1e-9, 0))
+            unique = bool(
+                np.all(moved | ~jacobian.any(axis=0))
+                and np.allclose(error.linear_jacobian, jacobian, 1e-9, 0)
+            )
         best = min((cost for cost, _ in found), default=np.inf)
         agreeing = sum(cost <= best * (1 + 1e-2) + 1e-12 for cost, _ in found)
         if unique or (agreeing >= _AGREEING and best < 0.9 * len(study.spec.fields) * len(means)):
@@ -151,7 +171,9 @@ def _samples(part: Part, mean: Mean, start: Array) -> list[tuple[int, Array, Arr
 class _EquationError:
     """An objective: each relation as a fraction of its leading term."""
 
-    def __init__(self, study: Study, samples: list[tuple[Part, int, Array, Array, float]], params: Array) -> None:
+    def __init__(
+        self, study: Study, samples: list[tuple[Part, int, Array, Array, float]], params: Array
+    ) -> None:
         self.study, self.samples, self.params = study, samples, params
         residuals, jacobians, self.scales = [], [], np.full(len(params), np.inf)
         for part, index, points, values, weight in samples:
@@ -159,7 +181,9 @@ class _EquationError:
             residuals.append(weight * relation.value)
             jacobians.append(np.zeros((len(points), len(params))))
             jacobians[-1][:, part.columns] = weight * relation.by_params.T
-            self.scales[part.columns] = np.minimum(self.scales[part.columns], relation.scales(values, part.problem.slight_terms))
+            self.scales[part.columns] = np.minimum(
+                self.scales[part.columns], relation.scales(values, part.problem.slight_terms)
+            )
         self.residual, self.jacobian = np.concatenate(residuals), np.concatenate(jacobians)
         self.cost = float(self.residual @ self.residual + 0 * self.jacobian.sum())
 
@@ -171,7 +195,9 @@ class _EquationError:
     def linearise(self) -> Quadratic:
         size, parameters = np.sqrt(self.cost) + 1e-8, self.study.parameters
         scales = np.where(np.isfinite(self.scales), self.scales, np.abs(self.params) + 1)
-        return Quadratic(self.residual / size, self.jacobian / size, scales, parameters.limits(self.params), 30 * scales)
+        return Quadratic(
+            self.residual / size, self.jacobian / size, scales, parameters.limits(self.params), 30 * scales
+        )
 
     def advance(self, step: Array, length: float) -> bool:
         for params in self.study.parameters.paths(self.params, step):

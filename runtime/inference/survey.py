@@ -31,7 +31,9 @@ def noise_of(observed: Observed, time: int | None) -> float:
     rows = tracks.order[firsts[:, None] + np.arange(_ORDER + 1)]
     x = np.cumsum(np.pad(gaps[firsts], ((0, 0), (1, 0))), axis=1) / gaps[firsts, :1]
     weights = 1 / np.prod(x[:, :, None] - x[:, None] + np.eye(_ORDER + 1), axis=2)  # of a divided difference
-    differences = np.sum(weights * observed.values[rows], 1) / np.sqrt(np.sum(weights**2 / observed.counts[rows], 1))
+    differences = np.sum(weights * observed.values[rows], 1) / np.sqrt(
+        np.sum(weights**2 / observed.counts[rows], 1)
+    )
     return robust_sd(differences) if len(differences) else np.nan
 
 
@@ -60,7 +62,9 @@ class Survey:
     @cached_property
     def noise(self) -> Array:
         """For each of the study's keys, about the most that white noise can be. Infinite if nothing tells."""
-        sizes = self._by_key([noise_of(o, self.study.spec.time) for p in self._parts for o in p.problem.observed])
+        sizes = self._by_key(
+            [noise_of(o, self.study.spec.time) for p in self._parts for o in p.problem.observed]
+        )
         if np.isnan(sizes).any():
             sizes = np.where(np.isnan(sizes), self._regression_noise(self.study, self._whole), sizes)
         return np.nan_to_num(sizes, nan=np.inf)
@@ -82,7 +86,11 @@ class Survey:
             noise = self._regression_noise(opening, guesses)
             tried.append((share, guesses, noise))
         least = np.min([noise for *_, noise in tried], axis=0)
-        return next((share, guesses) for share, guesses, noise in tried[::1] + tried[-1:] if not np.any(noise > ABOVE_NOISE * least) or share == tried[-1][0])
+        return next(
+            (share, guesses)
+            for share, guesses, noise in tried[::1] + tried[-1:]
+            if not np.any(noise > ABOVE_NOISE * least) or share == tried[-1][0]
+        )
 
     @property
     def lengths(self) -> Array:
@@ -98,7 +106,10 @@ class Survey:
 
     def guesses(self, study: Study, lengths: Array | None = None) -> list[Guess]:
         steps = 25 if lengths is None else 3
-        return [guess_of(part.problem, self.sites, steps, lengths) for part in study.parts[: max(self.runs, len(study.parts) * (self.runs == len(self.study.parts)))]]
+        return [
+            guess_of(part.problem, self.sites, steps, lengths)
+            for part in study.parts[: max(self.runs, len(study.parts) * (self.runs == len(self.study.parts)))]
+        ]
 
     @property
     def _parts(self) -> tuple:

@@ -25,7 +25,9 @@ class Uncertainty:
         hidden = max(bins.hidden(fitted) for bins, fitted in zip(peak.bins, peak.fitted, strict=True))
         factor, base = found.factor / max(1 - hidden, 0.01), axes.cov
         added = axes.projected(factor * found.added + _from_inputs(peak))
-        self.widened = bool(np.any(factor * base.diagonal() + added.mean(axis=0).diagonal() > 1.1 * base.diagonal()))
+        self.widened = bool(
+            np.any(factor * base.diagonal() + added.mean(axis=0).diagonal() > 1.1 * base.diagonal())
+        )
         added = added + np.diag((peak.shift * ~axes.unfixed) ** 2)
         self.tables, stretch = dict[str, Array](), np.ones(len(base))
         for k, quantity in enumerate(quantities):
@@ -40,7 +42,10 @@ class Uncertainty:
                 self.tables[quantity.name] = quantiles(value, sd, curve, factors, self.freedom)
             if curve and k < shown:
                 ends = curve.value(np.array([-2.0, 2.0]) * width)
-                bounded = [end is not None and end == np.clip(reached, -np.inf, np.inf) for end, reached in zip(curve.ends, ends, strict=True)]
+                bounded = [
+                    end is not None and end == np.clip(reached, -np.inf, np.inf)
+                    for end, reached in zip(curve.ends, ends, strict=True)
+                ]
                 flat = np.any(bounded & (np.abs(ends - value) > 10 * width * sd)) or all(bounded)
                 if np.abs(ends).max() >= HUGE or flat:
                     self.axes = self.axes.freeing(k)
@@ -80,7 +85,9 @@ def _freedom(peak: Peak) -> float:
         left[fit.key] += len(fit.residuals) + fit.observed.repeats - np.sum(fit.root**2)
         shares[fit.key] += np.sum(fit.influence**2, axis=0)
     total = np.sum(list(shares.values()), axis=0) + 1e-300
-    inverse = sum(((shares[key] / total) ** 2 / max(left[key], 1.0) for key in left if key not in stated), 0 * total)
+    inverse = sum(
+        ((shares[key] / total) ** 2 / max(left[key], 1.0) for key in left if key not in stated), 0 * total
+    )
     return min(1 / max(inverse.max(), 1e-6), found.freedom)
 
 

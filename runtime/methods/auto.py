@@ -17,7 +17,9 @@ from pdekern.runtime.solvers.select import choose
 
 def fit(study: Study, options: Options) -> Findings:
     params = ordinary(study.first)
-    study = study.with_parameters(with_stable_signs(study.first).with_reciprocals(study.first.bends(params)[1]))
+    study = study.with_parameters(
+        with_stable_signs(study.first).with_reciprocals(study.first.bends(params)[1])
+    )
     choice = choose([part.problem for part in study.parts], ordinary(study.first), options)
     with np.errstate(all="ignore"):  # a wild trial may overflow, and is then rejected
         search = Search(Beginning(study, choice.solver, choice.budget), choice.relaxations, options)
@@ -45,7 +47,13 @@ def _too_little(left: float) -> str:
 
 def _failure(search: Search, cause: str) -> FitError:
     parameters, best = search.study.parameters, search.peaks[0].laplace if search.peaks else search.closest
-    reached = f" The best values so far are {parameters.describe(best.estimate)}." if best and parameters.names else ""
-    lacking = [name for name, start in zip(parameters.names, parameters.declared, strict=False) if np.isnan(start)]
+    reached = (
+        f" The best values so far are {parameters.describe(best.estimate)}."
+        if best and parameters.names
+        else ""
+    )
+    lacking = [
+        name for name, start in zip(parameters.names, parameters.declared, strict=False) if np.isnan(start)
+    ]
     starts = f", and give starts, as in 'param {lacking[0].split('[')[0]} = 0.5'" if lacking else ""
     return FitError(f"{cause}.{reached} Check the model's signs, units and conditions{starts}.")

@@ -42,7 +42,9 @@ def checked_settings(method: str, settings: Mapping[str, Any]) -> dict[str, Any]
     return settings
 
 
-def run(spec: Spec, runs: Sequence[Run], method: str, options: Options, settings: Mapping[str, Any]) -> Findings:
+def run(
+    spec: Spec, runs: Sequence[Run], method: str, options: Options, settings: Mapping[str, Any]
+) -> Findings:
     own = {name: value for name, value in settings.items() if name in _own_settings(method)}
     if "starts" in settings.keys() - own.keys():  # it then widens the search for the parameters
         options = replace(options, starts=whole("starts", settings["starts"], 1, MAX_STARTS))

@@ -32,9 +32,14 @@ def solve_at(
     box = box_of(spec, np.vstack(list(places.values())))
     problem = Problem.of(spec, series, given, box, box)
     require_inputs(problem)
-    params, stable = np.array([named[name] for name in problem.parameters.names], float), with_stable_signs(problem)
+    params, stable = (
+        np.array([named[name] for name in problem.parameters.names], float),
+        with_stable_signs(problem),
+    )
     for name in np.array(stable.names)[(params < stable.lower) | (params > stable.upper)]:
-        raise DataError(f"with this sign of {name} the equation runs diffusion backwards, and has no stable solution.")
+        raise DataError(
+            f"with this sign of {name} the equation runs diffusion backwards, and has no stable solution."
+        )
     try:
         structure = Structure(replace(problem, parameters=stable), params)
     except Unsuited as reason:

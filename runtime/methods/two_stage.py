@@ -34,7 +34,9 @@ def fit(study: Study, options: Options) -> Findings:
     second = _SecondStage(problem, replace(first, field=_undersmoothed(first.field)), options.collocation)
     local, converged = gauss_newton(second, 50, 1e-3)
     if not converged:
-        raise FitError(f"least squares on the equation did not converge, and reached {study.parameters.describe(second.params)}.")
+        raise FitError(
+            f"least squares on the equation did not converge, and reached {study.parameters.describe(second.params)}."
+        )
     message = (
         f"the model's residuals are {np.sqrt(second.excess):.0f} times what the uncertainty in the derivatives "
         "explains. The intervals are widened to allow for it. A term may be missing."
@@ -107,7 +109,9 @@ class _SecondStage:
         bias = np.linalg.lstsq((triangle / norms).T, shared / norms, rcond=1e-6)[0]
         covariance = self.excess * self._covariance(np.hstack(by_terms), along) + np.outer(bias, bias)
         whitener = np.linalg.inv(np.linalg.cholesky(covariance))
-        return problem.parameters.quadratic(self.params, whitener @ (residual @ along), whitener @ triangle, scales, 0.3)
+        return problem.parameters.quadratic(
+            self.params, whitener @ (residual @ along), whitener @ triangle, scales, 0.3
+        )
 
     def advance(self, step: Array, length: float) -> bool:
         params = self.params + step
@@ -141,8 +145,7 @@ class _SecondStage:
         factor = self.field.factor
         side = (self.problem.terms, by_terms, np.vstack([points for _, points, _ in self.samples]))
         prior, cross = (
-            sums.T @ factor.spec.covariance(side, other, factor.hyper)
-            for other in (side, factor.side)
+            sums.T @ factor.spec.covariance(side, other, factor.hyper) for other in (side, factor.side)
         )
         prior, white = prior @ sums, factor.whiten(cross.T)
         return prior - white.T @ white + np.diag(1e-12 * prior.diagonal() + 1e-6)

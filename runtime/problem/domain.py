@@ -21,7 +21,9 @@ def inside(problem: Problem, points: Array, tolerance: float = _ROUNDING) -> np.
 
 def require_inside(problem: Problem, points: Array, what: str) -> None:
     for point in points[~inside(problem, points)][:1]:
-        raise DataError(f"{what} at {problem.spec.place(point)} is outside the domain that 'where' describes.")
+        raise DataError(
+            f"{what} at {problem.spec.place(point)} is outside the domain that 'where' describes."
+        )
 
 
 def require_inputs(problem: Problem) -> None:
@@ -81,8 +83,7 @@ def places_of(problem: Problem, index: int, count: int, skip: int = 0, crowding:
         return spread_points(region, count, skip, crowding)
     if not len(points):
         raise FitError(
-            f"'{problem.spec.relations[index].name}' holds nowhere in the domain. Check it against "
-            "'where'."
+            f"'{problem.spec.relations[index].name}' holds nowhere in the domain. Check it against 'where'."
         )
     return points
 

@@ -36,7 +36,9 @@ class Curve:
     def at(self, x: Array, order: int, level: float, coefficients: Array) -> tuple[Array, Array, Stencil]:
         """A derivative at n places, and its own derivatives by the level and by the coefficients."""
         if order > 2:
-            raise DataError(f"the unknown function '{self.declared.name}' can be differentiated at most twice.")
+            raise DataError(
+                f"the unknown function '{self.declared.name}' can be differentiated at most twice."
+            )
         distinct, place = np.unique(x, return_inverse=True)
         centre, stencils = self._unbounded(level), [self.basis.at(distinct, m) for m in range(order + 1)]
         indices, b = stencils[0][0], [weights for _, weights in stencils]

@@ -101,7 +101,9 @@ class Input:
                 if self._bends is not None:
                     a, b, c, d = self._bends[left].T
                     cubic, slope = a + s * (b + s * (c + s * d)), b + s * (2 * c + 3 * s * d)
-                    bend = ((1 - 2 * s) * cubic + s * (1 - s) * slope) * weight if order else s * (1 - s) * cubic
+                    bend = (
+                        ((1 - 2 * s) * cubic + s * (1 - s) * slope) * weight if order else s * (1 - s) * cubic
+                    )
             corners = [
                 ((*index, side), weight * factor) for index, weight in corners for side, factor in sides
             ]
@@ -122,10 +124,14 @@ def _course(x: Array, y: Array) -> tuple[Array, Array]:
         better = _CLEARLY * typical < least
         least = np.where(better, typical, least)
         # Halving a gap halves a random walk's variance, and cuts a smooth signal's error at least fourfold.
-        errors[better] = (np.copysign(np.sqrt(square), signed) * (math.sqrt(0.5) if degree == 1 else 0.25))[better]
+        errors[better] = (np.copysign(np.sqrt(square), signed) * (math.sqrt(0.5) if degree == 1 else 0.25))[
+            better
+        ]
         if degree > 1:
             used = (intervals - degree // 2).clip(0, len(x) - degree - 1)[:, None] + np.arange(degree + 1)
-            above = [_lagrange(x[used], y[used], x[:-1] + k * np.diff(x)) - y[:-1] - k * np.diff(y) for k in s]
+            above = [
+                _lagrange(x[used], y[used], x[:-1] + k * np.diff(x)) - y[:-1] - k * np.diff(y) for k in s
+            ]
             bends[better] = np.linalg.solve((s * (1 - s))[:, None] * np.vander(s, 4, True), above).T[better]
     return bends, errors
 

@@ -60,7 +60,9 @@ class NoiseModel:
         weights = self.weights * self.robustness
         known = None if self.size is None else self.size / np.sqrt(weights.mean())
         if known is not None and self.df < np.inf:
-            known *= np.sqrt((self.df + 3) / (self.df + 1))  # a reading's Fisher information under Student's t
+            known *= np.sqrt(
+                (self.df + 3) / (self.df + 1)
+            )  # a reading's Fisher information under Student's t
         logged = self.declared.family == "lognormal"
         return replace(pooled(self.series, weights, self.sites), known=known, logged=logged)
 
@@ -100,7 +102,9 @@ def best_size(group: list[tuple[NoiseModel, Array]], spent: float) -> tuple[floa
         return -total - min(spent, count - 1) * log_size - log_prior(parameter, np.exp(log_size))[0]
 
     ends = np.array([1e-4, 1e2]) * typical
-    best = minimize_scalar(cost, bounds=np.log(ends.clip(parameter.lower, parameter.upper) if parameter else ends))
+    best = minimize_scalar(
+        cost, bounds=np.log(ends.clip(parameter.lower, parameter.upper) if parameter else ends)
+    )
     curvature = (cost(best.x - 0.01) - 2 * best.fun + cost(best.x + 0.01)) / 1e-4
     return float(np.exp(best.x)), float(np.exp(best.x) / np.sqrt(max(curvature, 1.0)))
 

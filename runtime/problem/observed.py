@@ -50,7 +50,9 @@ class Observed:
     def precision(self, columns: Array) -> Array:
         """The inverse covariance of noise of unit size, applied to (sites, columns)."""
         white = self.whiten(columns)
-        return np.sqrt(self.counts)[:, None] * (self.correlation.whiten(white, True) if self.correlation else white)
+        return np.sqrt(self.counts)[:, None] * (
+            self.correlation.whiten(white, True) if self.correlation else white
+        )
 
 
 def logarithm(observed: Observed, values: Array) -> tuple[Array, Array]:
@@ -62,7 +64,9 @@ def logarithm(observed: Observed, values: Array) -> tuple[Array, Array]:
     return np.log(safe) + values / safe - 1, 1 / safe
 
 
-def pooled(series: Series, weights: Array | None = None, sites: tuple[Array, Array] | None = None) -> Observed:
+def pooled(
+    series: Series, weights: Array | None = None, sites: tuple[Array, Array] | None = None
+) -> Observed:
     """`sites` is what `grouped` gives, if that is at hand."""
     points, site = sites or grouped(series)
     weights = np.ones(len(site)) if weights is None else weights / weights.mean()

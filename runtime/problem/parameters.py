@@ -87,7 +87,10 @@ class Parameters:
         A rate such as A exp(-E/T) has a valley that is straight only in the logarithm of A, and a
         conductivity that is far too large must shrink without changing sign.
         """
-        scaled, straight = (params != 0) & (step * np.sign(params) < 2.5 * np.abs(params)), self.moved(params, step)
+        scaled, straight = (
+            (params != 0) & (step * np.sign(params) < 2.5 * np.abs(params)),
+            self.moved(params, step),
+        )
         ratios = np.divide(step, params, out=np.zeros(len(step)), where=scaled).clip(-2.5)
         if np.abs(ratios).max(initial=0) < 0.05:
             return [straight]
@@ -115,7 +118,13 @@ class Parameters:
         return 0.5 * float(residual @ residual)
 
     def quadratic(
-        self, params: Array, residual: Array, jacobian: Array, scales: Array, radius: float, pending: float = 0.0
+        self,
+        params: Array,
+        residual: Array,
+        jacobian: Array,
+        scales: Array,
+        radius: float,
+        pending: float = 0.0,
     ) -> Quadratic:
         """These rows and the priors', trusted over `radius` of the scales, which may be infinite."""
         scales = np.where(np.isfinite(scales), scales, np.abs(params) + (params == 0))

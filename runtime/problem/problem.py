@@ -39,7 +39,9 @@ class Linearised:
         """The (n, count) derivatives by the parameters, then by the coefficients."""
         shape = len(self.value), count - len(self.by_params)
         chain = self.by_coefficients
-        return np.hstack([self.by_params.T, matrix_of(chain, shape[1]).toarray() if chain else np.zeros(shape)])
+        return np.hstack(
+            [self.by_params.T, matrix_of(chain, shape[1]).toarray() if chain else np.zeros(shape)]
+        )
 
     def scales(self, values: Array, typical: Array) -> Array:
         """How far each parameter must move to change the relation by the size of its terms.
@@ -70,7 +72,12 @@ class Problem:
 
     @classmethod
     def of(
-        cls, spec: Spec, observed: Sequence[Observed], given: Mapping[str, Logged | float], box: Array, span: Array
+        cls,
+        spec: Spec,
+        observed: Sequence[Observed],
+        given: Mapping[str, Logged | float],
+        box: Array,
+        span: Array,
     ) -> "Problem":
         """Unknown functions run over the finite (2, coordinates) `span`."""
         functions, levels = list[Input | Curve | float](), []
@@ -87,7 +94,9 @@ class Problem:
         # A field that is never read directly is taken to be like the other readings.
         direct = {one.name: (one.values.mean(), one.spread) for one in problem.direct()}
         level = np.mean([mean for mean, _ in direct.values()] or [0.0])
-        size = np.exp(np.log([spread for _, spread in direct.values()] or [o.spread for o in observed]).mean())
+        size = np.exp(
+            np.log([spread for _, spread in direct.values()] or [o.spread for o in observed]).mean()
+        )
         return replace(problem, scales=np.array([direct.get(name, (level, size)) for name in spec.fields]))
 
     @property
@@ -129,7 +138,9 @@ class Problem:
     @property
     def few_sensors(self) -> bool:
         """Whether, of several coordinates, one is read at only a few places."""
-        return self.box.shape[1] > 1 and min(len(np.unique(column)) for column in self.sites.T) <= _FEW_SENSORS
+        return (
+            self.box.shape[1] > 1 and min(len(np.unique(column)) for column in self.sites.T) <= _FEW_SENSORS
+        )
 
     @cached_property
     def core(self) -> Array:
@@ -188,10 +199,14 @@ class Problem:
 
     def with_curves(self, curves: Sequence[Curve]) -> "Problem":
         new = iter(curves)
-        return replace(self, functions=tuple(next(new) if isinstance(f, Curve) else f for f in self.functions))
+        return replace(
+            self, functions=tuple(next(new) if isinstance(f, Curve) else f for f in self.functions)
+        )
 
     def with_inputs(self, change: Callable[[Input], Input]) -> "Problem":
-        return replace(self, functions=tuple(change(f) if isinstance(f, Input) else f for f in self.functions))
+        return replace(
+            self, functions=tuple(change(f) if isinstance(f, Input) else f for f in self.functions)
+        )
 
     def is_equation(self, index: int) -> bool:
         return index in self.spec.equations
@@ -237,14 +252,23 @@ class Problem:
         slope by it. Where large terms cancel, as in a fast reversible reaction, that is far less than its
         scale. Then flags for those that enter only as their reciprocal.
         """
-        lengths, sizes, reciprocal = np.full(len(params), np.inf), np.abs(self.typical), np.zeros((2, len(params)), bool)
-        for index in (*self.constraints, *(self.spec.lets[o.name] for o in self.observed if o.name in self.spec.lets)):
+        lengths, sizes, reciprocal = (
+            np.full(len(params), np.inf),
+            np.abs(self.typical),
+            np.zeros((2, len(params)), bool),
+        )
+        for index in (
+            *self.constraints,
+            *(self.spec.lets[o.name] for o in self.observed if o.name in self.spec.lets),
+        ):
             points = spread_points(self.region(index), 8)
             at = index, points, self.typical_values(len(points))
             relation = self.relation(*at, params)
             with np.errstate(all="ignore"):
                 for k in np.flatnonzero(relation.by_params.any(axis=1)):
-                    moved = self.relation(*at, params * (1 + 1e-4 * (np.arange(len(params)) == k))).by_params[k]
+                    moved = self.relation(*at, params * (1 + 1e-4 * (np.arange(len(params)) == k))).by_params[
+                        k
+                    ]
                     power = 1e4 * (moved - relation.by_params[k]) @ moved / (moved @ moved)
                     lengths[k] = np.fmin(lengths[k], 2 * abs(params[k] / power))
                     reciprocal[int(abs(power + 2) < 0.01), k] = True
@@ -263,7 +287,9 @@ class Problem:
         with np.errstate(all="ignore"):
             coefficient = plain.by_terms[lead]
             size = np.sqrt(coefficient @ coefficient / len(points)) or 1.0
-            growth = self.mixed(index, points, values, unknowns)[:, lead] @ coefficient / (len(points) * size**2)
+            growth = (
+                self.mixed(index, points, values, unknowns)[:, lead] @ coefficient / (len(points) * size**2)
+            )
             return replace(plain, by_params=plain.by_params - growth[:, None] * plain.value).times(1 / size)
 
     def quantity(self, name: str, points: Array, values: Array, unknowns: Array) -> Linearised:
@@ -282,7 +308,9 @@ class Problem:
         value, slope = logarithm(observed, quantity.value)
         return replace(quantity.times(slope), value=value)
 
-    def curve_at(self, curve: Curve, x: Array, order: int, unknowns: Array) -> tuple[Array, int, Array, Stencil]:
+    def curve_at(
+        self, curve: Curve, x: Array, order: int, unknowns: Array
+    ) -> tuple[Array, int, Array, Stencil]:
         """As `Curve.at`, with the index of its level, and with indices among all the coefficients."""
         count, number = len(self.parameters), self.curves.index(curve)
         level, first = count - len(self.curves) + number, sum(c.basis.size for c in self.curves[:number])
@@ -302,7 +330,9 @@ class Problem:
             number, *orders = spec.given[column]
             function, axes = self.functions[number], list(spec.functions[number].axes)
             if isinstance(function, Curve):
-                columns[:, column], *rest = self.curve_at(function, points[:, axes[0]], orders[axes[0]], unknowns)
+                columns[:, column], *rest = self.curve_at(
+                    function, points[:, axes[0]], orders[axes[0]], unknowns
+                )
                 chain.append((len(params) + column, *rest))
             elif isinstance(function, Input):
                 columns[:, column] = function.at(points[:, axes], np.array(orders)[axes])

@@ -87,7 +87,8 @@ class Spec:
         self.time = self.names.index("t") if "t" in self.names else None
         self.coordinates = [Coordinate(n, **each) for n, each in zip(self.names, module.DOMAIN, strict=True)]
         self.parameters = [
-            Parameter(name, **each) for name, each in zip(module.PARAMETERS, module.PARAMETER_FACTS, strict=True)
+            Parameter(name, **each)
+            for name, each in zip(module.PARAMETERS, module.PARAMETER_FACTS, strict=True)
         ]
         self.noise = {name: Noise(**each) for name, each in module.NOISE.items()}
         self.functions = [Function(**each) for each in module.FUNCTIONS]
@@ -109,7 +110,9 @@ class Spec:
     def axes_of(self, index: int) -> set[int]:
         """The coordinates that a relation reads, itself or through a function."""
         relation = self.relations[index]
-        return set(relation.axes).union(*(self.functions[self.given[column][0]].axes for column in relation.given))
+        return set(relation.axes).union(
+            *(self.functions[self.given[column][0]].axes for column in relation.given)
+        )
 
     def place(self, point: Array) -> str:
         return ", ".join(f"{name} = {value:.4g}" for name, value in zip(self.names, point, strict=True))

@@ -47,7 +47,9 @@ class Study:
         span, parts = span_of(np.vstack(spans)), []
         box = box_of(spec, span)
         # Runs share one box, except that a short run's inputs need not go on to the end of the longest.
-        logged = np.isin(np.arange(len(spec.names)), [a for f in spec.functions if f.kind == "input" for a in f.axes])
+        logged = np.isin(
+            np.arange(len(spec.names)), [a for f in spec.functions if f.kind == "input" for a in f.axes]
+        )
         for k, (run, own) in enumerate(zip(runs, spans, strict=True)):
             noises = tuple(NoiseModel.of(spec, series, run.label) for series in run.series)
             ends = box_of(spec, np.where(logged & (own[0] < own[1]), own, span))
@@ -111,7 +113,9 @@ class Study:
     @cached_property
     def repeats(self) -> Array:
         """For every series of every part, its repeats and their scatter, as two rows."""
-        return np.array([(one.repeats, one.scatter) for part in self.parts for one in part.problem.observed]).T
+        return np.array(
+            [(one.repeats, one.scatter) for part in self.parts for one in part.problem.observed]
+        ).T
 
     def mapped(self, change: Callable[[Problem], Problem]) -> "Study":
         return self.with_problems([change(part.problem) for part in self.parts])
@@ -170,10 +174,14 @@ class Study:
             ends = np.r_[problem.box[0, axis], cuts, problem.box[1, axis]]
             later = tuple(i for i in problem.constraints if np.ptp(problem.region(i)[:, axis]) > 0)
             for k in range(len(cuts) + 1):
-                noises = tuple(n.rows(w == k) for n, w in zip(part.noises, windows, strict=True) if np.any(w == k))
+                noises = tuple(
+                    n.rows(w == k) for n, w in zip(part.noises, windows, strict=True) if np.any(w == k)
+                )
                 box = np.where(np.arange(len(self.spec.names)) == axis, ends[k : k + 2, None], problem.box)
                 window = replace(problem, box=box, constraints=later if k else problem.constraints)
-                parts.append(replace(part, problem=window.with_series([n.observed() for n in noises]), noises=noises))
+                parts.append(
+                    replace(part, problem=window.with_series([n.observed() for n in noises]), noises=noises)
+                )
         return replace(self, parts=tuple(parts))
 
 

@@ -26,9 +26,13 @@ _NOTABLE = 0.02  # the weight from which another mode is named
 def quantities(study: Study, params: Array) -> list[Quantity]:
     """The parameters, then each `let` of parameters alone: by run, if runs differ at these `params`."""
     spec, unit, runs = study.spec, np.eye(len(study.parameters)), {part.label: part for part in study.parts}
-    owners = {k: label for label, part in runs.items() for k in part.columns if study.parameters.each[k].per_run}
+    owners = {
+        k: label for label, part in runs.items() for k in part.columns if study.parameters.each[k].per_run
+    }
     found = [
-        Quantity(one.name, lambda at, k=k: (at[k], unit[k]), one.lower, one.upper, owners.get(k), one.reciprocal)  # type: ignore[misc]
+        Quantity(
+            one.name, lambda at, k=k: (at[k], unit[k]), one.lower, one.upper, owners.get(k), one.reciprocal
+        )  # type: ignore[misc]
         for k, one in enumerate(study.parameters.each[: len(study.parameters.names)])
     ]
 
@@ -39,10 +43,15 @@ def quantities(study: Study, params: Array) -> list[Quantity]:
 
     for name, index in spec.lets.items():
         if not (spec.relations[index].terms or spec.axes_of(index) or spec.relations[index].integral):
-            each = [Quantity(f"{name}[{label}]", partial(let, part, index), run=label) for label, part in runs.items()]
+            each = [
+                Quantity(f"{name}[{label}]", partial(let, part, index), run=label)
+                for label, part in runs.items()
+            ]
             values = [np.append(*one.at(params)) for one in each]
             same = all(np.array_equal(values[0], other) for other in values)
-            found += [] if not values[0][1:].any() else [replace(each[0], name=name, run=None)] if same else each
+            found += (
+                [] if not values[0][1:].any() else [replace(each[0], name=name, run=None)] if same else each
+            )
     return found
 
 
@@ -56,7 +65,9 @@ def estimates_of(
         fixed = is_fixed(outcome.unidentified[:, :count], gradient)
         sd = np.sqrt(max(gradient @ outcome.cov[:count, :count] @ gradient, 0.0)) if fixed else np.inf
         table = (tables or {}).get(one.name)
-        found.append((one.name, Estimate(float(value), float(sd), outcome.freedom, one.lower, one.upper, table)))
+        found.append(
+            (one.name, Estimate(float(value), float(sd), outcome.freedom, one.lower, one.upper, table))
+        )
     shown = len(outcome.study.parameters.names)
     sizes = [(name, Estimate(value, sd, outcome.freedom, 0.0)) for name, (value, sd) in noise.items()]
     return dict(found[:shown] + sizes + found[shown:])
@@ -86,40 +97,77 @@ def findings_of(peaks: Sequence[Peak], weights: Array) -> Findings:
         sizes = {key: size for key, size in peak.sizes.items() if peak.noises[key][0][0].parameter}
         outcomes.append(outcome)
         each.append((known.axes, estimates_of(outcome, sizes, known.tables)))
-    estimates = {name: _pooled([own.get(name, one) for _, own in each], weights) for name, one in each[0][1].items()}
+    estimates = {
+        name: _pooled([own.get(name, one) for _, own in each], weights) for name, one in each[0][1].items()
+    }
     warnings = _warnings(outcomes[0], each[0][0], each[0][1], best.examination.misfit)
     names = best.study.parameters.names
     rivals = [
         outcome
         for outcome, (_, own) in zip(outcomes, each, strict=True)
-        if outcome.weight > _NOTABLE and any(abs(own[n].value - each[0][1][n].value) > 3 * min(own[n].sd, each[0][1][n].sd) for n in names)
+        if outcome.weight > _NOTABLE
+        and any(abs(own[n].value - each[0][1][n].value) > 3 * min(own[n].sd, each[0][1][n].sd) for n in names)
     ]
     if rivals:
-        listed = "; or ".join(f"{best.study.parameters.describe(one.params)} ({one.weight:.0%})" for one in rivals[:3])
+        listed = "; or ".join(
+            f"{best.study.parameters.describe(one.params)} ({one.weight:.0%})" for one in rivals[:3]
+        )
         message = (
             f"other values fit about as well: {listed}. The intervals take them in, and 'modes' lists them. A "
             "bound, a prior or readings of another quantity can tell them apart."
         )
         warnings += (Notice("ambiguous", message),)
     noise = {one.series.name: best.noise_sizes[one.key] for part in best.study.parts for one in part.noises}
-    return Findings("auto", best.laplace.iterate.solver.name, tuple(outcomes), estimates, noise, warnings, best.log_likelihood())
+    return Findings(
+        "auto",
+        best.laplace.iterate.solver.name,
+        tuple(outcomes),
+        estimates,
+        noise,
+        warnings,
+        best.log_likelihood(),
+    )
 
 
 def normal_findings(
-    study: Study, method: str, params: Array, local: Quadratic, field: Field, noise: Array, sites: Sites | None = None, misfit: str | None = None
+    study: Study,
+    method: str,
+    params: Array,
+    local: Quadratic,
+    field: Field,
+    noise: Array,
+    sites: Sites | None = None,
+    misfit: str | None = None,
 ) -> Findings:
     """For a method whose posterior is the normal one of this quadratic. The residuals at `sites` are examined."""
     axes, problem = Axes.of(local, len(params), _UNFIXED), study.first
     cov, spent = axes.cov, float(np.sum(~study.parameters.has_prior))
     if sites:
-        weights = np.concatenate([one.counts / sd**2 for one, sd in zip(problem.observed, noise, strict=True)])
-        fits = series_fits(study.parts[0], noise, sites.residuals, sites.root, weights[:, None] * sites.jacobian @ cov)
+        weights = np.concatenate(
+            [one.counts / sd**2 for one, sd in zip(problem.observed, noise, strict=True)]
+        )
+        fits = series_fits(
+            study.parts[0], noise, sites.residuals, sites.root, weights[:, None] * sites.jacobian @ cov
+        )
         found, spent = examine(study.spec, fits), spent + sum(np.sum(fit.root**2) for fit in fits)
         cov, misfit = found.factor * (cov + found.added.mean(axis=0)), found.misfit or misfit
     _require_spare(study, spent, bool(sites) and problem.box.shape[1] > 1)
-    outcome = Outcome(study, params, cov, axes.unidentified, max(study.readings - spent, 3.0), (field,), widened=bool(misfit))
-    estimates, sizes = estimates_of(outcome, {}), {o.name: float(sd) for o, sd in zip(problem.observed, noise, strict=True)}
-    return Findings(method, "kernel", (outcome,), estimates, sizes, _warnings(outcome, axes, estimates, misfit))
+    outcome = Outcome(
+        study,
+        params,
+        cov,
+        axes.unidentified,
+        max(study.readings - spent, 3.0),
+        (field,),
+        widened=bool(misfit),
+    )
+    estimates, sizes = (
+        estimates_of(outcome, {}),
+        {o.name: float(sd) for o, sd in zip(problem.observed, noise, strict=True)},
+    )
+    return Findings(
+        method, "kernel", (outcome,), estimates, sizes, _warnings(outcome, axes, estimates, misfit)
+    )
 
 
 def _pooled(modes: list[Estimate], weights: Array) -> Estimate:
@@ -128,10 +176,14 @@ def _pooled(modes: list[Estimate], weights: Array) -> Estimate:
     if len(modes) == 1:
         return best
     tables = [
-        quantiles(one.value, min(one.sd, 1e-3 * HUGE), None, np.ones(1), one.freedom).clip(-HUGE, HUGE) if one.quantiles is None else one.quantiles
+        quantiles(one.value, min(one.sd, 1e-3 * HUGE), None, np.ones(1), one.freedom).clip(-HUGE, HUGE)
+        if one.quantiles is None
+        else one.quantiles
         for one in modes
     ]
-    notable = [one.sd**2 if one.sd < np.inf or w > _NOTABLE else 0.0 for one, w in zip(modes, weights, strict=True)]
+    notable = [
+        one.sd**2 if one.sd < np.inf or w > _NOTABLE else 0.0 for one, w in zip(modes, weights, strict=True)
+    ]
     sd = np.sqrt(weights @ (np.array(notable) + [(one.value - best.value) ** 2 for one in modes]))
     return replace(best, sd=float(sd), quantiles=mixed(tables, weights))
 
@@ -146,7 +198,9 @@ def _require_spare(study: Study, spent: float, free: bool) -> None:
         )
 
 
-def _warnings(outcome: Outcome, axes: Axes, estimates: Mapping[str, Estimate], misfit: str | None) -> tuple[Notice, ...]:
+def _warnings(
+    outcome: Outcome, axes: Axes, estimates: Mapping[str, Estimate], misfit: str | None
+) -> tuple[Notice, ...]:
     names, warnings = outcome.study.parameters.names, []
     if axes.unfixed[: len(names)].any():
         warnings.append(Notice("unidentifiable", axes.describe(names, outcome.params)))

@@ -26,7 +26,9 @@ class Cosines:
         lower, upper = self.breaks[[0, -1]]
         frequencies = np.pi * np.arange(1, self.size + 1) / ((upper - lower) * (1 + 2 * _MARGIN))
         phase = np.outer(x.clip(lower, upper) - lower + _MARGIN * (upper - lower), frequencies)
-        return np.tile(np.arange(self.size), (len(x), 1)), frequencies**order * np.cos(phase + order * np.pi / 2)
+        return np.tile(np.arange(self.size), (len(x), 1)), frequencies**order * np.cos(
+            phase + order * np.pi / 2
+        )
 
 
 def migrated(study: Study, old: dict[str, Any]) -> dict[str, Any]:
@@ -45,8 +47,12 @@ def migrated(study: Study, old: dict[str, Any]) -> dict[str, Any]:
             return plain | {"params": plain["params"][own], "arrays": [mean, spread, jacobian[:, own]]}
         if plain["kind"] == "kernel":
             points, coefficients, target, jacobian, constraints = plain["rows"].values()
-            return plain | {"rows": [points, coefficients, target, jacobian[:, order(jacobian.shape[1])], constraints]}
-        return plain | {"members": list(map(field, plain["members"]))} if plain["kind"] == "mixture" else plain
+            return plain | {
+                "rows": [points, coefficients, target, jacobian[:, order(jacobian.shape[1])], constraints]
+            }
+        return (
+            plain | {"members": list(map(field, plain["members"]))} if plain["kind"] == "mixture" else plain
+        )
 
     new = order(len(old["params"]))
     bounds = old["bounds"][:, new[: len(study.parameters)]]
@@ -61,5 +67,8 @@ def migrated(study: Study, old: dict[str, Any]) -> dict[str, Any]:
         "bounds": bounds,
         "estimates": {name: asdict(estimate) for name, estimate in estimates.items()},
         "parts": [[part.label, part.problem.box, part.problem.constraints] for part in study.parts],
-        "outcomes": [outcome | {"weight": 1.0, "inflation": 1.0, "fields": list(map(field, old["fields"])), "bases": bases}],
+        "outcomes": [
+            outcome
+            | {"weight": 1.0, "inflation": 1.0, "fields": list(map(field, old["fields"])), "bases": bases}
+        ],
     }

@@ -23,7 +23,9 @@ def predict(findings: Findings, run: str, name: str, points: Array) -> Predictio
     """The best mode's mean at (n, coordinates) points. The sd takes in the parameters and the other modes."""
     parts, time = findings.study.parts, findings.study.spec.time or 0
     own = [k for k, part in enumerate(parts) if part.label == run]
-    window = np.searchsorted([parts[k].problem.box[0, time] for k in own[1:]], np.nan_to_num(points[:, time]), "right")
+    window = np.searchsorted(
+        [parts[k].problem.box[0, time] for k in own[1:]], np.nan_to_num(points[:, time]), "right"
+    )
     mean, variance = np.empty(len(points)), np.zeros(len(points))
     for number in np.unique(window):
         here = window == number if len(own) > 1 else slice(None)
@@ -39,7 +41,9 @@ def _predicted(outcome: Outcome, part: int, name: str, points: Array) -> tuple[A
     spec, unknowns, cov = problem.spec, outcome.params[own], outcome.cov[np.ix_(own, own)]
     jacobian, variance = np.zeros((len(own), len(points))), np.zeros(len(points))
     if curve := next((curve for curve in problem.curves if curve.declared.name == name), None):
-        mean, level, by_level, stencil = problem.curve_at(curve, points[:, curve.declared.axes[0]], 0, unknowns)
+        mean, level, by_level, stencil = problem.curve_at(
+            curve, points[:, curve.declared.axes[0]], 0, unknowns
+        )
         count = len(problem.parameters)
         jacobian[level], jacobian[count:] = by_level, matrix_of(stencil, len(own) - count).toarray().T
     elif problem.is_integral(name):

@@ -66,14 +66,20 @@ def sample(findings: Findings, compiled: Compiled, request: Request, progress: P
     """Chains run in each mode, and each draw is taken from one of the modes by their weights."""
     study, best, each = findings.study, findings.outcomes[0], []
     if findings.method != "auto" and best.density is None:
-        raise DataError(f"the method '{findings.method}' has no posterior to sample. Fit with method='auto' or 'pigpi'.")
+        raise DataError(
+            f"the method '{findings.method}' has no posterior to sample. Fit with method='auto' or 'pigpi'."
+        )
     if study.first.curves:
-        raise DataError("'sample' does not serve a model with an unknown function. Its band comes from 'predict'.")
+        raise DataError(
+            "'sample' does not serve a model with an unknown function. Its band comes from 'predict'."
+        )
     for outcome in findings.outcomes:
         refuse_improper(study.parameters, outcome.params, outcome.unidentified)
         if outcome.peak:
             likelihood = Likelihood(outcome.peak)
-            target = marginal_target(likelihood, outcome.cov, outcome.unidentified, request.exact, request.seed, progress)
+            target = marginal_target(
+                likelihood, outcome.cov, outcome.unidentified, request.exact, request.seed, progress
+            )
             keys = likelihood.keys
         else:
             assert outcome.density
@@ -89,9 +95,14 @@ def sample(findings: Findings, compiled: Compiled, request: Request, progress: P
         draws |= outcome.density.fields(states) if outcome.density else {}
         each.append((draws, stats, mixing, target.emulator_error))
     weights = np.array([outcome.weight for outcome in findings.outcomes])
-    source = np.random.default_rng(request.seed).choice(len(each), (request.chains, request.draws), p=weights / weights.sum())
+    source = np.random.default_rng(request.seed).choice(
+        len(each), (request.chains, request.draws), p=weights / weights.sum()
+    )
     draws, stats = (
-        {name: np.stack([one[k][name] for one in each])[source, *np.indices(source.shape)] for name in each[0][k]}
+        {
+            name: np.stack([one[k][name] for one in each])[source, *np.indices(source.shape)]
+            for name in each[0][k]
+        }
         for k in range(2)
     )
     agreement = {name: max(one[2][name][0] for one in each) for name in mixing}
@@ -105,7 +116,9 @@ def sample(findings: Findings, compiled: Compiled, request: Request, progress: P
     return Posterior(draws, agreement, sizes, stats, points, tuple(warnings), error)
 
 
-def _chains(target: Target, compiled: Compiled, request: Request, progress: Progress) -> tuple[Array, dict[str, Array]]:
+def _chains(
+    target: Target, compiled: Compiled, request: Request, progress: Progress
+) -> tuple[Array, dict[str, Array]]:
     if (target.emulator_error or 0.0) > _USELESS:
         raise FitError(
             "the posterior is too far from normal to emulate: it may follow a curved ridge. "
@@ -115,9 +128,13 @@ def _chains(target: Target, compiled: Compiled, request: Request, progress: Prog
         most = int(_MOST_NUMBERS / len(target.metric.centre))
         raise DataError(f"so many draws would not fit in memory. Keep draws times chains to {most}.")
     progress(f"running {request.chains} chains")
-    transition = nuts.transition if request.sampler == "nuts" else partial(hmc.transition, steps=request.steps)
+    transition = (
+        nuts.transition if request.sampler == "nuts" else partial(hmc.transition, steps=request.steps)
+    )
     plan = Plan(request.draws, request.warmup, request.target_accept, transition)
-    run = run_chains(Parcel(target.density, compiled), target.metric, plan, request.chains, request.seed, request.jobs)
+    run = run_chains(
+        Parcel(target.density, compiled), target.metric, plan, request.chains, request.seed, request.jobs
+    )
     return target.states(run.states), run.stats
 
 

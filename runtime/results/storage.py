@@ -27,7 +27,9 @@ _FINDINGS = ("method", "solver", "noise", "log_likelihood")
 
 
 def unpack_run(plain: Plain) -> Run:
-    given = {name: Logged(**value) if isinstance(value, dict) else value for name, value in plain["given"].items()}
+    given = {
+        name: Logged(**value) if isinstance(value, dict) else value for name, value in plain["given"].items()
+    }
     return Run(plain["label"], tuple(Series(**series) for series in plain["series"]), given)
 
 
@@ -58,9 +60,13 @@ def unpack_findings(study: Study, plain: Plain) -> Findings:
     study, outcomes = replace(study, parts=parts, parameters=study.parameters.within(*plain["bounds"])), []
     for one in plain["outcomes"]:
         pairs = zip(study.first.curves, one["bases"], strict=True)
-        curves = [replace(curve, basis=(Cosines if old else quintics)(breaks)) for curve, (old, breaks) in pairs]
+        curves = [
+            replace(curve, basis=(Cosines if old else quintics)(breaks)) for curve, (old, breaks) in pairs
+        ]
         own = study.with_problems([part.problem.with_curves(curves) for part in study.parts])
-        fields = tuple(_unpack_field(part.problem, field) for part, field in zip(own.parts, one["fields"], strict=True))
+        fields = tuple(
+            _unpack_field(part.problem, field) for part, field in zip(own.parts, one["fields"], strict=True)
+        )
         outcomes.append(Outcome(own, fields=fields, **{key: one[key] for key in _OUTCOME}))
     return Findings(
         outcomes=tuple(outcomes),
@@ -109,11 +115,15 @@ def _unpack_field(problem: Problem, plain: Plain) -> Field:
             return Space(structure, Mesh(tuple(breaks), ()))
 
         mean, spread, jacobian = plain["arrays"]
-        corrections = tuple((space(breaks), change, absorbed) for breaks, change, absorbed in plain["corrections"])
+        corrections = tuple(
+            (space(breaks), change, absorbed) for breaks, change, absorbed in plain["corrections"]
+        )
         return SplineField(space(plain["breaks"]), mean, spread, jacobian, corrections)
     if plain["kind"] == "kernel":
         rows = Rows(*plain["rows"])
-        field = KernelField(Factor(problem.spec, rows, *plain["factor"]), plain["means"], np.zeros(rows.jacobian.shape[1]))
+        field = KernelField(
+            Factor(problem.spec, rows, *plain["factor"]), plain["means"], np.zeros(rows.jacobian.shape[1])
+        )
         field.weights = plain["weights"]
         return field
     if plain["kind"] == "mixture":

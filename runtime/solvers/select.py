@@ -34,7 +34,8 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
     axes = tuple(range(problem.box.shape[1]))
     beyond = [one for each in problems for one in features_of(each) if one in _BEYOND_KERNEL]
     relaxations = tuple(
-        KernelSolver(axes, None, 0.4 + 0.3 * stage, most, nugget) for stage, (most, nugget) in enumerate(RELAXATIONS)
+        KernelSolver(axes, None, 0.4 + 0.3 * stage, most, nugget)
+        for stage, (most, nugget) in enumerate(RELAXATIONS)
     )
     try:
         structure = _structure(problem, params, options, bool(beyond))

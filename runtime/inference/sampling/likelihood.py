@@ -39,10 +39,17 @@ class Likelihood:
         complete = peak.count and not any(sites.root.size for sites in peak.laplace.sites)
         if heavy and not complete:
             raise DataError("'sample' serves 'student' noise only with parameters and complete conditions.")
-        self.by_errors = bool(complete and (heavy or sum(len(m.weights) for m in self._models) <= _MOST_ERRORS))
+        self.by_errors = bool(
+            complete and (heavy or sum(len(m.weights) for m in self._models) <= _MOST_ERRORS)
+        )
         self._errors: list[Array | None] = []  # at each state that was asked for
         freed = [
-            part.problem.with_series([o if n.stated else replace(o, known=None) for o, n in zip(part.problem.observed, part.noises, strict=True)])
+            part.problem.with_series(
+                [
+                    o if n.stated else replace(o, known=None)
+                    for o, n in zip(part.problem.observed, part.noises, strict=True)
+                ]
+            )
             for part in study.parts
         ]
         self._laplace = peak.laplace.iterate.with_study(study.with_problems(freed)).linearised()
@@ -55,7 +62,11 @@ class Likelihood:
 
     def __call__(self, params: Array, noise: Array) -> float:
         """Up to a constant, with the prior of any noise parameter and no other."""
-        peak, hyper, total = self.peak, self._laplace.hyper.copy(), _noise_prior(self._parameters, np.log(noise))[0]
+        peak, hyper, total = (
+            self.peak,
+            self._laplace.hyper.copy(),
+            _noise_prior(self._parameters, np.log(noise))[0],
+        )
         hyper[self._places] = np.log(noise)
         self._errors.append(None)
         try:
@@ -66,27 +77,45 @@ class Likelihood:
             within = self._within[0] @ np.log(noise) + 0.5 * self._within[1] @ noise**-2.0
             return total - other.cost + peak.study.parameters.cost(params) - within
         errors = []
-        for k, (part, bins, marginal) in enumerate(zip(peak.study.parts, peak.bins, other.marginals, strict=True)):
-            changes = peak.laplace.sites[k].residuals - marginal.at_sites(np.zeros(len(part.columns))).residuals
+        for k, (part, bins, marginal) in enumerate(
+            zip(peak.study.parts, peak.bins, other.marginals, strict=True)
+        ):
+            changes = (
+                peak.laplace.sites[k].residuals - marginal.at_sites(np.zeros(len(part.columns))).residuals
+            )
             each = zip(part.noises, bins.cells, peak.fitted[k], part.problem.by_series(changes), strict=True)
-            errors += [model.errors(fitted + (change if cells is None else change[cells.of])) for model, cells, fitted, change in each]
+            errors += [
+                model.errors(fitted + (change if cells is None else change[cells.of]))
+                for model, cells, fitted, change in each
+            ]
         sizes = dict(zip(self.keys, noise, strict=True))
         self._errors[-1] = np.concatenate(errors)
-        return total + sum(m.log_density(e, sizes.get(m.key) or self._stated(m)) for m, e in zip(self._models, errors, strict=True))
+        return total + sum(
+            m.log_density(e, sizes.get(m.key) or self._stated(m))
+            for m, e in zip(self._models, errors, strict=True)
+        )
 
     def surface(self, metric: Metric, states: Array, values: Array, depths: Array) -> ResponseSurface:
         """An emulator from every call so far, whose states these are."""
         solved = [k for k, errors in enumerate(self._errors) if errors is not None and depths[k] < _DEEPEST]
         ends, count = np.cumsum([len(model.weights) for model in self._models]), self.peak.count
         groups = [
-            Group(np.arange(end - len(m.weights), end), m.df, *((None, np.log(self._stated(m))) if m.stated else (count + self.keys.index(m.key), 0.0)))
+            Group(
+                np.arange(end - len(m.weights), end),
+                m.df,
+                *((None, np.log(self._stated(m))) if m.stated else (count + self.keys.index(m.key), 0.0)),
+            )
             for m, end in zip(self._models, ends, strict=True)
         ]
         errors = np.array([self._errors[k] for k in solved])
-        return ResponseSurface(metric, count, states[solved], errors, groups, partial(_noise_prior, self._parameters))
+        return ResponseSurface(
+            metric, count, states[solved], errors, groups, partial(_noise_prior, self._parameters)
+        )
 
     def _stated(self, model: NoiseModel) -> float:
-        return max(model.size or 0.0, LEAST_NOISE * self.peak.study.spreads[self.peak.study.keys.index(model.key)])
+        return max(
+            model.size or 0.0, LEAST_NOISE * self.peak.study.spreads[self.peak.study.keys.index(model.key)]
+        )
 
 
 def _noise_prior(parameters: list[Parameter | None], logs: Array) -> tuple[float, Array]:
@@ -94,7 +123,11 @@ def _noise_prior(parameters: list[Parameter | None], logs: Array) -> tuple[float
     for k, one in enumerate(parameters):
         if one:
             size = np.exp(logs[k])
-            beyond = 0.0 if one.lower <= size <= one.upper else logs[k] - np.log(np.clip(size, one.lower, one.upper))
+            beyond = (
+                0.0
+                if one.lower <= size <= one.upper
+                else logs[k] - np.log(np.clip(size, one.lower, one.upper))
+            )
             value, slope = log_prior(one, size)
             total, gradient[k] = total + value - 0.5 * (beyond / _WALL) ** 2, slope - beyond / _WALL**2
     return total, gradient

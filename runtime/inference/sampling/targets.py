@@ -56,7 +56,11 @@ def marginal_target(
     likelihood: Likelihood, cov: Array, unidentified: Array, exact: bool, seed: int, progress: Progress
 ) -> Target:
     """With the field integrated out. `cov` and `unidentified` are the fit's normal approximation."""
-    parameters, params, noise = likelihood.peak.study.parameters, likelihood.peak.laplace.estimate, likelihood.sizes
+    parameters, params, noise = (
+        likelihood.peak.study.parameters,
+        likelihood.peak.laplace.estimate,
+        likelihood.sizes,
+    )
     # What the data leave to the priors is mostly a product of powers, whose ridge is straight in logarithms.
     # One that is clear of zero is safe there too.
     weak = unidentified.any(axis=0) | parameters.lognormal | (np.sqrt(cov.diagonal()) < 0.3 * params)
@@ -118,7 +122,9 @@ def _complete(
     return Unbounded(density, lower, upper, metric)
 
 
-def _with_priors(parameters: Parameters, logged: Array, density: Density, state: Array) -> tuple[float, Array]:
+def _with_priors(
+    parameters: Parameters, logged: Array, density: Density, state: Array
+) -> tuple[float, Array]:
     params, logs, (log_density, gradient) = state[: len(parameters)].copy(), state[logged], density(state)
     params[logged] = sizes = np.exp(logs)
     residuals, jacobian = parameters.prior_rows(params)
@@ -129,12 +135,17 @@ def _with_priors(parameters: Parameters, logged: Array, density: Density, state:
 
 
 def _bounds(parameters: Parameters, least_noise: Array, spreads: Array) -> tuple[Array, Array]:
-    return np.r_[parameters.lower, np.log(least_noise)], np.r_[parameters.upper, np.log(_NOISE_RANGE[1] * spreads)]
+    return np.r_[parameters.lower, np.log(least_noise)], np.r_[
+        parameters.upper, np.log(_NOISE_RANGE[1] * spreads)
+    ]
 
 
 def _prior_curvature(parameters: Parameters, params: Array) -> Array:
     """Two bounds count as a normal with a uniform's variance."""
-    return np.sum(parameters.prior_rows(params)[1] ** 2, axis=0) + 12 / (parameters.upper - parameters.lower) ** 2
+    return (
+        np.sum(parameters.prior_rows(params)[1] ** 2, axis=0)
+        + 12 / (parameters.upper - parameters.lower) ** 2
+    )
 
 
 def refuse_improper(parameters: Parameters, params: Array, unidentified: Array) -> None:

@@ -56,7 +56,8 @@ class _Form:
     collocation: int | Array | None
 
 
-def fit(study: Study,
+def fit(
+    study: Study,
     options: Options,
     augment: bool | None = None,
     reduction: float | None = None,
@@ -88,8 +89,12 @@ def fit(study: Study,
         "A term may be missing, or the field may have a step."
     )
     misfit = loose if amplitude is None and density.amplitude == MAX_AMPLITUDE else None
-    findings = normal_findings(study, "pigpi", search.params, local, search.field(), density.noise, search.at_sites(), misfit)
-    return replace(findings, outcomes=(replace(findings.outcomes[0], density=density),), details=_details(density, form))
+    findings = normal_findings(
+        study, "pigpi", search.params, local, search.field(), density.noise, search.at_sites(), misfit
+    )
+    return replace(
+        findings, outcomes=(replace(findings.outcomes[0], density=density),), details=_details(density, form)
+    )
 
 
 def _mode(

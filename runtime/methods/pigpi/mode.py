@@ -82,9 +82,13 @@ class ModeSearch:
     def at_sites(self) -> Sites:
         density, first = self.density, len(self.params)
         each = zip(self.problem.observed, density.noise, self._jacobians, strict=True)
-        rows = np.vstack([jacobian * (sd / np.sqrt(observed.counts))[:, None] for observed, sd, jacobian in each])
+        rows = np.vstack(
+            [jacobian * (sd / np.sqrt(observed.counts))[:, None] for observed, sd, jacobian in each]
+        )
         residuals = np.concatenate([-one.errors(self.params, density.z) for one in density.likelihoods])
-        return Sites(residuals, rows[:, :first] + rows[:, first:] @ self._z_by_params, rows[:, first:] @ self._root)
+        return Sites(
+            residuals, rows[:, :first] + rows[:, first:] @ self._z_by_params, rows[:, first:] @ self._root
+        )
 
     def _update_scales(self) -> float:
         """Returns about how much log density that gained."""

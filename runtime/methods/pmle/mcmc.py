@@ -42,7 +42,8 @@ class Chain:
         } | regression.columns(self.draws)
 
 
-def fit(study: Study,
+def fit(
+    study: Study,
     options: Options,
     draws: int = 1000,
     burn: int = 100,
@@ -69,7 +70,9 @@ def fit(study: Study,
         f"the chain accepted {acceptance:.0%} of its proposals, so it has hardly explored. Raise 'draws'.",
     )
     details = Chain(regression, chain, points, acceptance)
-    return outcome(study, regression, members, points, details, [stuck] if acceptance * len(chain) < 30 else [])
+    return outcome(
+        study, regression, members, points, details, [stuck] if acceptance * len(chain) < 30 else []
+    )
 
 
 class _Posterior:

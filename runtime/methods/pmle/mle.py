@@ -14,7 +14,8 @@ from pdekern.runtime.problem.study import Study
 from pdekern.runtime.results.outcome import Findings
 
 
-def fit(study: Study,
+def fit(
+    study: Study,
     options: Options,
     starts: int | None = None,
     distributions: str | Sequence[str] | None = None,

@@ -19,7 +19,12 @@ _CHECKED_POINTS = 300
 
 
 def outcome(
-    study: Study, regression: Regression, draws: Array, collocation: Array, details: Any, warnings: Sequence[Notice] = ()
+    study: Study,
+    regression: Regression,
+    draws: Array,
+    collocation: Array,
+    details: Any,
+    warnings: Sequence[Notice] = (),
 ) -> Findings:
     """For an equal mixture over these rows of unknowns."""
     fields, noise = [regression.field(x) for x in draws], regression.noise_sd(draws).mean(axis=0)
@@ -27,7 +32,9 @@ def outcome(
     sizes, nothing = dict(zip(regression.spec.fields, noise.tolist(), strict=True)), np.zeros((0, 0))
     found = Outcome(study, NO_PARAMS, nothing, nothing, regression.readings, (Mixture(fields),))
     notices = (*warnings, *_misfits(regression, fields[len(draws) // 2], checked))
-    log_likelihood = -regression.readings * (regression.likelihood(draws[len(draws) // 2]) + regression.constant)
+    log_likelihood = -regression.readings * (
+        regression.likelihood(draws[len(draws) // 2]) + regression.constant
+    )
     return Findings(regression.method, "kernel", (found,), {}, sizes, notices, log_likelihood, details)
 
 

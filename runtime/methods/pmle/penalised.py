@@ -31,7 +31,8 @@ _MULTIPLES = (0.0, 0.01, 0.1, 1.0, 10.0, 100.0)  # of the default weight, that c
 _FOLDS = 10
 
 
-def fit(study: Study,
+def fit(
+    study: Study,
     options: Options,
     weight: float | str | None = None,
     penalty: str = "square",

@@ -106,9 +106,7 @@ class Regression:
         coefficients[: len(data.owners)] = data.owners
         rows = Rows(data.points, coefficients, data.values, np.zeros((len(data.values), 0)), 0)
         noise = data.shares * (np.exp(x[self.noise]) @ data.owners)
-        factor = Factor(
-            self.spec, rows, np.exp(x[self.kernel]), np.full(len(noise), marginal.NUGGET), noise
-        )
+        factor = Factor(self.spec, rows, np.exp(x[self.kernel]), np.full(len(noise), marginal.NUGGET), noise)
         return KernelField(factor, self.means, NO_PARAMS)
 
     def keeping(self, sites: Sequence[NDArray[np.bool_]]) -> "Regression":

@@ -29,7 +29,9 @@ class KernelSolver:
     nugget: float | None = None
     name, time, radius = "kernel", None, 0.3
 
-    def discretise(self, problem: Problem, unknowns: Array, guess: Guess | None, patient: bool) -> "KernelState":
+    def discretise(
+        self, problem: Problem, unknowns: Array, guess: Guess | None, patient: bool
+    ) -> "KernelState":
         assert guess
         problem = replace(problem, box=problem.core)
         places = collocation(problem, guess.lengths, self.density, most=self.most)
@@ -43,7 +45,9 @@ class KernelSolver:
         noise = min(guess.noise.get(o.name, 0.1 * o.spread) / o.spread for o in problem.observed) ** 2
         least = np.array([1e-4 * noise, 0.1 * noise / np.exp(guess.hyper[:, 0].max().clip(0))])
         least = np.full(2, self.nugget) if self.nugget else least.clip(LEAST_NUGGET, 0.01)
-        nuggets = Hyperprior.of([(a, b, LEAST_NUGGET, 30, 4) for a, b in zip(least, (least[0], 0.1), strict=True)])
+        nuggets = Hyperprior.of(
+            [(a, b, LEAST_NUGGET, 30, 4) for a, b in zip(least, (least[0], 0.1), strict=True)]
+        )
         # The lengths may shrink no further than these points can follow.
         kernel = kernel_hyperprior(problem)
         lower = kernel.lower.reshape(guess.hyper.shape).copy()
@@ -67,7 +71,9 @@ def collocation(
         wanted[index] = density * np.prod(along) * (2.0, 2.0, 1.0, 0.4, 0.1)[len(along)]
     for index, count in wanted.items():
         kind = sum(n for i, n in wanted.items() if problem.is_equation(i) == problem.is_equation(index))
-        places.append((index, places_of(problem, index, int(np.ceil(count * min(1, most / kind))), skip, 0.5)))
+        places.append(
+            (index, places_of(problem, index, int(np.ceil(count * min(1, most / kind))), skip, 0.5))
+        )
     return places
 
 
@@ -104,7 +110,9 @@ class KernelLinearisation:
         self.scales = np.full(len(problem.parameters), np.inf)
         for index, points in state.places:
             values = state.mean.values(problem.terms, points)
-            parts.append((points, values, problem.monic(index, points, values, unknowns), np.zeros(len(points))))
+            parts.append(
+                (points, values, problem.monic(index, points, values, unknowns), np.zeros(len(points)))
+            )
         for observed in problem.observed:
             plain = observed.name not in problem.spec.lets and not observed.logged
             values = (prior if plain else state.mean).values(problem.terms, observed.points)
@@ -139,7 +147,9 @@ class KernelMarginal(DenseMarginal):
     def advance(self, step: Array, length: float, unknowns: Array) -> tuple[KernelState, float]:
         """The field meets only linearised equations, so every step stands."""
         after = self.residual + self.jacobian @ step
-        return replace(self.state, unknowns=unknowns, mean=self.field(step), hyper=self.hyper), 0.5 * after @ after
+        return replace(
+            self.state, unknowns=unknowns, mean=self.field(step), hyper=self.hyper
+        ), 0.5 * after @ after
 
     def adapted(self) -> None:
         """The field's prior covers the missing conditions."""
@@ -168,10 +178,14 @@ class _Residual:
     def worst(self) -> tuple[float, int]:
         problem, mean, found = self.state.problem, self.state.mean, []
         points = places_of(problem, problem.constraints[0], 200)
-        swings = mean.values(problem.terms, points) - Level(problem.scales[:, 0]).values(problem.terms, points)
+        swings = mean.values(problem.terms, points) - Level(problem.scales[:, 0]).values(
+            problem.terms, points
+        )
         typical = np.sqrt(np.mean(swings**2, axis=1))
         for index, points in collocation(problem, self.guess.lengths, 0.2, skip=10 * MOST_COLLOCATION):
-            relation = problem.relation(index, points, mean.values(problem.terms, points), self.state.unknowns)
+            relation = problem.relation(
+                index, points, mean.values(problem.terms, points), self.state.unknowns
+            )
             size = np.linalg.norm(typical @ np.abs(relation.by_terms)) or 1.0
             found.append((float(np.linalg.norm(relation.value) / size), index))
         return max(found)

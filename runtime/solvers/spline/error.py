@@ -39,7 +39,10 @@ class Check:
 
 def check_mesh(system: System, field: Array, forcing: Forcing, probe: Probe, goals: Goals) -> list[Check]:
     space, checks = system.space, []
-    for axis, side in [*((axis, None) for axis in range(len(space.mesh.breaks))), *_disturbed_ends(space, field)]:
+    for axis, side in [
+        *((axis, None) for axis in range(len(space.mesh.breaks))),
+        *_disturbed_ends(space, field),
+    ]:
         breaks, in_time = space.mesh.breaks[axis], axis == space.structure.time
         finer = system.on(space.mesh.halved(axis) if side is None else space.mesh.extended(axis, side))
         carried = space.carry(field, finer.space)
@@ -56,7 +59,9 @@ def check_mesh(system: System, field: Array, forcing: Forcing, probe: Probe, goa
             places = np.concatenate([rows.sites[:, axis] for rows in finer.parts])
             shares = np.vstack([shares[rows.nodes].sum(axis=0) for rows in finer.parts])
         element = np.searchsorted(breaks[1:-1], places)
-        indicators = np.max([np.abs(np.bincount(element, share, len(breaks) - 1)) for share in shares.T], axis=0)
+        indicators = np.max(
+            [np.abs(np.bincount(element, share, len(breaks) - 1)) for share in shares.T], axis=0
+        )
         checks.append(Check(axis, side, finer.space, correction, change, change @ weights, indicators))
     return checks
 
@@ -68,7 +73,9 @@ def _disturbed_ends(space: Space, field: Array) -> Iterator[tuple[int, int]]:
         for number, own in enumerate(space.splines if axis != structure.time else ()):
             ends = own[axis].breaks[[-3, -1] if side else [0, 2]]
             inner, outer = (
-                matrix_of(space.stencil(structure.term(number), space.sites(number, {axis: end})), field.shape[1])
+                matrix_of(
+                    space.stencil(structure.term(number), space.sites(number, {axis: end})), field.shape[1]
+                )
                 for end in ends[:, None]
             )
             size = np.ptp(field[:, space.columns[structure.unknowns.index((number, 0))]])

@@ -54,10 +54,15 @@ class SplineField:
                 read *= factors[:, None]
                 seen = read if seen is None else seen + read
             assert seen is not None
-            jacobian[:, part], variance[part] = seen[:, :count].T, np.einsum("nk,nk->n", *[seen[:, count:]] * 2)
+            jacobian[:, part], variance[part] = (
+                seen[:, :count].T,
+                np.einsum("nk,nk->n", *[seen[:, count:]] * 2),
+            )
         return variance, jacobian
 
-    def integral(self, problem: Problem, index: int, points: Array, unknowns: Array) -> tuple[Array, Array, Array]:
+    def integral(
+        self, problem: Problem, index: int, points: Array, unknowns: Array
+    ) -> tuple[Array, Array, Array]:
         """An integral `let`: its mean, its variance at known unknowns, and its Jacobian by them."""
         self._require_served(problem.terms[:1], points)
         forcing = Forcing(problem, unknowns)

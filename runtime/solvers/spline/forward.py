@@ -34,7 +34,9 @@ class Forward:
         self.values = [one.values for one in seen]
         self._checks = check_mesh(discrete.system, field, discrete.forcing, self._read, self._goal)
         self.error = worst_error(self._checks)
-        self.fault = None if self.error * self._wanted <= _ACCEPTED else "a finer mesh still changes the solution"
+        self.fault = (
+            None if self.error * self._wanted <= _ACCEPTED else "a finer mesh still changes the solution"
+        )
 
     @classmethod
     def first(cls, structure: Structure, params: Array) -> "Forward":

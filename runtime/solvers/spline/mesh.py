@@ -30,7 +30,9 @@ class Mesh:
     def extended(self, axis: int, side: int) -> "Mesh":
         """With an end that stands for infinity some hundreds of times further away."""
         end, inner = self.breaks[axis][[-1, -2] if side else [0, 1]]
-        return self.with_breaks(axis, np.union1d(self.breaks[axis], inner + (end - inner) * GROWTH ** np.arange(1, 7)))
+        return self.with_breaks(
+            axis, np.union1d(self.breaks[axis], inner + (end - inner) * GROWTH ** np.arange(1, 7))
+        )
 
     def holding(self, axis: int, nodes: Array) -> "Mesh":
         """Fine enough for a function with these breaks."""
@@ -61,7 +63,9 @@ def first_mesh(structure: Structure, params: Array, lengths: Array | None) -> Me
     """About an element for each of the field's lengths, if known, and more where the model calls for them."""
     problem, sites, breaks, corners = structure.problem, structure.problem.sites, [], []
     least, most = {1: (12, 200), 2: (6, 40), 3: (4, 5)}[len(problem.widths)]
-    elements = np.clip(np.ceil(problem.widths / (problem.widths if lengths is None else lengths)), least, most)
+    elements = np.clip(
+        np.ceil(problem.widths / (problem.widths if lengths is None else lengths)), least, most
+    )
     for axis, (lower, upper) in enumerate(problem.core.T):
         ends, extra, marks = [lower, upper], [], _marks(problem, axis, params)
         for side, sign in enumerate((1, -1)):
@@ -161,7 +165,9 @@ def _follow_sources(problem: Problem, mesh: Mesh, axis: int, params: Array) -> M
     """Halve elements until they show each known function, since refinement cannot see what falls
     between sites.
     """
-    count = np.clip(8 * len(problem.sites), 2048 if len(mesh.breaks) > 1 else 16384, 2**16 // len(mesh.breaks) ** 2)
+    count = np.clip(
+        8 * len(problem.sites), 2048 if len(mesh.breaks) > 1 else 16384, 2**16 // len(mesh.breaks) ** 2
+    )
     along = evenly(problem.core[:, axis], count + 1)
     along = (along[1:] + along[:-1]) / 2
     profiles = []

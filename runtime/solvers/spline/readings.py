@@ -56,10 +56,14 @@ class Readings:
             if isinstance(reader, Reader):
                 seen = reader.linearise(field, forcing)
             else:
-                seen = Seen(reader @ field.ravel(), reader, np.zeros((reader.shape[0], len(forcing.unknowns))))
+                seen = Seen(
+                    reader @ field.ravel(), reader, np.zeros((reader.shape[0], len(forcing.unknowns)))
+                )
             if observed.logged:
                 values, slope = logarithm(observed, seen.values)
-                seen = Seen(values, _rows_times(slope, seen.by_field), slope[:, None] * seen.by_unknowns, seen.scales)
+                seen = Seen(
+                    values, _rows_times(slope, seen.by_field), slope[:, None] * seen.by_unknowns, seen.scales
+                )
             results.append(seen)
         return results
 

@@ -53,7 +53,11 @@ class Rows:
 
     def __init__(self, space: Space, marching: bool) -> None:
         structure = space.structure
-        self.problem, self.marching, self.stages = structure.problem, marching, space.stages if marching else 1
+        self.problem, self.marching, self.stages = (
+            structure.problem,
+            marching,
+            space.stages if marching else 1,
+        )
         self.nodes = slice(1, None) if marching else slice(0, 1)
         groups = _interior(space) if marching or structure.time is None else _start(space)
         sites = np.concatenate([group.sites for group in groups])
@@ -140,7 +144,9 @@ class Rows:
                 residual[rows] += before.value
                 by_params[:, rows] += before.by_params
                 partials[-model:, rows] = before.by_terms
-        return Linear(residual.reshape(shape), partials.reshape(-1, *shape), by_params.reshape(-1, *shape), relations)
+        return Linear(
+            residual.reshape(shape), partials.reshape(-1, *shape), by_params.reshape(-1, *shape), relations
+        )
 
     def factorise(self, partials: Array) -> Solve:
         """The last factors are kept, since a linear model asks for them again."""
@@ -151,7 +157,12 @@ class Rows:
 
     def _factorised(self, partials: Array) -> Solve:
         """Steps of one length and with the same partial derivatives share a factor."""
-        lengths, twins, stages, start = self.lengths, np.empty(len(self.lengths), np.intp), self.stages, self.marching
+        lengths, twins, stages, start = (
+            self.lengths,
+            np.empty(len(self.lengths), np.intp),
+            self.stages,
+            self.marching,
+        )
         twin_steps(partials, lengths, twins)
         stencils, distinct = self._stencils, np.count_nonzero(twins == np.arange(len(twins)))
         each = stencils.shape[0] * stencils.shape[1]

@@ -31,7 +31,8 @@ from pdekern.runtime.solvers.tuning import (
     LEAST_STEPS,
     LOCAL_ERROR,
     MOST_RESPONSES,
-    MOST_STEPS, PATIENCE,
+    MOST_STEPS,
+    PATIENCE,
     STEPS_PER_READING,
 )
 
@@ -46,7 +47,9 @@ class SplineSolver:
     free_axes: tuple[int, ...]
     name, radius = "spline", 1.0
 
-    def discretise(self, problem: Problem, unknowns: Array, guess: Guess | None, patient: bool) -> "SplineState":
+    def discretise(
+        self, problem: Problem, unknowns: Array, guess: Guess | None, patient: bool
+    ) -> "SplineState":
         try:
             structure = Structure(problem, unknowns)
             if not np.array_equal(box := structure.roomier_box(), problem.box):
@@ -58,7 +61,9 @@ class SplineSolver:
         times = len(np.unique(problem.sites[:, self.time or 0]))
         most = (LEAST_STEPS + STEPS_PER_READING * times) * (PATIENCE if patient else 1)
         mesh = first_mesh(structure, unknowns, lengths)
-        control = Control(np.inf if structure.dissipative else LOCAL_ERROR, most + len(mesh.breaks[self.time or 0]))
+        control = Control(
+            np.inf if structure.dissipative else LOCAL_ERROR, most + len(mesh.breaks[self.time or 0])
+        )
         mean = guess.mean if guess and (faces.size or structure.time is None) else None
         discrete = Discrete.of(structure, unknowns, mesh, faces, control, mean)
         relaxed = (1 if problem.linear else _RELAXED) if guess and guess.whole and faces.size else 0
@@ -87,7 +92,10 @@ class SplineState:
 
     @property
     def description(self) -> str:
-        return " x ".join(str(len(breaks) - 1) for breaks in self.discrete.system.space.mesh.breaks) + " elements"
+        return (
+            " x ".join(str(len(breaks) - 1) for breaks in self.discrete.system.space.mesh.breaks)
+            + " elements"
+        )
 
     def with_problem(self, problem: Problem, unknowns: Array) -> "SplineState":
         discrete = replace(self.discrete, problem=replace(problem, box=self.problem.box), unknowns=unknowns)
@@ -119,7 +127,9 @@ class SplineLinearisation:
             raise TooLarge(TOO_LARGE)
         self.matrix = self._read(reader)
         self.matrix[:, self.free : -1] += np.concatenate([one.by_unknowns for one in seen])
-        self.matrix[:, -1] += np.concatenate([one.values - o.values for one, o in zip(seen, problem.observed, strict=True)])
+        self.matrix[:, -1] += np.concatenate(
+            [one.values - o.values for one, o in zip(seen, problem.observed, strict=True)]
+        )
         if not np.isfinite(self.matrix.sum()):
             raise Unsolved("the solution or its sensitivities are not finite")
         each = zip(problem.observed, problem.by_series(self.matrix), strict=True)
@@ -143,7 +153,9 @@ class SplineLinearisation:
         width = max(_AT_ONCE // size, 1)
         if self._sparse is None or 3 * sites > self._count:
             unit = np.eye(self._count)
-            return np.hstack([reader @ self.responses(unit[:, k : k + width]) for k in range(0, len(unit), width)])
+            return np.hstack(
+                [reader @ self.responses(unit[:, k : k + width]) for k in range(0, len(unit), width)]
+            )
         blocks = []
         for k in range(0, sites, width):
             adjoint = self.jacobian.solve(reader[k : k + width].T.toarray("C").reshape(*shape, -1), True)
@@ -161,7 +173,10 @@ class SplineLinearisation:
             for relation, _, numbers in linear.relations:
                 if chain := relation.by_coefficients:
                     entries.append((offset + numbers, (first + chain[0], -chain[1])))
-        flat = [(numbers.repeat(indices.shape[1]), indices.ravel(), w.ravel()) for numbers, (indices, w) in entries]
+        flat = [
+            (numbers.repeat(indices.shape[1]), indices.ravel(), w.ravel())
+            for numbers, (indices, w) in entries
+        ]
         numbers, indices, weights = map(np.concatenate, zip(*flat, [np.zeros(0, int)] * 3, strict=True))
         return sparse.csr_array((weights, (numbers, indices)), (discrete.field.size, self._count))
 
@@ -198,22 +213,40 @@ class SplineMarginal:
 
     def advance(self, step: Array, length: float, unknowns: Array) -> tuple[SplineState, float]:
         discrete, relaxed, scales = self.discrete, self.state.relaxed, self.linearisation.scales
-        moved, state = self._moved(step, length), replace(self.state, hyper=self.hyper, relaxed=max(relaxed - 1, 0))
+        moved, state = (
+            self._moved(step, length),
+            replace(self.state, hyper=self.hyper, relaxed=max(relaxed - 1, 0)),
+        )
         change, far = np.abs(moved.field - discrete.field).max(axis=0), np.abs(step[: len(scales)]) / scales
         spread, columns = np.ptp(discrete.field, axis=0), discrete.system.space.columns
-        moved = replace(moved, unknowns=unknowns, field=moved.field if far.max(initial=0) < 3 else discrete.field)
+        moved = replace(
+            moved, unknowns=unknowns, field=moved.field if far.max(initial=0) < 3 else discrete.field
+        )
         if relaxed:
             if change.max() > 3 * np.ptp(discrete.field) and not discrete.problem.linear:
                 raise Unsolved("the linearisation lost the field")
             after = self.residual + self.jacobian @ step
-            return replace(state, discrete=moved if state.relaxed else moved.solved(True, 2)), 0.5 * after @ after
-        short = np.all(far < _SHORT) and all(change[own].max() <= _SHORT * spread[own].max() for own in columns)
+            return replace(
+                state, discrete=moved if state.relaxed else moved.solved(True, 2)
+            ), 0.5 * after @ after
+        short = np.all(far < _SHORT) and all(
+            change[own].max() <= _SHORT * spread[own].max() for own in columns
+        )
         if not short or discrete.forcing.widths:
             # A step that needs many more time steps has gone too far to be any good.
             most = min(discrete.control.most, LEAST_STEPS + 3 * len(discrete.system.space.steps))
-            moved = replace(replace(moved, control=replace(moved.control, most=most)).solved(True), control=moved.control)
-        each = zip(moved.problem.observed, moved.readings.linearise(moved.field, moved.forcing), self.noise, strict=True)
-        squares = sum(np.sum(o.whiten((seen.values - o.values)[:, None]) ** 2) / sd**2 for o, seen, sd in each)
+            moved = replace(
+                replace(moved, control=replace(moved.control, most=most)).solved(True), control=moved.control
+            )
+        each = zip(
+            moved.problem.observed,
+            moved.readings.linearise(moved.field, moved.forcing),
+            self.noise,
+            strict=True,
+        )
+        squares = sum(
+            np.sum(o.whiten((seen.values - o.values)[:, None]) ** 2) / sd**2 for o, seen, sd in each
+        )
         return replace(state, discrete=moved), 0.5 * squares + self.posterior.prior_cost(moved.free)
 
     def at_sites(self, step: Array) -> Sites:
@@ -234,7 +267,11 @@ class SplineMarginal:
 
     def guess(self, step: Array) -> Guess:
         moved, problem, began = self._moved(step, 1.0), self.discrete.problem, self.state.began
-        hyper = began.hyper.copy() if began else np.tile(np.log(np.append(1.0, problem.widths)), (len(problem.scales), 1))
+        hyper = (
+            began.hyper.copy()
+            if began
+            else np.tile(np.log(np.append(1.0, problem.widths)), (len(problem.scales), 1))
+        )
         if self.hyper.size:
             hyper[moved.faces.fields] = self.hyper.reshape(len(moved.faces.priors), -1)[:, :-1]
         field = SplineField(moved.system.space, moved.field.ravel(), np.zeros((0, 0)), np.zeros((0, 0)))
@@ -252,18 +289,32 @@ class SplineMarginal:
         directions = np.zeros((free + count + 1, count + free + len(error.checks) + 1))
         directions[:free, :-1] = np.hstack([posterior.means[:, :-1], posterior.root, absorbed])
         directions[free:-1, :count], directions[:, -1] = np.eye(count), self._direction(step, 1.0)
-        jacobian, spread, taken, change = np.split(linearisation.responses(directions), [count, count + free, -1], 1)
-        corrections = tuple((c.space, c.correction.ravel(), own) for c, own in zip(error.checks, taken.T, strict=True))
-        return SplineField(self.discrete.system.space, self.discrete.field.ravel() + change[:, 0], spread, jacobian, corrections)
+        jacobian, spread, taken, change = np.split(
+            linearisation.responses(directions), [count, count + free, -1], 1
+        )
+        corrections = tuple(
+            (c.space, c.correction.ravel(), own) for c, own in zip(error.checks, taken.T, strict=True)
+        )
+        return SplineField(
+            self.discrete.system.space,
+            self.discrete.field.ravel() + change[:, 0],
+            spread,
+            jacobian,
+            corrections,
+        )
 
     def _direction(self, step: Array, length: float) -> Array:
         means = self.posterior.means
-        return np.concatenate([length * (means[:, -1] - self.discrete.free) + means[:, :-1] @ step, step, [length]])
+        return np.concatenate(
+            [length * (means[:, -1] - self.discrete.free) + means[:, :-1] @ step, step, [length]]
+        )
 
     def _moved(self, step: Array, length: float) -> Discrete:
         """Along the tangent."""
         discrete, direction = self.discrete, self._direction(step, length)
-        field = discrete.field + self.linearisation.responses(direction[:, None]).reshape(discrete.field.shape)
+        field = discrete.field + self.linearisation.responses(direction[:, None]).reshape(
+            discrete.field.shape
+        )
         free = discrete.free + direction[: len(discrete.free)]
         return replace(discrete, field=field, free=free, unknowns=discrete.unknowns + step)
 
@@ -275,15 +326,24 @@ class _MeshError:
 
     def __init__(self, marginal: SplineMarginal, step: Array, goals: Goals) -> None:
         self._marginal, self._step, self._goals, discrete = marginal, step, goals, marginal.discrete
-        problem, space, self._sites = discrete.problem, discrete.system.space, len(marginal.linearisation.matrix)
-        self.checks: list[Check] = check_mesh(discrete.system, discrete.field, discrete.forcing, self._read, self._weights)
+        problem, space, self._sites = (
+            discrete.problem,
+            discrete.system.space,
+            len(marginal.linearisation.matrix),
+        )
+        self.checks: list[Check] = check_mesh(
+            discrete.system, discrete.field, discrete.forcing, self._read, self._weights
+        )
         self.changes = np.column_stack([check.change[: self._sites] for check in self.checks])
         self.size, self._tolerance = worst_error(self.checks), discrete.control.tolerance
         if space.structure.time is not None and self._tolerance < np.inf:
             # A wave that the readings could show must not be lost in the local error.
             faintest = min(sd / one.spread for one, sd in zip(problem.observed, marginal.noise, strict=True))
             self._tolerance = min(self._tolerance, max(0.1 * faintest, 1e-5))
-            self.size = max(self.size, local_errors(space, discrete.field, discrete.control).max() / (2 * SLACK * self._tolerance))
+            self.size = max(
+                self.size,
+                local_errors(space, discrete.field, discrete.control).max() / (2 * SLACK * self._tolerance),
+            )
         self._cramped = bool(discrete.faces.size) and not np.array_equal(
             Structure(problem, discrete.unknowns).roomier_box(), problem.box
         )
@@ -292,10 +352,14 @@ class _MeshError:
     def refined(self) -> SplineState:
         marginal, discrete = self._marginal, self._marginal.discrete
         if self._cramped:
-            return marginal.state.solver.discretise(discrete.problem, discrete.unknowns, marginal.guess(0 * self._step), True)
+            return marginal.state.solver.discretise(
+                discrete.problem, discrete.unknowns, marginal.guess(0 * self._step), True
+            )
         discrete = replace(discrete, control=Control(self._tolerance, MOST_STEPS))
         discrete = discrete.finer(refined(discrete.system.space, self.checks))
-        return replace(marginal.state, discrete=discrete.solved(True, repairs=4), hyper=marginal.hyper, relaxed=0)
+        return replace(
+            marginal.state, discrete=discrete.solved(True, repairs=4), hyper=marginal.hyper, relaxed=0
+        )
 
     def _read(self, space: Space, field: Array) -> sparse.csr_array:
         discrete = self._marginal.discrete
@@ -312,7 +376,9 @@ class _MeshError:
         given, elsewhere = self._goals(change[: self._sites]), change[self._sites :]
         weights = np.zeros((len(change), given.shape[1] + 1))
         weights[: self._sites, :-1] = given
-        weights[self._sites :, -1] = elsewhere / (0.2 * np.sqrt(len(elsewhere)) * np.linalg.norm(elsewhere) + 1e-300)
+        weights[self._sites :, -1] = elsewhere / (
+            0.2 * np.sqrt(len(elsewhere)) * np.linalg.norm(elsewhere) + 1e-300
+        )
         return weights
 
 

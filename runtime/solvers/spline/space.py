@@ -170,7 +170,9 @@ class Space:
             total = sparse.eye_array(1)
             for splines in self.splines[field].values():
                 nodes, weights = np.polynomial.legendre.leggauss(splines.density)
-                each = sparse.kron(sparse.eye_array(len(splines.breaks) - 1), weights * [nodes**0, 3**0.5 * nodes] / 2**0.5)
+                each = sparse.kron(
+                    sparse.eye_array(len(splines.breaks) - 1), weights * [nodes**0, 3**0.5 * nodes] / 2**0.5
+                )
                 total = sparse.kron(total, each @ splines.matrix(splines.gauss))
             self._moments[field] = sparse.csr_array(total)
         return self._moments[field]

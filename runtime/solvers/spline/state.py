@@ -33,7 +33,13 @@ class Discrete:
 
     @classmethod
     def of(
-        cls, structure: Structure, unknowns: Array, mesh: Mesh, faces: Faces, control: Control, mean: Mean | None
+        cls,
+        structure: Structure,
+        unknowns: Array,
+        mesh: Mesh,
+        faces: Faces,
+        control: Control,
+        mean: Mean | None,
     ) -> "Discrete":
         """Not yet solved: the field is `mean`, or else level."""
         problem = structure.problem
@@ -98,7 +104,9 @@ class Discrete:
         if mesh is self.mesh:
             return self
         system = self.system.on(mesh)
-        return replace(self, mesh=mesh, system=system, field=self.system.space.carry(self.field, system.space))
+        return replace(
+            self, mesh=mesh, system=system, field=self.system.space.carry(self.field, system.space)
+        )
 
 
 def _holding(mesh: Mesh, problem: Problem, faces: Faces) -> Mesh:

@@ -18,7 +18,9 @@ from pdekern.runtime.solvers.spline.system import Diverged, System, widened
 
 SLACK = 4.0  # times the tolerance: steps that are this good still serve at other unknowns
 _SHORTEST = 1e-13  # of the range of time: a step that fails at this length ends the solution
-_DEEPEST = 4.0**-6  # of a mesh's own step: with a space coordinate, a failure this deep is the elements' fault
+_DEEPEST = (
+    4.0**-6
+)  # of a mesh's own step: with a space coordinate, a failure this deep is the elements' fault
 _ACROSS = 0.4  # the part of a switch's half-width that one step may cover
 
 
@@ -61,7 +63,9 @@ def local_errors(space: Space, field: Array, control: Control, extremes: Array |
     errors = np.zeros(len(top))
     for unknown, ((number, level), own) in enumerate(zip(structure.unknowns, space.columns, strict=True)):
         if not level and structure.depth[number]:
-            low, high = (field[:, own].min(), field[:, own].max()) if extremes is None else extremes[:, unknown]
+            low, high = (
+                (field[:, own].min(), field[:, own].max()) if extremes is None else extremes[:, unknown]
+            )
             size = high - low + 1e-9 * max(high, -low) + control.floor * structure.problem.scales[number, 1]
             # Modes that the elements do not resolve are no waves of the equation's, and are rightly damped.
             seen = space.moments(number) @ top[:, own].T if structure.space else top[:, own].T
@@ -76,7 +80,9 @@ class _March:
         self.system, self.forcing, self.control = system, forcing, control
         self.guide: Callable[[Space], Array] | None = None  # a solution on other steps
         unknowns, switches = len(system.space.columns), forcing.problem.spec.switches
-        self.extremes = widened(np.array([[np.inf], [-np.inf]]).repeat(unknowns, 1), start[None], system.space.owner)
+        self.extremes = widened(
+            np.array([[np.inf], [-np.inf]]).repeat(unknowns, 1), start[None], system.space.owner
+        )
         self.poles = [k for k, switch in enumerate(switches) if switch.kind == "pole"]
         self.events = [] if forcing.front else list(forcing.widths)
         self.reached: tuple[Array, Array] | None = None  # each event's level, in half-widths, and its rate
@@ -97,7 +103,9 @@ class _March:
             forcing = replace(self.forcing, magnitude=np.abs(self.extremes).max()) if taken else self.forcing
             strictness = 1e-5 if self.reached and np.abs(self.reached[0]).min() < 2 else 1.0
             good, limit = 0, np.inf
-            if not system.newton(rows, field, forcing, self.extremes, strictness) or self.crosses_pole(rows, field):
+            if not system.newton(rows, field, forcing, self.extremes, strictness) or self.crosses_pole(
+                rows, field
+            ):
                 if window == 1 and not self.guide:
                     length, own = space.steps[0] / 4, np.diff(times)[times.searchsorted(now, "right") - 1]
                     if length < max(_SHORTEST * span, spatial * _DEEPEST * own):
@@ -105,7 +113,10 @@ class _March:
                         raise Diverged(f"the solution could not be followed past {place}", nodes[-1][-1])
                 window, self.guide = max(len(space.steps) // 4, 1), None
                 continue
-            errors = local_errors(space, field, self.control, widened(self.extremes, field, space.owner)) / self.control.tolerance
+            errors = (
+                local_errors(space, field, self.control, widened(self.extremes, field, space.owner))
+                / self.control.tolerance
+            )
             passed, limit = self._before_event(rows, field)
             fine = (errors <= 1) | (space.steps < 1e3 * _SHORTEST * span)
             good = min(int(np.argmin(np.append(fine, False))), passed)
@@ -150,7 +161,10 @@ class _March:
 
     def _reach(self, rows: Rows, field: Array, node: int) -> None:
         levels, times = self._event_levels(rows, field), rows.space.times[1:]
-        self.reached = levels[:, node], (levels[:, node] - levels[:, node - 1]) / (times[node] - times[node - 1])
+        self.reached = (
+            levels[:, node],
+            (levels[:, node] - levels[:, node - 1]) / (times[node] - times[node - 1]),
+        )
 
     def _to_event(self) -> float:
         """How long until a ramp is reached, or until a part of it is crossed."""

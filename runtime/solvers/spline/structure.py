@@ -73,7 +73,9 @@ class Structure:
     def dissipative(self) -> bool:
         """Whether it is one equation of diffusion, in which no wave can outlast its source."""
         second = self.orders[0, self.space] == 2
-        return self.depth.tolist() == [1] and len(second) > 0 and bool(second.all()) and not any(self.periodic)
+        return (
+            self.depth.tolist() == [1] and len(second) > 0 and bool(second.all()) and not any(self.periodic)
+        )
 
     def unknown_of(self, term: Term) -> tuple[int, int]:
         """Which unknown a term is read from, and how often that is differentiated in time."""
@@ -264,7 +266,8 @@ class Structure:
         symbol = np.zeros((self.orders[:, axis].max() + 1, len(self.equations), len(self.equations)))
         for row, index in enumerate(self.equations):
             partials = np.median(
-                problem.relation(index, points, problem.typical_values(len(points)), self.params).by_terms, axis=1
+                problem.relation(index, points, problem.typical_values(len(points)), self.params).by_terms,
+                axis=1,
             )
             for (field, *orders), partial in zip(self.problem.terms, partials, strict=True):
                 if partial and not any(orders[other] for other in self.space if other != axis):

@@ -46,7 +46,9 @@ class System:
 
     def __init__(self, structure: Structure, mesh: Mesh) -> None:
         self.space, problem = Space(structure, mesh), structure.problem
-        self.parts = [Rows(self.space, marching) for marching in (False, True)[: 1 + (structure.time is not None)]]
+        self.parts = [
+            Rows(self.space, marching) for marching in (False, True)[: 1 + (structure.time is not None)]
+        ]
         self.linear = all(problem.spec.relations[index].linear for index in problem.constraints)
         self.readings: tuple[Problem, Readings] | None = None  # the last that were asked for
 
@@ -64,7 +66,9 @@ class System:
     def jacobian(self, field: Array, forcing: Forcing) -> Jacobian:
         return Jacobian([(rows, *_factorised(rows, field, forcing)) for rows in self.parts])
 
-    def newton(self, rows: Rows, field: Array, forcing: Forcing, extremes: Array, strictness: float = 1.0) -> bool:
+    def newton(
+        self, rows: Rows, field: Array, forcing: Forcing, extremes: Array, strictness: float = 1.0
+    ) -> bool:
         """Solves these rows in place, and says whether it converged.
 
         Changes are judged against each unknown's range, which includes its (2, unknowns) `extremes` so far.
@@ -114,7 +118,13 @@ def widened(extremes: Array, field: Array, owner: Array) -> Array:
 @arithmetic
 def _relative(change: Array, field: Array, owner: Array, extremes: Array) -> float:
     """The largest change, against its own unknown's range or, if that stays at zero, against the others'."""
-    ends, moved, largest, total, worst = widened(extremes, field, owner), np.zeros(extremes.shape[1]), 0.0, 0.0, 0.0
+    ends, moved, largest, total, worst = (
+        widened(extremes, field, owner),
+        np.zeros(extremes.shape[1]),
+        0.0,
+        0.0,
+        0.0,
+    )
     for node in range(len(field)):
         for k in range(len(owner)):
             moved[owner[k]] = max(moved[owner[k]], abs(change[node, k]))

@@ -18,7 +18,7 @@ from pdekern.runtime.inference.tuning import FREE_SITES, LENGTHEN, ROUGH_MESH, W
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import evenly
 from pdekern.runtime.problem.domain import places_of
-from pdekern.runtime.problem.functions import quintics
+from pdekern.runtime.problem.functions import Curve, quintics
 from pdekern.runtime.problem.observed import subset
 from pdekern.runtime.problem.study import Part, Study
 from pdekern.runtime.solvers.base import Budget, Solver, Unsolved
@@ -31,44 +31,31 @@ class Beginning:
     """`study` is what the solver sees: binned if long, and in windows if its free faces would be too long."""
 
     def __init__(self, study: Study, solver: Solver, budget: Budget) -> None:
-        self.solver, self.refined = solver, list[Laplace]()
+        self.solver, time = solver, solver.time
         self._take(study, budget)
         # Bins would hide the cycles of a long record, but a very long table is too slow to survey row by row.
         rows = sum(len(one.points) for part in study.parts for one in part.problem.observed)
-        self.survey, time = (
-            Survey(study if rows <= _SURVEYED_ROWS and solver.time is not None else self.study, solver),
-            solver.time,
-        )
-        if curves := study.first.curves:
-            lengths = self.survey.lengths
-            for k, curve in enumerate(curves := list(curves)):
-                ends, pieces = curve.basis.breaks[[0, -1]], len(curve.basis.breaks) - 1
-                pieces = int(
-                    np.clip(
-                        _PIECES * np.ptp(ends) / lengths[curve.declared.axes[0]], pieces, 0.8 * MOST_NODES
-                    )
-                )
-                curves[k] = replace(curve, basis=quintics(evenly(ends, pieces + 1)))
+        self.survey = Survey(study if rows <= _SURVEYED_ROWS and time is not None else self.study, solver)
+        if curves := [self._fine_enough(curve) for curve in study.first.curves]:
             self._take(study := study.mapped(lambda problem: problem.with_curves(curves)), budget)
-        self._uncut = self.survey.study.mapped(lambda problem: problem.with_curves(study.first.curves))
-        if (
-            time is not None
-            and time in solver.free_axes
-            and not any(r.integral and r.integral[0] == time for r in study.spec.relations)
-        ):
+        self._uncut = self.survey.study.mapped(lambda problem: problem.with_curves(curves))
+        integrated = [relation.integral[0] for relation in study.spec.relations if relation.integral]
+        if time is not None and time in solver.free_axes and time not in integrated:
             width = WINDOW * self.survey.lengths[time]
             if np.ptp(study.span[:, time]) > 1.25 * width:
                 self._take(study.in_windows(time, width), budget)
-        if time is None and any(
-            bins.active for bins in self.bins
-        ):  # it would be slow to fit the shifts' absence
-            unknowns = np.ones(study.first.size)
-            each = zip(self.bins, self.survey.resolved[1], strict=False)
-            if study.first.direct() and not any(o.name in study.spec.lets for o in study.first.observed):
-                self.bins[: len(self.survey.resolved[1])] = [
-                    replace(b.following(g.mean, unknowns, None), passes=0) for b, g in each
-                ]
-                self.study = self.study.with_problems([bins.problem for bins in self.bins])
+        fields_only = all(one.name in study.spec.fields for one in study.first.observed)
+        if time is None and fields_only and any(bins.active for bins in self.bins):
+            # Bins with no shifts disagree with the equation, which would be slow to fit.
+            for k, guess in enumerate(self.survey.resolved[1]):
+                shifted = self.bins[k].following(guess.mean, np.ones(study.first.size), None)
+                self.bins[k] = replace(shifted, passes=0)
+            self.study = self.study.with_problems([bins.problem for bins in self.bins])
+
+    def _fine_enough(self, curve: Curve) -> Curve:
+        ends, least = curve.basis.breaks[[0, -1]], len(curve.basis.breaks) - 1
+        pieces = _PIECES * np.ptp(ends) / self.survey.lengths[curve.declared.axes[0]]
+        return replace(curve, basis=quintics(evenly(ends, int(np.clip(pieces, least, 0.8 * MOST_NODES)) + 1)))
 
     def _take(self, study: Study, budget: Budget) -> None:
         self.bins = [Bins.of(part.problem, budget) for part in study.parts]
@@ -81,7 +68,7 @@ class Beginning:
 
     @cached_property
     def opening(self) -> float:
-        """The share of the record to fit first. A function of time leaves nothing to carry from one stretch on."""
+        """The share of the record to fit first. A function of time leaves nothing to carry forward."""
         time, survey = self.solver.time, self.survey
         if any(curve.declared.axes[0] == time for curve in self.study.first.curves):
             return 1.0
@@ -90,80 +77,53 @@ class Beginning:
         return survey.opening
 
     def stretch(self, share: float) -> Study:
-        return (
-            self.study
-            if share >= 1 or self.solver.time is None
-            else self._uncut.opening(self.solver.time, share)
-        )
-
-    def guesses(self, laplace: Laplace) -> list[Guess]:
-        return [
-            one.guess(laplace.step[own])
-            for one, own in zip(laplace.marginals, laplace.study.columns, strict=True)
-        ]
+        if share >= 1 or self.solver.time is None:
+            return self.study
+        return self._uncut.opening(self.solver.time, share)
 
     def lengthened(self, laplace: Laplace, share: float) -> tuple[float, Sequence[Guess]]:
         """The next share after a fit to this one, and guesses for it."""
-        guesses = self.guesses(laplace)
+        guesses = guesses_of(laplace)
         if self.solver.time not in self.solver.free_axes:
             return 1.0 if share * LENGTHEN > 0.8 else share * LENGTHEN, guesses
         first, parts = guesses[0], self.study.parts
         if self.study.first.linear:
             return 1.0, [Guess(Level(part.problem.scales[:, 0]), first.hyper, first.noise) for part in parts]
-        return 1.0, [
-            replace(one, hyper=first.hyper) for one in self.survey.guesses(self.study, self.survey.lengths)
-        ]
+        guesses = self.survey.guesses(self.study, self.survey.lengths)
+        return 1.0, [replace(one, hyper=first.hyper) for one in guesses]
 
     def iterate(
-        self,
-        params: Array,
-        share: float,
-        guesses: Sequence[Guess],
-        patient: bool,
-        solver: Solver | None = None,
+        self, params: Array, share: float, guesses: Sequence[Guess], patient: bool, other: Solver | None
     ) -> Iterate:
-        """Another solver gets only the parts that have guesses, and some of their readings."""
-        study = self.stretch(share)
-        if solver:
-            parts = [_thinned(part) for part in study.parts[: len(guesses)]]
-            study = replace(study, parts=tuple(parts))
-        solver, unknowns = solver or self.solver, np.append(params, np.zeros(study.size - len(params)))
+        """The `other` solver, if any, gets only the parts that have guesses, and some of their readings."""
+        study, solver = self.stretch(share), other or self.solver
+        if other:
+            study = replace(study, parts=tuple(map(_thinned, study.parts[: len(guesses)])))
+        unknowns = np.append(params, np.zeros(study.size - len(params)))
         each = zip_longest(study.parts, study.columns, guesses[: len(study.parts)])
-        states = tuple(
-            solver.discretise(part.problem, unknowns[own], guess, patient) for part, own, guess in each
-        )
+        states = tuple(solver.discretise(p.problem, unknowns[own], guess, patient) for p, own, guess in each)
         known, noise = guesses[0].noise if guesses else {}, 0.1 * study.spreads
         for one, key in zip(study.first.observed, study.key_of[0], strict=True):
-            noise[key] = (
-                known.get(one.name)
-                or known.get((not one.logged and study.first.field_read_by(one)) or "")
-                or noise[key]
-            )
+            field = "" if one.logged else study.first.field_read_by(one) or ""
+            noise[key] = known.get(one.name) or known.get(field) or noise[key]
         priors, shared = self._priors(params[study.parts[0].columns])
         hyper = np.concatenate([np.log(noise), np.median([state.hyper for state in states], axis=0), shared])
         iterate = Iterate(study, solver, states, unknowns, hyper, priors)
-        if solver.time in solver.free_axes and isinstance(
-            guesses[0].mean, Level
-        ):  # on which no parameter has any effect
+        # On a level field no parameter has any effect, so the field moves first.
+        if solver.time in solver.free_axes and isinstance(guesses[0].mean, Level):
             return iterate.linearised().advanced(0 * params, 1.0, params)[0]
         return iterate
 
     def resolved(self, iterate: Iterate) -> Laplace:
         """On a mesh whose error is small beside the readings' spread, so that a descent is not led astray."""
         for _ in range(4):
-            laplace, states = iterate.linearised(), []
-            for part, state, marginal in zip(
-                iterate.study.parts, iterate.states, laplace.marginals, strict=True
-            ):
-                sizes = np.concatenate(
-                    [np.full(len(one.points), ROUGH_MESH * one.spread) for one in part.problem.observed]
-                )
-                error = marginal.error(np.zeros(part.problem.size), partial(_rms, sizes))
-                states.append(
-                    error.refined()
-                    if error.changes is not None and np.mean((error.changes.T / sizes) ** 2) > 1
-                    else state
-                )
+            laplace, states = iterate.linearised(), list(iterate.states)
+            for k, (state, marginal) in enumerate(zip(iterate.states, laplace.marginals, strict=True)):
+                series = state.problem.observed
+                sizes = ROUGH_MESH * np.repeat([o.spread for o in series], [len(o.points) for o in series])
+                error = marginal.error(np.zeros(state.problem.size), partial(_rms, sizes))
+                if error.changes is not None and np.mean((error.changes.T / sizes) ** 2) > 1:
+                    states[k] = error.refined()
             if all(new is old for new, old in zip(states, iterate.states, strict=True)):
                 return laplace
             iterate = replace(iterate, states=tuple(states))
@@ -178,9 +138,8 @@ class Beginning:
         for index in (*problem.constraints, *problem.spec.lets.values()):
             points = places_of(self.stretch(self.survey.resolved[0]).first, index, 100)
             values = mean.values(problem.terms, points)
-            scales = np.fmin(
-                scales, problem.relation(index, points, values, params).scales(values, problem.slight_terms)
-            )
+            relation = problem.relation(index, points, values, params)
+            scales = np.fmin(scales, relation.scales(values, problem.slight_terms))
         for curve, scale in zip(problem.curves, scales[-len(problem.curves) :], strict=True):
             axis, origin = curve.declared.axes[0], problem.core[0]
             trace = Trace((0,) * len(origin), origin, axis, quintics(curve.basis.breaks))
@@ -190,6 +149,12 @@ class Beginning:
             priors.append(FunctionPrior(problem.spec, (trace,), widths, *sizes))
             hyper += [1.0, *np.minimum(0.3 * widths, self.survey.lengths), 1e-2]
         return tuple(priors), np.log(hyper)
+
+
+def guesses_of(laplace: Laplace) -> list[Guess]:
+    """Each part's field at the peak."""
+    each = zip(laplace.marginals, laplace.study.columns, strict=True)
+    return [marginal.guess(laplace.step[own]) for marginal, own in each]
 
 
 def _thinned(part: Part) -> Part:

@@ -347,7 +347,7 @@ class Descent:
         laplace, gain = self.next.linearised() if self.next else self.laplace, 0.0
         if self.tolerance is not None:
             laplace, gain = laplace.tuned(self.tolerance)
-            if laplace.is_sparse and len(laplace.params):
+            if len(laplace.params) and (laplace.is_sparse or laplace.iterate.tilt is not None):
                 laplace = laplace.tilted()
         self.laplace, self.next, local = laplace, None, laplace.quadratic
         trust = local.trust
@@ -361,14 +361,17 @@ class Descent:
 
     def advance(self, step: Array, length: float) -> bool:
         laplace, parameters, tried = self.laplace, self.laplace.study.parameters, []
-        now = laplace.merit + self._prior_cost(laplace.params)
+        # The log determinant is far from linear over a long step, so there the cost itself must fall.
+        exact = laplace.iterate.tilt is not None and self.tolerance is not None and not laplace.is_sparse
+        now = laplace.cost if exact else laplace.merit + self._prior_cost(laplace.params)
         for params in parameters.paths(laplace.params, step):
             try:
                 iterate, merit = laplace.advanced(step, length, params)
+                merit = iterate.linearised().cost if exact else merit + self._prior_cost(params)
             except FAILURES as failure:
                 log.debug("no step to %s: %s", params, failure)
                 continue
-            if (merit := merit + self._prior_cost(params)) <= now + 0.1 * (self.tolerance or 0.01):
+            if merit <= now + 0.1 * (self.tolerance or 0.01):
                 tried.append((merit, iterate))
                 if np.all(params * laplace.params > 0):  # a straight step that changes no sign is good enough
                     break

@@ -4,6 +4,7 @@ In turn: the weights of the readings, the mesh, the correlation of the noise, th
 the bins of a long table, and the pull of the log determinant.
 """
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -24,6 +25,9 @@ from pdekern.runtime.solvers.base import TooLarge
 Next = tuple[Iterate | Laplace, list[Bins]]
 
 _STALLS = 4  # rounds in which nothing changes and Gauss-Newton still does not converge
+_EXAMINATIONS = 4  # changes of the correlation, which could otherwise alternate for ever
+
+log = logging.getLogger(__name__)
 
 
 class Peak:
@@ -53,6 +57,12 @@ class Peak:
             self.stalls += not coarse
             self._next = self._adapted() or (lambda: (self.laplace, bins))
         self.error = max(self.error, 2.0) if self._next else 0.0
+        log.debug(
+            "%s +- %s, at a cost of %.6g",
+            self.laplace.estimate,
+            self.laplace.quadratic.sd,
+            self.laplace.peak_cost,
+        )
 
     def refined(self) -> "Peak":
         if self.stalls >= _STALLS or not self._next:
@@ -243,22 +253,28 @@ class Peak:
         return finer
 
     def _correlated(self) -> Callable[[], Next] | None:
-        """Where an unknown function could follow correlated noise, the correlation enters the likelihood."""
-        if not self.absorbing or self.examined >= 4 or any(bins.active for bins in self.bins):
+        """Where an unknown function could follow correlated noise, the correlation enters the likelihood.
+
+        That along the space of a snapshot does not: it would stress the fine detail, which models leave out.
+        """
+        if not self.absorbing or self.examined >= _EXAMINATIONS or any(bins.active for bins in self.bins):
             return None
         fits, bins, change = iter(self.series), [], False
         found, hyper = self.examination, self.laplace.hyper.copy()
+        times = {self.study.spec.time, self.laplace.iterate.solver.time}
         for own in self.bins:
             observed = []
             for one, fit in zip(own.whole.observed, fits, strict=False):
-                noise, old = found.likeliest.get(fit.key), one.correlation
-                new = noise.along(fit.tracks) if noise and (old or not found.misfit) else None
+                noise, old, new = found.likeliest.get(fit.key), one.correlation, None
+                if noise and fit.tracks and times <= {None, fit.tracks.axis}:
+                    new = noise.along(fit.tracks) if old or not found.misfit else None
                 if noise and (new or old):
                     hyper[self.study.keys.index(fit.key)] = np.log(fit.sd) + 0.5 * np.log(noise.variance)
                     ratio = new.share * new.length / (old.share * old.length) if new and old else 0.0
                     change |= not 0.6 < ratio < 1.7
                 observed.append(replace(one, correlation=new))
             bins.append(own.with_whole(own.whole.with_series(observed)))
+        log.debug("the likeliest noises are %s", found.likeliest)
         self.examined += change
         return partial(self._with_bins, bins, replace(self.laplace.iterate, hyper=hyper)) if change else None
 

@@ -1,7 +1,6 @@
 """Starting values of the parameters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -106,20 +105,16 @@ def natural(problem: Problem, lengths: Array | None = None) -> Array:
     )
 
 
-@dataclass(frozen=True)
-class Matched:
-    params: Array
-    unique: bool  # the equations are linear in the parameters, so that one field has one set of them
-    finite: bool = True  # whether they could be evaluated at all
+def matched(
+    study: Study, means: Sequence[Mean], start: Array, rng: np.random.Generator
+) -> tuple[Array, bool]:
+    """Least squares on the relations, with these fields of the first runs put in. Other runs get the median.
 
-
-def matched(study: Study, means: Sequence[Mean], start: Array, rng: np.random.Generator) -> Matched:
-    """Least squares on the relations, with these fields of the first runs put in. Other runs get the median."""
-    samples = [
-        (part, *sample)
-        for part, mean in zip(study.parts, means, strict=False)
-        for sample in _samples(part, mean, start)
-    ]
+    Also says whether they are linear in the parameters, so that one field has one set of them. If they are
+    nowhere finite, `start` itself comes back.
+    """
+    pairs = zip(study.parts, means, strict=False)
+    samples = [(part, *sample) for part, mean in pairs for sample in _samples(part, mean, start)]
     found, unique = [], False
     for attempt in range(_TRIES):
         first = study.spread_out(drawn(study.first, rng, attempt / _TRIES)) if attempt else start
@@ -131,20 +126,19 @@ def matched(study: Study, means: Sequence[Mean], start: Array, rng: np.random.Ge
         if np.all(np.abs(error.params) <= _WILD * np.abs(start)):
             found.append((error.cost, error.params))
             moved = np.abs(error.params - first) > 1e-3 * np.abs(first)
-            unique = bool(
-                np.all(moved | ~jacobian.any(axis=0))
-                and np.allclose(error.linear_jacobian, jacobian, 1e-9, 0)
-            )
+            constant = np.allclose(error.linear_jacobian, jacobian, 1e-9, 0)
+            unique = constant and bool(np.all(moved | ~jacobian.any(axis=0)))
         best = min((cost for cost, _ in found), default=np.inf)
         agreeing = sum(cost <= best * (1 + 1e-2) + 1e-12 for cost, _ in found)
         if unique or (agreeing >= _AGREEING and best < 0.9 * len(study.spec.fields) * len(means)):
             break
     if not found:
-        return Matched(start, False, False)
+        return start, False
     _, params = next(one for one in found if one[0] <= best * (1 + 1e-2) + 1e-12)
+    params, median = params.copy(), np.median([params[p.columns] for p in study.parts[: len(means)]], axis=0)
     for part in study.parts[len(means) :]:
-        params[part.columns] = np.median([params[one.columns] for one in study.parts[: len(means)]], axis=0)
-    return Matched(params, unique)
+        params[part.columns] = median
+    return params, unique
 
 
 def _samples(part: Part, mean: Mean, start: Array) -> list[tuple[int, Array, Array, float]]:

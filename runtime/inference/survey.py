@@ -31,9 +31,8 @@ def noise_of(observed: Observed, time: int | None) -> float:
     rows = tracks.order[firsts[:, None] + np.arange(_ORDER + 1)]
     x = np.cumsum(np.pad(gaps[firsts], ((0, 0), (1, 0))), axis=1) / gaps[firsts, :1]
     weights = 1 / np.prod(x[:, :, None] - x[:, None] + np.eye(_ORDER + 1), axis=2)  # of a divided difference
-    differences = np.sum(weights * observed.values[rows], 1) / np.sqrt(
-        np.sum(weights**2 / observed.counts[rows], 1)
-    )
+    weights /= np.sqrt(np.sum(weights**2 / observed.counts[rows], axis=1, keepdims=True))
+    differences = np.sum(weights * observed.values[rows], axis=1)
     return robust_sd(differences) if len(differences) else np.nan
 
 
@@ -57,14 +56,13 @@ class Survey:
     def __init__(self, study: Study, solver: Solver) -> None:
         self.study, self.time = study, solver.time
         self.sites = FREE_SITES if solver.free_axes else SITES
-        self.runs = len(study.parts) if solver.free_axes else SURVEYED_RUNS
+        self.runs = None if solver.free_axes else SURVEYED_RUNS
 
     @cached_property
     def noise(self) -> Array:
         """For each of the study's keys, about the most that white noise can be. Infinite if nothing tells."""
-        sizes = self._by_key(
-            [noise_of(o, self.study.spec.time) for p in self._parts for o in p.problem.observed]
-        )
+        series = [one for part in self.study.parts for one in part.problem.observed]
+        sizes = self._by_key([noise_of(one, self.study.spec.time) for one in series])
         if np.isnan(sizes).any():
             sizes = np.where(np.isnan(sizes), self._regression_noise(self.study, self._whole), sizes)
         return np.nan_to_num(sizes, nan=np.inf)
@@ -86,11 +84,7 @@ class Survey:
             noise = self._regression_noise(opening, guesses)
             tried.append((share, guesses, noise))
         least = np.min([noise for *_, noise in tried], axis=0)
-        return next(
-            (share, guesses)
-            for share, guesses, noise in tried[::1] + tried[-1:]
-            if not np.any(noise > ABOVE_NOISE * least) or share == tried[-1][0]
-        )
+        return next((one for one in tried if not np.any(one[2] > ABOVE_NOISE * least)), tried[-1])[:2]
 
     @property
     def lengths(self) -> Array:
@@ -106,14 +100,7 @@ class Survey:
 
     def guesses(self, study: Study, lengths: Array | None = None) -> list[Guess]:
         steps = 25 if lengths is None else 3
-        return [
-            guess_of(part.problem, self.sites, steps, lengths)
-            for part in study.parts[: max(self.runs, len(study.parts) * (self.runs == len(self.study.parts)))]
-        ]
-
-    @property
-    def _parts(self) -> tuple:
-        return self.study.parts
+        return [guess_of(part.problem, self.sites, steps, lengths) for part in study.parts[: self.runs]]
 
     @cached_property
     def _whole(self) -> list[Guess]:

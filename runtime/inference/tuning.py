@@ -31,6 +31,7 @@ WINDOW = 32.0  # lengths of the field in a window, whose free faces then have ab
 # The search.
 ROUGH_MESH = 0.05  # of a series' spread: the error of the mesh on which a trusted start is climbed from
 NEAR = 0.3  # of a series' spread: residuals below this show that the right peak may be near
+AT_NOISE = 1.2  # times the noise of the data alone, which is itself known to about a tenth
 ABOVE_NOISE = 2.0  # times the noise of the data alone: a fit that leaves more has not finished searching
 CORRELATED = 8.0  # the same for noise whose neighbours have a correlation of up to 0.98
 UNEXPLAINED = 0.7  # of a series' spread: a fit that leaves more of a plain signal is refused
@@ -39,6 +40,8 @@ CONFIRMED = 4  # starts that must reach the same poor fit before the model is bl
 NEARLY = 7.0  # the cost above the best at which another mode still matters to a 99.9% interval
 OUTCLASSED = 30.0  # the same on first meshes, whose error adds to the difference
 MOST_MODES = 12
+EXCHANGED = 8  # parameters whose pairs are exchanged in the hunt for twins, which takes 28 solves
+WEAK = 0.1  # sd over scale, from which a parameter may have another peak
 
 # Diagnosis.
 UNIDENTIFIABLE = 30.0  # sd over scale, beyond which a direction is flat but for discretisation and rounding

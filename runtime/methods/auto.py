@@ -4,6 +4,9 @@ import numpy as np
 
 from pdekern.errors import FitError
 from pdekern.runtime.inference.beginning import Beginning
+from pdekern.runtime.inference.climbing import Climber
+from pdekern.runtime.inference.modes import weighed
+from pdekern.runtime.inference.quality import above_noise, unexplained
 from pdekern.runtime.inference.search import Search
 from pdekern.runtime.inference.starts import ordinary
 from pdekern.runtime.inference.tuning import ABOVE_NOISE, NEAR, UNEXPLAINED
@@ -16,42 +19,42 @@ from pdekern.runtime.solvers.select import choose
 
 
 def fit(study: Study, options: Options) -> Findings:
-    params = ordinary(study.first)
-    study = study.with_parameters(
-        with_stable_signs(study.first).with_reciprocals(study.first.bends(params)[1])
-    )
+    reciprocal = study.first.bends(ordinary(study.first))[1]
+    study = study.with_parameters(with_stable_signs(study.first).with_reciprocals(reciprocal))
     choice = choose([part.problem for part in study.parts], ordinary(study.first), options)
     with np.errstate(all="ignore"):  # a wild trial may overflow, and is then rejected
         search = Search(Beginning(study, choice.solver, choice.budget), choice.relaxations, options)
         search.run()
-        if not search.peaks:
-            stage = f"refining the {choice.solver.name} solver's fit" if search.closest else "finding a start"
-            raise _failure(search, f"{stage} failed: {search.failure}")
-        best = search.peaks[0].laplace
-        left, above = search.unexplained(best), lambda: search.above_noise(best) > ABOVE_NOISE
-        if left.max() > UNEXPLAINED and np.any((left > UNEXPLAINED) & above()):
-            raise _failure(search, _too_little(left.max()))
-        findings = findings_of(*search.weighed_modes())
+        if not (climber := search.climber).peaks:
+            stage = (
+                f"refining the {choice.solver.name} solver's fit" if climber.closest else "finding a start"
+            )
+            raise _failure(climber, f"{stage} failed: {climber.failure}")
+        _require_explained(climber, UNEXPLAINED)
+        findings = findings_of(*weighed(climber, np.abs(search.natural)))
         # Far from the data any parameter may have no effect, which says nothing of the model.
-        if len(findings.outcomes[0].unidentified) and left.max() > NEAR and np.any((left > NEAR) & above()):
-            raise _failure(search, _too_little(left.max()))
+        if len(findings.outcomes[0].unidentified):
+            _require_explained(climber, NEAR)
     return findings
 
 
-def _too_little(left: float) -> str:
-    return (
-        f"the search found no fit: the best explains {max(1 - left**2, 0):.0%} of the readings' variance, although "
-        "their noise is far smaller than the rest"
-    )
+def _require_explained(climber: Climber, limit: float) -> None:
+    """Refuses a fit that leaves more than this share of the spread of readings that plainly hold a signal."""
+    best = climber.peaks[0].laplace
+    left = unexplained(best)
+    if left.max() > limit and np.any((left > limit) & (above_noise(best, climber.survey) > ABOVE_NOISE)):
+        cause = (
+            f"the search found no fit: the best explains {max(1 - left.max() ** 2, 0):.0%} of the readings' "
+            "variance, although their noise is far smaller than the rest"
+        )
+        raise _failure(climber, cause)
 
 
-def _failure(search: Search, cause: str) -> FitError:
-    parameters, best = search.study.parameters, search.peaks[0].laplace if search.peaks else search.closest
-    reached = (
-        f" The best values so far are {parameters.describe(best.estimate)}."
-        if best and parameters.names
-        else ""
-    )
+def _failure(climber: Climber, cause: str) -> FitError:
+    parameters = climber.begin.study.parameters
+    best = climber.peaks[0].laplace if climber.peaks else climber.closest
+    reached = best and parameters.describe(best.estimate)
+    reached = f" The best values so far are {reached}." if reached else ""
     lacking = [
         name for name, start in zip(parameters.names, parameters.declared, strict=False) if np.isnan(start)
     ]

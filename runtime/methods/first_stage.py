@@ -33,14 +33,14 @@ def first_stage(study: Study, problem: Problem, rng: np.random.Generator, sites:
         )
     regression = regress(problem.with_series(own), sites)
     field, known = regression.field, regression.guess().noise
-    found = matched(study, [field], natural(problem), rng)
-    if not found.finite:
+    params = matched(study, [field], start := natural(problem), rng)[0]
+    if params is start:
         raise FitError(
             "the equation is not finite at any parameter values that were tried. Check it for a root or a "
             "logarithm of a negative value, and its starts and bounds."
         )
     noise = np.array([known.get(one.name, 0.1 * one.spread) for one in problem.observed])
-    return FirstStage(field, field.factor.hyper.reshape(len(problem.scales), -1), noise, found.params)
+    return FirstStage(field, field.factor.hyper.reshape(len(problem.scales), -1), noise, params)
 
 
 def states_a_value(problem: Problem, index: int) -> bool:

@@ -15,6 +15,7 @@ _SERIES = 8  # readings in a typical sensor's series, from which its order count
 class Tracks:
     """The sites, sensor after sensor, each in the order of one coordinate."""
 
+    axis: int
     order: Array  # indices
     gaps: Array  # from the site before; infinite at each sensor's first
 
@@ -37,7 +38,7 @@ def tracks_of(points: Array, time: int | None) -> Tracks | None:
         gaps, starts = np.diff(points[order, axis], prepend=0.0), np.arange(len(points)) == 0
         starts[1:] |= np.diff(others[order], axis=0).any(axis=1)
         if _SERIES * np.count_nonzero(starts) <= len(points) and np.median(gaps[~starts]) > 0:
-            return Tracks(order, np.where(starts, np.inf, gaps))
+            return Tracks(axis, order, np.where(starts, np.inf, gaps))
     return None
 
 

@@ -18,7 +18,7 @@ class Feature(Enum):
     RUNS = "'runs by'"
     NOISE = "'noise'"
     INFINITE = "an 'inf' end"
-    PERIODIC = "a 'periodic' coordinate"
+    PERIODIC = "'periodic'"
 
 
 def features_of(problem: Problem) -> list[Feature]:

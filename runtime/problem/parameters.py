@@ -58,6 +58,10 @@ class Parameters:
     def inside(self, params: Array) -> Array:
         return (self.lower < params) & (params < self.upper)
 
+    def positive(self, params: Array) -> Array:
+        """As far as the bounds allow."""
+        return np.where(self.inside(np.abs(params)), np.abs(params), params)
+
     def within(self, lower: Sequence[float] | Array, upper: Sequence[float] | Array) -> "Parameters":
         bounds = zip(self.each, lower, upper, strict=True)
         return replace(self, each=tuple(replace(one, lower=a, upper=b) for one, a, b in bounds))

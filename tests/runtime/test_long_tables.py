@@ -36,12 +36,12 @@ def assert_is_least_squares(fit, name, misfit):
 
 @pytest.mark.parametrize("noise", [0.02, 1e-3])
 def test_pooling_leaves_no_bias(noise):
-    """A cell's mean is 1e-3 from the value at its centre, far beyond the doubt in the field."""
+    """A cell's mean is 1e-3 from the value at its centre, far beyond the uncertainty of the field."""
     rng, stages = np.random.default_rng(0), []
     t, x = rng.random((2, 250_000))
     u = rng.normal(rod(t, x), noise)
     fit = pdekern.fit(ROD, {"t": t, "x": x, "u": u}, progress=stages.append)
-    assert any("pooling" in stage for stage in stages)
+    assert any("every row" in stage for stage in stages)
     assert_is_least_squares(fit, "D", lambda D: rod(t, x, D) - u)
     assert fit.noise["u"] == pytest.approx(noise, rel=4 / np.sqrt(2 * len(t)))
     guess = fit.predict({"t": t[:200], "x": x[:200]})

@@ -143,7 +143,7 @@ def test_readings_of_a_let_are_used():
 
 @BOTH
 @pytest.mark.parametrize(
-    ("start", "name"), [("x in [0, inf)", "'inf'"), ("x in [0, 3.5]; periodic x", "'periodic x'")]
+    ("start", "name"), [("x in [0, inf)", "'inf'"), ("x in [0, 3.5]; periodic x", "'periodic'")]
 )
 def test_what_a_method_cannot_serve_is_named(method, start, name):
     with pytest.raises(pdekern.DataError, match=name):

@@ -253,7 +253,7 @@ def test_the_generated_violation_serves_a_system(swing):
         ("u_xx + k*u_yy = 0", "cannot estimate k"),
         (LAPLACE + "; u_x = 0 at x = 0", "'u_x = 0 at x = 0'"),
         ("domain x in [0, inf), y; u_xx + u_yy = 0; u = 0 at x = inf", "'u = 0 at x = inf'"),
-        ("domain x in [0, 1], y; periodic x; u_xx + u_yy = 0", "'periodic x'"),
+        ("domain x in [0, 1], y; periodic x; u_xx + u_yy = 0", "'periodic'"),
         ("field u, v; u_x = v_y; u_y = -v_x", "no column 'v'"),
     ],
 )

@@ -12,7 +12,9 @@ from pdekern.runtime.inference.sampling.response import Group, ResponseSurface
 from pdekern.runtime.inference.tuning import LEAST_NOISE
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.noise import NoiseModel, log_prior
+from pdekern.runtime.problem.observed import Observed
 from pdekern.runtime.problem.spec import Parameter
+from pdekern.runtime.problem.study import Part
 from pdekern.runtime.sampler.metric import Metric
 
 _MOST_ERRORS = 20_000  # readings whose errors are emulated one by one
@@ -21,7 +23,7 @@ _WALL = 0.02  # the relative width of a noise parameter's bound, since an emulat
 
 
 class Likelihood:
-    """With the field integrated out and its hyperparameters held. `keys` names the sizes that are not stated."""
+    """With the field integrated out and its hyperparameters held. `keys` names the unknown sizes."""
 
     def __init__(self, peak: Peak) -> None:
         self.peak, study = peak, peak.study
@@ -43,31 +45,20 @@ class Likelihood:
             complete and (heavy or sum(len(m.weights) for m in self._models) <= _MOST_ERRORS)
         )
         self._errors: list[Array | None] = []  # at each state that was asked for
-        freed = [
-            part.problem.with_series(
-                [
-                    o if n.stated else replace(o, known=None)
-                    for o, n in zip(part.problem.observed, part.noises, strict=True)
-                ]
-            )
-            for part in study.parts
-        ]
+        freed = [part.problem.with_series(_unsized(part)) for part in study.parts]
         self._laplace = peak.laplace.iterate.with_study(study.with_problems(freed)).linearised()
         # What the rows of a long table say of the noise, beyond their bins: degrees of freedom and squares.
-        self._within = np.array([
-            (count - sum(len(f.residuals) + f.observed.repeats for f in own), sum(e @ e for _, e in peak.noises[key]) - sum(f.sd**2 * f.residuals @ f.residuals + f.observed.scatter for f in own))
-            for key, count in zip(self.keys, counts, strict=True)
-            for own in [[fit for fit in peak.series if fit.key == key]]
-        ]).reshape(-1, 2).T * any(bins.active for bins in peak.bins)  # fmt: skip
+        self._within = np.zeros((2, len(self.keys)))
+        for k, key in enumerate(self.keys if any(bins.active for bins in peak.bins) else ()):
+            self._within[:, k] = counts[k], sum(errors @ errors for _, errors in peak.noises[key])
+            for fit in (fit for fit in peak.series if fit.key == key):
+                squares = fit.sd**2 * fit.residuals @ fit.residuals + fit.observed.scatter
+                self._within[:, k] -= len(fit.residuals) + fit.observed.repeats, squares
 
     def __call__(self, params: Array, noise: Array) -> float:
         """Up to a constant, with the prior of any noise parameter and no other."""
-        peak, hyper, total = (
-            self.peak,
-            self._laplace.hyper.copy(),
-            _noise_prior(self._parameters, np.log(noise))[0],
-        )
-        hyper[self._places] = np.log(noise)
+        peak, hyper = self.peak, self._laplace.hyper.copy()
+        hyper[self._places], total = np.log(noise), _noise_prior(self._parameters, np.log(noise))[0]
         self._errors.append(None)
         try:
             other = self._laplace.at(params, None if self.by_errors else hyper)
@@ -76,46 +67,39 @@ class Likelihood:
         if not self.by_errors:
             within = self._within[0] @ np.log(noise) + 0.5 * self._within[1] @ noise**-2.0
             return total - other.cost + peak.study.parameters.cost(params) - within
-        errors = []
-        for k, (part, bins, marginal) in enumerate(
-            zip(peak.study.parts, peak.bins, other.marginals, strict=True)
-        ):
-            changes = (
-                peak.laplace.sites[k].residuals - marginal.at_sites(np.zeros(len(part.columns))).residuals
-            )
-            each = zip(part.noises, bins.cells, peak.fitted[k], part.problem.by_series(changes), strict=True)
-            errors += [
-                model.errors(fitted + (change if cells is None else change[cells.of]))
-                for model, cells, fitted, change in each
-            ]
-        sizes = dict(zip(self.keys, noise, strict=True))
+        errors, sizes = [], dict(zip(self.keys, noise, strict=True))
+        for k, part in enumerate(peak.study.parts):
+            residuals = other.marginals[k].at_sites(np.zeros(len(part.columns))).residuals
+            changes = part.problem.by_series(peak.laplace.sites[k].residuals - residuals)
+            each = zip(part.noises, peak.bins[k].cells, peak.fitted[k], changes, strict=True)
+            for model, cells, fitted, change in each:
+                errors.append(own := model.errors(fitted + (change if cells is None else change[cells.of])))
+                size = sizes.get(model.key) or self._stated(model)
+                total += model.log_density(own, size) - model.log_density(0 * own, 1.0)  # as the emulator's
         self._errors[-1] = np.concatenate(errors)
-        return total + sum(
-            m.log_density(e, sizes.get(m.key) or self._stated(m))
-            for m, e in zip(self._models, errors, strict=True)
-        )
+        return total
 
     def surface(self, metric: Metric, states: Array, values: Array, depths: Array) -> ResponseSurface:
         """An emulator from every call so far, whose states these are."""
         solved = [k for k, errors in enumerate(self._errors) if errors is not None and depths[k] < _DEEPEST]
         ends, count = np.cumsum([len(model.weights) for model in self._models]), self.peak.count
-        groups = [
-            Group(
-                np.arange(end - len(m.weights), end),
-                m.df,
-                *((None, np.log(self._stated(m))) if m.stated else (count + self.keys.index(m.key), 0.0)),
-            )
-            for m, end in zip(self._models, ends, strict=True)
-        ]
-        errors = np.array([self._errors[k] for k in solved])
-        return ResponseSurface(
-            metric, count, states[solved], errors, groups, partial(_noise_prior, self._parameters)
-        )
+        groups = []
+        for model, end in zip(self._models, ends, strict=True):
+            rows = np.arange(end - len(model.weights), end)
+            place = None if model.stated else count + self.keys.index(model.key)
+            groups.append(Group(rows, model.df, place, np.log(self._stated(model))))
+        errors, prior = np.array([self._errors[k] for k in solved]), partial(_noise_prior, self._parameters)
+        return ResponseSurface(metric, count, states[solved], errors, groups, prior)
 
     def _stated(self, model: NoiseModel) -> float:
-        return max(
-            model.size or 0.0, LEAST_NOISE * self.peak.study.spreads[self.peak.study.keys.index(model.key)]
-        )
+        study = self.peak.study
+        return max(model.size or 0.0, LEAST_NOISE * study.spreads[study.keys.index(model.key)])
+
+
+def _unsized(part: Part) -> list[Observed]:
+    """Its series, with every size of noise that is not stated left to the hyperparameters."""
+    pairs = zip(part.problem.observed, part.noises, strict=True)
+    return [one if noise.stated else replace(one, known=None) for one, noise in pairs]
 
 
 def _noise_prior(parameters: list[Parameter | None], logs: Array) -> tuple[float, Array]:
@@ -123,11 +107,7 @@ def _noise_prior(parameters: list[Parameter | None], logs: Array) -> tuple[float
     for k, one in enumerate(parameters):
         if one:
             size = np.exp(logs[k])
-            beyond = (
-                0.0
-                if one.lower <= size <= one.upper
-                else logs[k] - np.log(np.clip(size, one.lower, one.upper))
-            )
+            beyond = np.log(size / min(max(size, one.lower), one.upper))
             value, slope = log_prior(one, size)
             total, gradient[k] = total + value - 0.5 * (beyond / _WALL) ** 2, slope - beyond / _WALL**2
     return total, gradient

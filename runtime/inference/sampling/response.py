@@ -50,11 +50,11 @@ class ResponseSurface:
         matrices = [np.vstack([weights[:, group.rows], level[group.rows]]).T for group in groups]
         # Under normal noise only the errors' length matters.
         matrices = [compressed(m) if np.isinf(g.df) else m for m, g in zip(matrices, groups, strict=True)]
-        facts = [
+        table = [
             (len(matrix), len(g.rows), g.df, -1 if g.place is None else g.place, g.level)
             for matrix, g in zip(matrices, groups, strict=True)
         ]
-        arrays = centre, whitener, points, np.vstack(matrices), np.array(facts, float)
+        arrays = centre, whitener, points, np.vstack(matrices), np.array(table, float)
         self._surface = *map(np.ascontiguousarray, arrays), length, 1.1 * radii.max() + 1
 
     def __call__(self, state: Array) -> tuple[float, Array]:

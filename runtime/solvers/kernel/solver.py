@@ -42,7 +42,8 @@ class KernelSolver:
             places = [(index, points if problem.is_equation(index) else own) for index, own in usual]
         # Holding the model much closer than the noise costs points and gains nothing. A nugget is a part of
         # the prior's variance, which for a smooth field is far above the field's own.
-        noise = min(guess.noise.get(o.name, 0.1 * o.spread) / o.spread for o in problem.observed) ** 2
+        shares = [(guess.noise.get(o.name, 0.1 * o.spread) / o.spread, o.counts) for o in problem.observed]
+        noise = min(share**2 / counts.mean() for share, counts in shares)
         least = np.array([1e-4 * noise, 0.1 * noise / np.exp(guess.hyper[:, 0].max().clip(0))])
         least = np.full(2, self.nugget) if self.nugget else least.clip(LEAST_NUGGET, 0.01)
         nuggets = Hyperprior.of(

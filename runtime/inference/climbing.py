@@ -1,0 +1,177 @@
+"""From a start to a refined peak, with a record of every peak that has been reached.
+
+A start is fitted to the opening stretch of the record, over which a wrong period matters little, and then to
+ever more of it. Only a fit that may be the best, or as good, is refined.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pdekern.runtime.gp.regression import Guess
+from pdekern.runtime.inference import tuning
+from pdekern.runtime.inference.beginning import Beginning, guesses_of
+from pdekern.runtime.inference.objective import FAILURES, Laplace, descend
+from pdekern.runtime.inference.peak import Peak
+from pdekern.runtime.inference.quality import above_noise, alike, heads_for, is_near, is_weak, unexplained
+from pdekern.runtime.inference.refinement import refine_until
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.progress import Progress
+from pdekern.runtime.solvers.base import Solver, Unsolved
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Start:
+    params: Array
+    share: float = 1.0  # of the record that it is fitted to first
+    guesses: Sequence[Guess] = ()  # for the first parts of that stretch
+    patient: bool = True
+    least_noise: float = tuning.LEAST_NOISE
+
+
+class Climber:
+    """`peaks` holds every one that was refined, best first, and `closest` the best rough fit."""
+
+    def __init__(self, beginning: Beginning, progress: Progress) -> None:
+        self.begin, self.progress = beginning, progress
+        self.survey, self.solver = beginning.survey, beginning.solver
+        self.free = bool(self.solver.free_axes)
+        self.few = self.free and beginning.study.readings <= tuning.FEW_READINGS
+        self.peaks: list[Peak] = []
+        self.closest: Laplace | None = None
+        self.confirmed = 0  # starts that have reached it
+        self.unique = False  # whether one field can have only one set of parameters
+        self.failure = "the model could not be solved"  # the last cause
+        self._roughest = np.inf  # the least mean log residual of a rough fit that became a peak
+        self._climbed: dict[float, list[tuple[Array, float]]] = {}  # estimates and costs, by share
+        self._tried: list[Laplace] = []  # for refinement
+        self._dropped: list[Laplace] = []  # whose refinement failed
+
+    @property
+    def is_content(self) -> bool:
+        """Whether the best peak leaves no more than noise."""
+        if not self.peaks:
+            return False
+        peak = self.peaks[0]
+        found, laplace = peak.examination, peak.laplace
+        far = unexplained(laplace) > tuning.NEAR
+        correlated = np.array(
+            [key in found.likeliest and found.likeliest[key].share > 0 for key in peak.study.keys]
+        )
+        if self.unique and not (found.misfit or far.any() or correlated.any() or is_weak(laplace)):
+            return True
+        allowed = np.where(correlated & (not found.misfit), tuning.CORRELATED, tuning.ABOVE_NOISE)
+        # Sparse readings of a fast wave leave residuals that look like noise, but are as large as the signal.
+        allowed = np.where(far, tuning.AT_NOISE * (self.confirmed > 1), allowed)
+        return bool(np.all(above_noise(laplace, self.survey) <= allowed))
+
+    def fitted(self, start: Start, steps: int, relaxation: Solver | None = None) -> Laplace | None:
+        """Roughly, on the start's own stretch. None if the solver fails."""
+        least = tuning.SOFT_NOISE if relaxation else start.least_noise
+        soft = bool(relaxation or self.free)
+        try:
+            iterate = self.begin.iterate(start.params, start.share, start.guesses, start.patient, relaxation)
+            iterate = replace(iterate, least_noise=least)
+            checked = start.patient and not soft and start.share <= self.begin.opening
+            first = self.begin.resolved(iterate) if checked else iterate
+            return descend(first, steps, 1.0 if soft else tuning.ROUGH_TOLERANCE, self._is_known)[0]
+        except FAILURES as failure:
+            self._note(failure, start.params)
+            return None
+
+    def climb(self, start: Start, laplace: Laplace | None = None) -> None:
+        """`laplace` is at the start, if that has been made already."""
+        if laplace:
+            laplace = descend(laplace, tuning.STEPS, tuning.ROUGH_TOLERANCE, self._is_known)[0]
+        else:
+            laplace = self.fitted(start, tuning.STEPS)
+        while laplace and start.share < 1:
+            log.debug("over %.3g of the record: %s", start.share, laplace.estimate)
+            if not self._is_worth_lengthening(laplace, start.share):
+                return
+            share, guesses = self.begin.lengthened(laplace, start.share)
+            start = replace(start, params=laplace.params, share=share, guesses=guesses)
+            laplace = self.fitted(start, tuning.STEPS // 2)
+        if not laplace:
+            return
+        log.debug("a peak at %s, of cost %.6g", laplace.estimate, laplace.peak_cost)
+        same = bool(self.closest and alike(laplace, self.closest))
+        if not self.closest or laplace.peak_cost < self.closest.peak_cost:
+            self.closest, self.confirmed = laplace, self.confirmed * same
+        self.confirmed += same or self.closest is laplace
+        if self._is_promising(laplace) and (peak := self._refined(laplace)) and peak is self.peaks[0]:
+            self._try_positive(peak.laplace)
+
+    def finish(self) -> None:
+        """Refines the closest fit, however poor, unless a peak is as good."""
+        if self.closest and not (self.peaks and self.peaks[0].laplace.peak_cost < self.closest.peak_cost + 1):
+            self._refined(self.closest)
+
+    def _is_worth_lengthening(self, laplace: Laplace, share: float) -> bool:
+        earlier, estimate = self._climbed.setdefault(share, []), laplace.estimate
+        close = np.minimum(laplace.quadratic.sd, 0.1 * np.abs(estimate))
+        seen = any(np.all(np.abs(params - estimate) < close) for params, _ in earlier)
+        beaten = any(laplace.peak_cost > cost + tuning.OUTCLASSED for _, cost in earlier)
+        earlier.append((estimate, laplace.peak_cost))
+        self.confirmed += (known := self._is_known(laplace))
+        if known or seen or (beaten and self.is_content):
+            return False
+        return not self.closest or unexplained(laplace).max() <= 2 * max(
+            tuning.NEAR, *unexplained(self.closest)
+        )
+
+    def _is_promising(self, laplace: Laplace) -> bool:
+        assert self.closest
+        if not (is_near(laplace, self.survey) or (laplace.iterate.priors and not self.peaks)):
+            return False
+        if self.few or (self.peaks and laplace.peak_cost < self.peaks[0].laplace.peak_cost + tuning.NEARLY):
+            return True
+        if self.free and laplace.peak_cost > self.closest.peak_cost + tuning.OUTCLASSED and self.is_content:
+            return False
+        # On a first mesh the costs of equally good peaks differ by its error, but their noise hardly does.
+        return _roughness(laplace) < self._roughest + 0.2
+
+    def _refined(self, laplace: Laplace) -> Peak | None:
+        repeats = (alike(laplace, o, self.few) and laplace.peak_cost > o.peak_cost - 1 for o in self._tried)
+        if any(repeats) or self._is_known(laplace) or any(alike(laplace, other) for other in self._dropped):
+            return None
+        self._tried.append(laplace)
+        try:
+            peak = refine_until(Peak(laplace, self.begin.bins, self.progress))
+        except FAILURES as failure:
+            self._dropped.append(laplace)
+            self._note(failure, laplace.estimate)
+            return None
+        twins = [other for other in self.peaks if alike(peak.laplace, other.laplace, self.few)]
+        if all(peak.laplace.peak_cost < other.laplace.peak_cost - 1 for other in twins):
+            self.peaks = sorted([*(p for p in self.peaks if p not in twins), peak], key=self._rank)
+            self._roughest = min(self._roughest, _roughness(laplace))
+            self.begin.adopt(self.peaks[0])
+        return peak
+
+    def _try_positive(self, laplace: Laplace) -> None:
+        """People write their equations so that the parameters are positive."""
+        positive = laplace.study.parameters.positive(laplace.estimate)
+        if not (self.unique or self.free) and np.any(positive - laplace.estimate > 6 * laplace.quadratic.sd):
+            self.climb(Start(positive, 1.0, guesses_of(laplace), patient=False))
+
+    def _rank(self, peak: Peak) -> float:
+        """Of solutions that fit alike, the one with fewer negative parameters, or else the first found, leads."""
+        cost = peak.laplace.objective if self.few else peak.laplace.peak_cost
+        return cost + 0.3 * np.sum(peak.laplace.estimate < 0) + 0.1 * (peak not in self.peaks[:1])
+
+    def _is_known(self, laplace: Laplace) -> bool:
+        comparable = laplace.iterate.solver is self.solver and laplace.study.parameters.names and not self.few
+        return bool(comparable) and any(heads_for(laplace, peak.laplace) for peak in self.peaks)
+
+    def _note(self, failure: Exception, params: Array) -> None:
+        log.debug("the fit at %s was dropped: %s", params, failure)
+        self.failure = str(failure) if isinstance(failure, Unsolved) else self.failure
+
+
+def _roughness(laplace: Laplace) -> float:
+    return float(np.mean(np.log(unexplained(laplace) + 1e-300)))

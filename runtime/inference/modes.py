@@ -1,0 +1,52 @@
+"""The solutions that fit nearly as well as the best."""
+
+from itertools import combinations
+
+import numpy as np
+
+from pdekern.runtime.inference.beginning import guesses_of
+from pdekern.runtime.inference.climbing import Climber, Start
+from pdekern.runtime.inference.peak import Peak
+from pdekern.runtime.inference.quality import alike, unexplained
+from pdekern.runtime.inference.tuning import EXCHANGED, MOST_MODES, NEARLY
+from pdekern.runtime.numerics.arrays import Array
+
+
+def modes_of(climber: Climber) -> list[Peak]:
+    least = climber.peaks[0].laplace.peak_cost
+    return [p for p in climber.peaks if climber.few or p.laplace.peak_cost < least + NEARLY * p.inflation]
+
+
+def exchange(climber: Climber) -> None:
+    """Solutions that fit alike mostly differ by an exchange of two rates, so each exchange is tried."""
+    study, done = climber.begin.study, list[Peak]()
+    while len(done) < MOST_MODES and (peak := next((p for p in modes_of(climber) if p not in done), None)):
+        done.append(peak)
+        guesses, allowed = guesses_of(peak.laplace), max(0.1, 2 * unexplained(peak.laplace).max())
+        for pair in combinations(range(min(len(study.first.parameters.names), EXCHANGED)), 2):
+            params = peak.laplace.estimate.copy()
+            for columns in (part.columns[list(pair)] for part in study.parts):
+                params[columns] = peak.laplace.estimate[columns[::-1]]
+            start = Start(params, 1.0, guesses, patient=False)
+            if study.parameters.inside(params).all() and (laplace := climber.fitted(start, 0)):
+                # After one step in the others, however long, a twin explains nearly everything.
+                noise = np.max(laplace.noise[0] / study.spreads[study.key_of[0]])
+                if noise * np.sqrt(laplace.unbounded_squares() / study.readings) < allowed:
+                    climber.climb(start, laplace)
+
+
+def weighed(climber: Climber, sizes: Array) -> tuple[list[Peak], Array]:
+    """With their weights. Mirror images count as one. No mode is taken to be wider than these `sizes`."""
+    modes, few, costs = list[Peak](), climber.few, []
+    # The volume of a mode counts only where a declared prior gives it a meaning.
+    counted = climber.begin.study.parameters.has_prior | few
+    for peak in modes_of(climber):
+        if not any(alike(peak.laplace, other.laplace, few, np.abs) for other in modes):
+            modes.append(peak)
+            sd = np.minimum(peak.laplace.quadratic.sd, sizes if few else np.inf)[counted]
+            costs.append(peak.laplace.peak_cost + peak.laplace.hyper_cost * few - np.log(sd).sum())
+    # With few readings, each peak is flattered by the hyperparameters that were tuned to it.
+    weights = np.exp((min(costs) - np.array(costs)) / (2.0 if few else modes[0].inflation))
+    order = np.argsort(-weights, kind="stable") if few else np.arange(len(modes))
+    order = order[weights[order] > np.exp(-NEARLY)]
+    return [modes[k] for k in order], weights[order] / weights[order].sum()

@@ -13,8 +13,8 @@ from paper_pmle import COLLOCATION, case, filling, show
 from scipy.linalg import lapack
 from scipy.optimize import minimize
 
-from pdekern.runtime.numerics import lbfgsb
 from pdekern.runtime.methods.pmle.marginal import NUGGET
+from pdekern.runtime.numerics import lbfgsb
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.threads import one_thread
 

@@ -110,7 +110,8 @@ class _Page:
         if function.kind == "unknown":
             return f"Unknown function {call}: from {function.lower:g} to {function.upper:g}."
         if function.steps or function.lines:
-            return f"Input {call}: {'each value is held' if function.steps else 'straight lines between values'}."
+            course = "each value is held" if function.steps else "straight lines between values"
+            return f"Input {call}: {course}."
         return f"Input {call}: a sampled signal."
 
     def _noise(self, noise: Noise) -> str:

@@ -96,7 +96,7 @@ def next_points(
 ) -> dict[str, Array]:
     """Where a fit of any method is least sure of `of`, as a column for each coordinate.
 
-    A reading also settles its neighbourhood, so uncertainty near each point chosen is discounted before the next.
+    A reading also informs its neighbourhood, so the variance near each point chosen is discounted.
     """
     names, box = fit.model.module.COORDINATES, finite_box(fit.findings.study.first)
     if candidates is None:

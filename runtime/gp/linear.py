@@ -13,10 +13,8 @@ from pdekern.runtime.numerics.scoring import score
 from pdekern.runtime.numerics.steps import compressed
 
 _STEP_SCORE = 10.0  # the squared score of a step, from which a locally rough prior is tried
-_LOCAL_GAIN, _LOCAL_GAIN_EACH = (
-    5.0,
-    0.15,
-)  # the log evidence that it must add: in all, and per degree of freedom
+_LOCAL_GAIN = 5.0  # the log evidence that it must add
+_LOCAL_GAIN_EACH = 0.15  # and more for each degree of freedom, since each can be flattered
 _LOCAL_PASSES = 12
 
 
@@ -71,7 +69,7 @@ class LinearPosterior:
         return 0.5 * float(coefficients @ cho_solve((self._root, True), coefficients)) if self.priors else 0.0
 
     def derivatives(self, directions: Array, groups: Array) -> tuple[Array, Array, Array]:
-        """As a `Marginal`'s: by the log sd of each group of rows, which are (groups, rows) flags, then `hyper`."""
+        """As a `Marginal`'s: by the log sd of each of the (groups, rows) `groups`, then by `hyper`."""
         if self.priors:
             whitener = self.whiten(np.eye(len(self.sd)))
             weights, diagonal = whitener.T @ (self.white @ directions), np.sum(whitener**2, axis=0)

@@ -61,7 +61,7 @@ class Trace:
 class FunctionPrior:
     """Of the coefficients of some traces of one process, which therefore agree where they meet.
 
-    `hyper` holds logarithms: the variance over `unit` squared, the length along each coordinate, the roughness.
+    `hyper` holds logarithms: the variance over `unit` squared, each coordinate's length, the roughness.
     """
 
     spec: Spec
@@ -124,7 +124,7 @@ class FunctionPrior:
         return total
 
     def step_scores(self, design: Array, residual: Array) -> Array:
-        """For a step after each coefficient, its squared score. The rows are whitened by the present prior."""
+        """For a step after each coefficient, its squared score. The rows are whitened by this prior."""
         return np.concatenate([q / (s + 1e-300) for q, s in self._steps(design, residual)] + [np.zeros(1)])
 
     def rewalked(self, design: Array, residual: Array) -> tuple[Trace, ...]:

@@ -30,6 +30,9 @@ _PIECES = 3  # of an unknown function at first, for each length of the data alon
 class Beginning:
     """`study` is what the solver sees: binned if long, and in windows if its free faces would be too long."""
 
+    study: Study
+    bins: list[Bins]
+
     def __init__(self, study: Study, solver: Solver, budget: Budget) -> None:
         self.solver, time = solver, solver.time
         self._take(study, budget)

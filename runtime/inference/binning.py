@@ -72,8 +72,8 @@ class Bins:
         ]
 
     def following(self, mean: Mean, unknowns: Array, fitted: list[Array] | None) -> "Bins":
-        """With the shifts that this field gives: roughly, from a few points in each cell, or from its `fitted`
-        values at every site, and then with smaller cells where it is steep.
+        """With the shifts that this field gives: roughly, from a few points in each cell, or from its
+        `fitted` values at every site, and then with smaller cells where it is steep.
         """
         cells, shifts = list(self.cells), list(self.shifts)
         for k, own in enumerate(self.cells):

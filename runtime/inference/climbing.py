@@ -160,7 +160,7 @@ class Climber:
             self.climb(Start(positive, 1.0, guesses_of(laplace), patient=False))
 
     def _rank(self, peak: Peak) -> float:
-        """Of solutions that fit alike, the one with fewer negative parameters, or else the first found, leads."""
+        """Of equal fits, that with fewer negative parameters leads, or else the first found."""
         cost = peak.laplace.objective if self.few else peak.laplace.peak_cost
         return cost + 0.3 * np.sum(peak.laplace.estimate < 0) + 0.1 * (peak not in self.peaks[:1])
 

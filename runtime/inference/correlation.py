@@ -37,6 +37,11 @@ class SeriesFit:
         leverage, directions = np.linalg.eigh(white.T @ white)
         return np.column_stack([self.root @ directions[:, leverage > 0.02], self.residuals])
 
+    @property
+    def loud_influence(self) -> Array:
+        """That of each site's own noise."""
+        return self.influence if self.unevenness is None else self.influence * self.unevenness[:, None]
+
     def whitened(self, columns: Array) -> Array:
         """Under the noise of the fit itself."""
         return self.observed.correlation.whiten(columns) if self.observed.correlation else columns
@@ -58,7 +63,7 @@ class SeriesFit:
     def covariance(self, noise: "Candidate") -> Array:
         """What this noise adds to that of the estimates, beyond what the fit's own gave."""
         own, other = self.observed.correlation, noise.along(self.tracks)
-        scaled = self.influence if self.unevenness is None else self.influence * self.unevenness[:, None]
+        scaled = self.loud_influence
         added = noise.variance * scaled.T @ (other.times(scaled) if other else scaled)
         return added - self.influence.T @ (own.times(self.influence) if own else self.influence)
 
@@ -122,7 +127,7 @@ def candidates(fits: list[SeriesFit], absorbing: bool) -> list[Candidate]:
 
 
 def _score(fits: list[SeriesFit]) -> float:
-    """The largest z, over blocks of 2, 4, 8... neighbours, of their residuals' products beyond a white fit's."""
+    """The largest z, over blocks of 2, 4, 8... neighbours, of their products beyond a white fit's."""
     totals = np.zeros((2, 40))
     for fit in fits:
         assert fit.tracks
@@ -132,35 +137,31 @@ def _score(fits: list[SeriesFit]) -> float:
         for level in range(1, int(np.log2(count)) - 1):
             size = 2 ** (level + 1)
             blocks = rows[: count // size * size].reshape(-1, size, rows.shape[1])
-            totals[:, level] += (
-                np.sum(blocks.sum(axis=1) ** 2) - np.sum(blocks**2),
-                2 * len(blocks) * size * (size - 1),
-            )
+            totals[0, level] += np.sum(blocks.sum(axis=1) ** 2) - np.sum(blocks**2)
+            totals[1, level] += 2 * len(blocks) * size * (size - 1)
     return float(np.max(totals[0] / np.sqrt(totals[1] + 1e-300)))
 
 
 def _evidence(fits: list[SeriesFit], noises: list[Candidate]) -> Array:
-    """For each noise, minus the log evidence with the fit's unknowns integrated out, and its best variance."""
+    """For each noise, minus the log evidence with the unknowns integrated out, and its best variance."""
     count, blocks, log_dets = sum(len(fit.residuals) for fit in fits), [], np.zeros(len(noises))
     for fit in fits:
-        own, grams = fit.whitened(fit.columns), []
+        own, each = fit.whitened(fit.columns), []
         rest = np.diag(np.append(np.full(own.shape[1] - 1, 1 + 1e-9), 0.0)) - own.T @ own
         scaled = fit.innovations(fit.columns, Candidate())
         for k, noise in enumerate(noises):
             correlation = noise.along(fit.tracks)
             white = correlation.whiten(scaled) if correlation else scaled
             log_dets[k] += correlation.log_det if correlation else 0.0
-            grams.append(white.T @ white)
-        blocks.append((np.array(grams), rest))
-    variances = sum(grams[:, -1, -1] for grams, _ in blocks) / count + 1e-300
+            each.append(white.T @ white)
+        blocks.append((np.array(each), rest))
+    variances = np.sum([grams[:, -1, -1] for grams, _ in blocks], axis=0) / count + 1e-300
     for _ in range(3):
         costs, squares, freedom = log_dets + 0.5 * count * np.log(variances), 0.0, float(count)
         for grams, rest in blocks:
             total = grams / variances[:, None, None] + rest
             inverse = np.linalg.inv(total[:, :-1, :-1])
-            best = np.concatenate([-inverse @ total[:, :-1, -1:], np.ones((len(total), 1, 1))], axis=1)[
-                ..., 0
-            ]
+            best = np.column_stack([-(inverse @ total[:, :-1, -1:])[..., 0], np.ones(len(total))])
             costs += 0.5 * (np.sum(total[:, -1] * best, axis=1) - np.linalg.slogdet(inverse)[1])
             squares += np.einsum("ca,cab,cb->c", best, grams, best)
             freedom -= np.einsum("cab,cab->c", inverse, grams[:, :-1, :-1]) / variances

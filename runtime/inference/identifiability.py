@@ -24,7 +24,7 @@ class Axes:
 
     @classmethod
     def of(cls, local: Quadratic, shown: int, limit: float) -> "Axes":
-        """An sd above `limit` is flat. The parameters past `shown` are levels of functions, which priors hold."""
+        """An sd above `limit` is flat. Those past `shown` are levels of functions, which priors hold."""
         units = local.scales * np.where(np.arange(len(local.scales)) < shown, 1.0, 1e3)
         padding = np.zeros((max(len(units) - len(local.jacobian), 0), len(units)))
         _, singular, directions = np.linalg.svd(

@@ -14,6 +14,7 @@ from pdekern.runtime.numerics.least_squares import gauss_newton
 SCORES = np.linspace(-4.5, 4.5, 181)  # the normal scores at which quantiles are tabulated
 HUGE = 1e300  # stands for an infinite quantile
 _DEPTH = 3.4  # in sds: how far a profile is followed, which is past a 99.9% interval
+_WIDEST = 6.0  # the most log volume that is followed: a flat prior can make it grow without limit
 _NODES = 14  # on each side
 _STRAIGHT = 0.03  # the relative departure from the quadratic that is not worth following
 
@@ -34,7 +35,7 @@ class Quantity:
 
 @dataclass(frozen=True)
 class Profile:
-    """At some values in order: the signed root of twice the rise in cost, with everything else at its best."""
+    """At some values in order: the signed root of twice the rise in cost, with all else at its best."""
 
     values: Array
     roots: Array
@@ -64,36 +65,38 @@ def _bend(x: Array, y: Array) -> float:
     return float(1 - np.corrcoef(x, y)[0, 1] ** 2)
 
 
-def profile(laplace: Laplace, quantity: Quantity, width: float) -> Profile | None:
+def profile(laplace: Laplace, quantity: Quantity, width: float, freedom: float) -> Profile | None:
     """None if the quadratic serves. Correlated noise or misfit stretches each sd by `width`."""
-    centre, nodes, ends = _Node(laplace, quantity), [], list[float | None]()
+    centre = _Node(laplace, quantity)
     walks = [_Walk(centre, quantity, sign, width) for sign in (-1, 1)]
     for walk in walks:
         walk.step()
-    if all(walk.straight for walk in walks):
+    if all(walk.straight for walk in walks) and not laplace.study.parameters.has_prior.any():
         return None
+    rows = [(centre.value, 0.0, centre.volume)]
     for walk in walks:
         while walk.step():
             pass
-        nodes.append([(node.value, walk.sign * root, node.volume) for root, node in walk.nodes[1:]])
-        ends.append(walk.end)
-    table = np.array([*nodes[0][::-1], (centre.value, 0.0, centre.volume), *nodes[1]])
-    return (
-        Profile(table[:, 0], table[:, 1], table[:, 2], (ends[0], ends[1]))
-        if len(table) > 1 or any(ends)
-        else None
-    )
+        last = 0.0
+        for root, node in walk.nodes[1:]:
+            # An unknown noise gives the likelihood Student's tails, but not the prior, whose share is undone.
+            prior = 2 * (node.prior - centre.prior) / width**2
+            square = (freedom + (root / width) ** 2 - prior) * np.exp(
+                min(prior / (freedom + 1), 50)
+            ) - freedom
+            last = max(width * np.sqrt(max(square, 0.0)), last + 1e-6)
+            rows.append((node.value, walk.sign * last, node.volume))
+    (values, roots, volumes), ends = np.transpose(sorted(rows)), (walks[0].end, walks[1].end)
+    return Profile(values, roots, volumes, ends) if len(rows) > 1 else None
 
 
 class _Node:
     def __init__(self, laplace: Laplace, quantity: Quantity, step: Array | None = None) -> None:
-        self.laplace, local = laplace, laplace.quadratic
+        self.laplace, local, parameters = laplace, laplace.quadratic, laplace.study.parameters
         step = local.best_step if step is None else step
-        self.value, gradient = quantity.at(laplace.study.parameters.moved(laplace.params, step))
-        self.cost, self.sd = (
-            laplace.cost - local.decrease(step),
-            np.linalg.norm(gradient @ local.root) + 1e-300,
-        )
+        self.value, gradient = quantity.at(params := parameters.moved(laplace.params, step))
+        self.cost, self.prior = laplace.cost - local.decrease(step), parameters.cost(params)
+        self.sd = float(np.linalg.norm(gradient @ local.root)) + 1e-300
         self.volume = np.log(np.abs(local.root.diagonal())).sum() - np.log(self.sd)
 
 
@@ -159,9 +162,12 @@ class _Walk:
         self.level = (
             self.level + 1 if long and gained < min(0.03 * self.width, 1.2 * self.gained + 1e-4) else 0
         )
-        wanted = np.clip(_DEPTH * self.width - reached, 0.8 * self.width, 1.5 * self.width)
+        # The posterior's mass falls more slowly than its profile where it widens.
+        widening = node.volume - centre.volume + np.log(moved / (max(gained, 1e-9) * centre.sd))
+        depth = self.width * np.sqrt(_DEPTH**2 + 2 * np.clip(widening, 0, _WIDEST))
+        wanted = np.clip(depth - reached, 0.8 * self.width, 1.5 * self.width)
         self.stride, self.gained = moved * min(wanted / max(gained, 1e-9), 6.0), gained
-        closed = reached > 0.93 * _DEPTH * self.width
+        closed = reached > 0.93 * depth
         self.done, self.end = closed or self.level == 2, None if closed else self.bound
         return not self.done
 

@@ -107,7 +107,7 @@ class Laplace:
         )
         residual = self.functions.white[:, -1]
         self.merit = sum(marginal.merit for marginal in marginals) + self.functions.prior_cost(coefficients)
-        pending = self.merit - 0.5 * residual @ residual
+        pending = self.merit - 0.5 * float(residual @ residual)
         local = study.parameters.quadratic(
             self.params, residual, self.functions.white[:, :-1], scales, iterate.solver.radius, pending
         )
@@ -117,9 +117,8 @@ class Laplace:
         self._rest += repeats @ np.log(sd) + 0.5 * self._scatter.sum()
         self.cost = 0.5 * float(local.residual @ local.residual) + self._rest  # minus the log posterior here
         if iterate.tilt is not None:
-            lacking = np.linalg.lstsq(
-                (local.jacobian * local.scales).T, iterate.tilt * local.scales, rcond=1e-4
-            )[0]
+            scaled = local.jacobian * local.scales
+            lacking = np.linalg.lstsq(scaled.T, iterate.tilt * local.scales, rcond=1e-4)[0]
             local = replace(local, residual=local.residual + lacking)
         self.quadratic = local
 
@@ -138,7 +137,7 @@ class Laplace:
 
     @property
     def is_sparse(self) -> bool:
-        """Whether a free field has so few readings that its hyperparameters trade off against the parameters."""
+        """Whether a free field has so few readings that its hyperparameters trade with the parameters."""
         return bool(self.iterate.solver.free_axes) and self.study.readings <= FEW_READINGS
 
     @property
@@ -294,16 +293,12 @@ class Laplace:
 
     def alone(self, label: str) -> "Laplace":
         """For one run's own parameters, with the other runs as a normal prior."""
-        study, chosen = (
-            self.study.alone(label),
-            [k for k, p in enumerate(self.study.parts) if p.label == label],
-        )
-        own, (noise, solver, _) = self.study.parts[chosen[0]].columns, self.iterate.split(self.hyper)
+        study, (noise, solver, _) = self.study.alone(label), self.iterate.split(self.hyper)
+        chosen = [k for k, part in enumerate(self.study.parts) if part.label == label]
+        own, linearisations = self.study.parts[chosen[0]].columns, [self.linearisations[k] for k in chosen]
         hyper = np.append(noise[[self.study.keys.index(key) for key in study.keys]], solver)
-        states, linearisations = (
-            [each[k] for k in chosen] for each in (self.iterate.states, self.linearisations)
-        )
-        iterate = Iterate(study, self.iterate.solver, tuple(states), self.params[own], hyper, ())
+        states = tuple(self.iterate.states[k] for k in chosen)
+        iterate = Iterate(study, self.iterate.solver, states, self.params[own], hyper, ())
         local, sd, step = (
             Laplace(iterate, linearisations, hyper).quadratic,
             self.quadratic.sd[own],
@@ -319,7 +314,7 @@ class Laplace:
         return Laplace(replace(iterate, study=study), linearisations, hyper)
 
     def tilted(self) -> "Laplace":
-        """With the gradient of the log determinants, by differences. Each run's needs only its own parameters."""
+        """With the gradient of the log determinants, by differences in each run's own parameters."""
         study, local, tilt = self.study, self.quadratic, np.zeros(len(self.params))
         lengths = np.clip(local.sd, 1e-4 * local.scales, 3e-3 * local.scales)
         lengths *= np.where(lengths < local.limits[1], 1.0, -1.0 * (lengths < -local.limits[0]))

@@ -1,4 +1,4 @@
-"""Tests for structure in one series' residuals: over the domain, in a short part, at one period, or in their size."""
+"""Tests for structure in a series' residuals: smooth, in a short part, periodic, or in their size."""
 
 import math
 from functools import cached_property
@@ -39,7 +39,7 @@ class Cells:
         return np.array([_chance(scores, self._correlation(lengths)) for lengths in self.lengths])
 
     def smooth_part(self) -> tuple[int, float, Array]:
-        """As a smooth process plus noise: a site where it is largest, its value, and its effect's covariance."""
+        """As a smooth process plus noise: where it is largest, its value there, and its effect's covariance."""
         fit, ratios, fits = self.fit, np.logspace(-2, 4, 25)[:, None], []
         scores = self._pooled(fit.residuals[:, None])[:, 0]
         for matrix in (
@@ -53,7 +53,7 @@ class Cells:
             smooth = vectors @ ((1 - 1 / spectrum[best]) * (vectors.T @ scores))
             fits.append((costs[best], scales[best] * ratios[best, 0] * matrix, smooth))
         (least, _, smooth), effect = min(fits, key=lambda one: one[0]), self._pooled(fit.influence)
-        # No one length is the true one. Of those that explain nearly as much, the most harmful is allowed for.
+        # No one length is the true one. Of those that explain nearly as much, the most harmful counts.
         margin = _NEARLY * abs(len(scores) * np.log(np.mean(scores**2)) - least)
         harms = [effect.T @ structure @ effect for cost, structure, _ in fits if cost <= least + margin]
         gaps = smooth * fit.sd / np.sqrt(self.counts)
@@ -146,7 +146,7 @@ def local_pattern(fit: SeriesFit, innovations: Array, alarm: float) -> Array | N
         if aligned or (0 < loud.mean() < 0.15 and np.any(raw[1:] * raw[:-1] > 30)):
             return order[loud]
     limit = np.sqrt(2 * np.log(len(z) / alarm))
-    for size in 2 ** np.arange(1, int(np.log2(len(z) / 8))):
+    for size in (2**power for power in range(1, int(np.log2(len(z) / 8)))):
         sums = np.abs(_windows(z, size))
         if sums.max() > limit * np.sqrt(size):
             return order[sums.argmax() + np.arange(size)]

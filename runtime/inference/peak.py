@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -33,14 +34,16 @@ log = logging.getLogger(__name__)
 class Peak:
     """A stage for `refine_until`. `bins` has one for each part of the study."""
 
+    error: float
+    stalls: int
+    examined: int
+    refitted: bool
+
     def __init__(
         self, start: Iterate | Laplace, bins: list[Bins], progress: Progress, before: "Peak | None" = None
-    ):
-        self.bins, self.progress, iterate = (
-            bins,
-            progress,
-            start.iterate if isinstance(start, Laplace) else start,
-        )
+    ) -> None:
+        self.bins, self.progress = bins, progress
+        iterate = start.iterate if isinstance(start, Laplace) else start
         progress(f"fitting on {iterate.states[0].description}")
         self.absorbing = bool(iterate.solver.free_axes or iterate.priors)
         coarse = bool(before and before.error > 30)
@@ -49,6 +52,7 @@ class Peak:
         self.study, self.count = self.laplace.study, len(self.laplace.params)
         self.stalls, self.examined = (before.stalls, before.examined) if before else (0, 0)
         self.moved = np.abs(self.laplace.estimate - before.laplace.estimate) if before else np.inf
+        self.gained = before.laplace.peak_cost - self.laplace.peak_cost if before else 0.0
         self.refitted = bool(before and (before.refitted or "errors" in vars(before)))
         self.error, self._next = 2.0, self._reweighted() or self._finer()
         if not self._next and self.converged:
@@ -57,12 +61,8 @@ class Peak:
             self.stalls += not coarse
             self._next = self._adapted() or (lambda: (self.laplace, bins))
         self.error = max(self.error, 2.0) if self._next else 0.0
-        log.debug(
-            "%s +- %s, at a cost of %.6g",
-            self.laplace.estimate,
-            self.laplace.quadratic.sd,
-            self.laplace.peak_cost,
-        )
+        laplace = self.laplace
+        log.debug("%s +- %s, at a cost of %.6g", laplace.estimate, laplace.quadratic.sd, laplace.peak_cost)
 
     def refined(self) -> "Peak":
         if self.stalls >= _STALLS or not self._next:
@@ -71,13 +71,13 @@ class Peak:
 
     @property
     def fault(self) -> str | None:
-        """Uncertainty that is left goes into the intervals, unless the discretisation still decides the answer."""
+        """What error is left goes into the intervals, unless the discretisation still decides the answer."""
         local = self.laplace.quadratic
         if not self.converged or "errors" not in vars(self):
             return "the estimates did not converge"
         if np.any(self.shift > np.maximum(tuning.WORST_SHIFT * local.sd, 1e-3 * local.scales)):
             return "a finer discretisation still moves the estimates"
-        if self.errors[0].changes is not None and self.error > tuning.WORST_ERROR and self.examination.misfit:
+        if self.errors[0].changes is not None and self.error > tuning.WORST_ERROR and self._is_blurred():
             return "the residuals cannot be told from the error of the discretisation"
         return next((error.fault for error in self.errors if error.fault), None)
 
@@ -119,7 +119,7 @@ class Peak:
 
     @property
     def inflation(self) -> float:
-        """The most that correlated noise or misfit multiplies a variance by, which flattens the cost as much."""
+        """The most that correlated noise or misfit multiplies a variance by. It flattens the cost too."""
         found, variances = self.examination, self.laplace.quadratic.sd**2
         return found.factor * float(np.max(1 + found.added.mean(axis=0).diagonal() / variances, initial=1.0))
 
@@ -190,7 +190,13 @@ class Peak:
         each = zip(problem.observed, problem.by_series(columns), self.laplace.noise[part], strict=True)
         return np.concatenate([observed.precision(rows) / sd**2 for observed, rows, sd in each])
 
-    def _field(self, part: int) -> tuple:
+    def _is_blurred(self) -> bool:
+        """Whether the residuals have a pattern, or were still shrinking with the mesh."""
+        noisy = np.exp(self.laplace.hyper[: len(self.study.keys)]) > tuning.BLURRED * self.study.spreads
+        return bool(self.examination.misfit or (noisy.all() and self.gained > tuning.OUTCLASSED))
+
+    def _field(self, part: int) -> tuple[Any, Array]:
+        """The mean, if bins need it, and the unknowns."""
         own, laplace = self.study.columns[part], self.laplace
         mean = laplace.marginals[part].guess(laplace.step[own]).mean if self.bins[part].active else None
         return mean, (laplace.iterate.unknowns + laplace.step)[own]
@@ -241,6 +247,7 @@ class Peak:
             unsettled = np.any(self.moved > np.maximum(tuning.REFITTED * local.sd, 1e-6 * local.scales))
             sizes = sizes.clip(2.0 * (unsettled or not self.refitted))
         self.error, iterate = sizes.max(), self.laplace.iterate
+        log.debug("the discretisation is off by %.3g tolerances", self.error)
         if not self.error > 1:
             return None
 
@@ -285,49 +292,35 @@ class Peak:
         if not (found or any(states)):
             return None
         own = np.median([state.hyper for state in states if state], axis=0) if all(states) else own
-        iterate = replace(
-            iterate, states=tuple(new or old for new, old in zip(states, iterate.states, strict=True))
-        )
+        pairs = zip(states, iterate.states, strict=True)
+        priors, shared = found or (iterate.priors, shared)
+        hyper = np.concatenate([noise, own, shared])
+        iterate = replace(iterate, states=tuple(new or old for new, old in pairs), hyper=hyper)
         if not found:
-            return lambda: (replace(iterate, hyper=np.concatenate([noise, own, shared])), self.bins)
-        priors, shared = found
+            return lambda: (iterate, self.bins)
         unknowns = np.append(iterate.params, carried(iterate.priors, iterate.unknowns[self.count :], priors))
-        iterate = replace(
-            iterate, unknowns=unknowns, hyper=np.concatenate([noise, own, shared]), priors=tuple(priors)
-        )
-        curves = [
-            replace(c, basis=p.traces[0].basis)
-            for c, p in zip(self.study.first.curves, priors, strict=True)
-            if p.traces[0].basis
-        ]
-        return partial(
-            self._with_bins, [bins.with_whole(bins.whole.with_curves(curves)) for bins in self.bins], iterate
-        )
+        each = zip(self.study.first.curves, priors, strict=True)
+        curves = [replace(curve, basis=prior.traces[0].basis or curve.basis) for curve, prior in each]
+        bins = [one.with_whole(one.whole.with_curves(curves)) for one in self.bins]
+        return partial(self._with_bins, bins, replace(iterate, unknowns=unknowns, priors=tuple(priors)))
 
     def _rebinned(self) -> Callable[[], Next] | None:
         if not any(bins.active for bins in self.bins):
             return None
         self.progress("checking the fit against every row")
-        rough, local = not self.bins[0].passes, self.laplace.quadratic
-        bins = [
-            own.following(*self._field(k), None if rough else self.fitted[k])
-            for k, own in enumerate(self.bins)
-        ]
+        rough = not self.bins[0].passes
+        each = enumerate(self.bins)
+        bins = [own.following(*self._field(k), None if rough else self.fitted[k]) for k, own in each]
         if not rough and all(a.cells == b.cells for a, b in zip(bins, self.bins, strict=True)):
-            move, seen = np.zeros(self.count), 0.0
+            move, seen, local = np.zeros(self.count), 0.0, self.laplace.quadratic
             for k, (new, old) in enumerate(zip(bins, self.bins, strict=True)):
-                each = list(
-                    zip(new.problem.observed, old.problem.observed, self.laplace.noise[k], strict=True)
-                )
-                move += np.concatenate([a.values - b.values for a, b, _ in each]) @ self.influence[k]
-                seen += sum(
-                    b.counts @ (a.values - b.values) ** 2 / (sd**2 + 1e-10 * b.spread**2 * b.counts.sum())
-                    for a, b, sd in each
-                )
-            if (
-                np.all(np.abs(move) <= np.maximum(tuning.BINNED * local.sd, 1e-7 * local.scales))
-                and seen < 2 + 0.1 * self.spent
-            ):
+                series = zip(new.problem.observed, old.problem.observed, strict=True)
+                changes = [a.values - b.values for a, b in series]
+                move += np.concatenate(changes) @ self.influence[k]
+                for one, change, sd in zip(old.problem.observed, changes, self.laplace.noise[k], strict=True):
+                    seen += one.counts @ change**2 / (sd**2 + 1e-10 * one.spread**2 * one.counts.sum())
+            allowed = np.maximum(tuning.BINNED * local.sd, 1e-7 * local.scales)
+            if np.all(np.abs(move) <= allowed) and seen < 2 + 0.1 * self.spent:
                 return None
         self.converged = False
         return partial(self._with_bins, bins)
@@ -336,11 +329,8 @@ class Peak:
         """Gauss-Newton leaves out the log determinant of a free field's covariance, which moves the peak."""
         laplace, local = self.laplace, self.laplace.quadratic
         weak = (local.sd > tuning.CURVED * local.scales) & (local.sd < local.scales)
-        if (
-            laplace.iterate.tilt is not None
-            or laplace.iterate.priors
-            or not (weak.any() and laplace.sites[0].root.size)
-        ):
+        free = laplace.sites[0].root.size and not laplace.iterate.priors
+        if laplace.iterate.tilt is not None or not (free and weak.any()):
             return None
         tilted = laplace.tilted()
         if np.any(np.abs(tilted.estimate - laplace.estimate) > local.sd):

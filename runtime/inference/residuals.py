@@ -35,28 +35,18 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
     for key in dict.fromkeys(fit.key for fit in noisy):
         group = [replace(fit, unevenness=unevenness(fit, alarm)) for fit in noisy if fit.key == key]
         noises = candidates(group, absorbing)
-        best = likeliest[key] = (
-            max(noises[1:], key=lambda one: one.weight) if noises[0].weight < 0.5 else noises[0]
-        )
-        own, uneven = np.zeros((1, count, count)), [fit for fit in group if fit.unevenness is not None]
+        best = likeliest[key] = max(noises[noises[0].weight < 0.5 :], key=lambda one: one.weight)
+        own, uneven = np.zeros((1, count, count)), any(fit.unevenness is not None for fit in group)
         if len(noises) > 1 or uneven:
             each = np.array([sum(fit.covariance(noise) for fit in group) for noise in noises])
             shares = np.cumsum([noise.weight for noise in noises])
             own = each[shares.searchsorted((np.arange(_QUANTILES) + 0.5) / _QUANTILES * shares[-1])]
         if best.share and not absorbing:
             field = max(field, *(fit.inflation(best) for fit in group))
-        if uneven and count:
-            parts = np.concatenate(
-                [
-                    (fit.influence * fit.innovations(np.ones(len(fit.residuals)), Candidate())[:, None] ** -1)
-                    ** 2
-                    for fit in group
-                ]
-            )
-            freedom = min(
-                freedom,
-                max(np.min((parts.sum(axis=0) ** 2 + 1e-300) / (np.sum(parts**2, axis=0) + 1e-300)), 5.0),
-            )
+        if uneven and count:  # by Satterthwaite's rule, since a few loud readings may decide the variance
+            parts = np.concatenate([fit.loud_influence**2 for fit in group])
+            sizes = (parts.sum(axis=0) ** 2 + 1e-300) / (np.sum(parts**2, axis=0) + 1e-300)
+            freedom = min(freedom, max(sizes.min(), 5.0))
         if found := [pattern for fit in group if (pattern := _pattern(spec, fit, best, alarm))]:
             places += [place for place, _ in found]
             smooth = np.sum([covariance for _, covariance in found], axis=0)
@@ -65,12 +55,13 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
         added = added + own
     if places:
         message = (
-            f"the model does not fully describe the data: {'; '.join(places[:4])}. The intervals are widened to "
-            "allow for it. A term or a condition may be missing."
+            f"the model does not fully describe the data: {'; '.join(places[:4])}. The intervals are "
+            "widened to allow for it. A term or a condition may be missing."
         )
         return Examination(added, likeliest, message, 1.0, field, freedom)
     excess = (_excess(fit, likeliest[fit.key], alarm) for fit in noisy)
-    return Examination(added, likeliest, *next(filter(None, excess), (None, 1.0)), field, freedom)
+    message, factor = next(filter(None, excess), ("", 1.0))
+    return Examination(added, likeliest, message or None, factor, field, freedom)
 
 
 def _pattern(spec: Spec, fit: SeriesFit, noise: Candidate, alarm: float) -> tuple[str, Array] | None:
@@ -84,12 +75,8 @@ def _pattern(spec: Spec, fit: SeriesFit, noise: Candidate, alarm: float) -> tupl
         # Misfit is smooth, so that most of the change from one reading to the next is then white noise.
         rough = noise.share * -np.expm1(-fit.tracks.spacing / noise.length)
         slow = noise.length > _SLOW * fit.tracks.duration and rough < 1 - noise.share
-    if not (
-        slow
-        or local is not None
-        or periodic(fit, innovations, alarm)
-        or cells.chances(innovations).min() < alarm / 2
-    ):
+    smooth = cells.chances(innovations).min() < alarm / 2
+    if not (slow or smooth or local is not None or periodic(fit, innovations, alarm)):
         return None
     site, gap, covariance = cells.smooth_part()
     if local is not None:  # its errors may all pull one way
@@ -97,31 +84,21 @@ def _pattern(spec: Spec, fit: SeriesFit, noise: Candidate, alarm: float) -> tupl
         gap = fit.sd * fit.residuals[site] / np.sqrt(fit.observed.counts[site])
         pulls = fit.influence[local] * fit.residuals[local, None]
         covariance = covariance + 0.5 * len(local) * pulls.T @ pulls
-    side = "above" if gap > 0 else "below"
-    return (
-        f"near {spec.place(fit.observed.points[site])}, {fit.observed.name} reads {abs(gap):.2g} {side} the fit",
-        covariance,
-    )
+    place, side = spec.place(fit.observed.points[site]), "above" if gap > 0 else "below"
+    return f"near {place}, {fit.observed.name} reads {abs(gap):.2g} {side} the fit", covariance
 
 
 def _excess(fit: SeriesFit, noise: Candidate, alarm: float) -> tuple[str, float] | None:
-    """Residuals that are too large for a noise which is known in some other way, and a factor for variances."""
-    observed, sites = fit.observed, len(fit.residuals)
+    """Residuals that are too large for a noise which is known in another way, and a factor for variances."""
+    observed, sites, repeats = fit.observed, len(fit.residuals), fit.observed.repeats
     between, within = fit.residuals @ fit.residuals, observed.scatter / fit.sd**2
-    ratio = (between + within) / (sites + observed.repeats)
+    ratio, stated = (between + within) / (sites + repeats), observed.known is not None
     if noise.share:  # its size has been estimated afresh, and correlated readings stray further by chance
-        return (
-            None
-            if observed.known is None or observed.extent is not None or ratio < 4
-            else (_above_stated(observed.name, ratio), 1.0)
-        )
-    if observed.known is not None and chdtrc(sites + observed.repeats, between + within) < alarm / 3:
+        far = stated and observed.extent is None and ratio > 4
+        return (_above_stated(observed.name, ratio), 1.0) if far else None
+    if stated and chdtrc(sites + repeats, between + within) < alarm / 3:
         return _above_stated(observed.name, ratio), ratio
-    if (
-        observed.repeats > 0.5
-        and within
-        and fdtrc(sites, observed.repeats, between / sites / within * observed.repeats) < alarm / 3
-    ):
+    if repeats > 0.5 and within and fdtrc(sites, repeats, between / sites / within * repeats) < alarm / 3:
         message = (
             f"the means of repeated readings of {observed.name} are further from the fit than the repeats "
             "explain. The intervals are widened to allow for it. The model may lack a term, or repeats may "
@@ -133,6 +110,6 @@ def _excess(fit: SeriesFit, noise: Candidate, alarm: float) -> tuple[str, float]
 
 def _above_stated(name: str, ratio: float) -> str:
     return (
-        f"{name} is {np.sqrt(ratio):.2g} times as far from the fit as its stated noise allows. The intervals are "
-        "widened by as much. The noise may be larger than stated, or the model may lack a term."
+        f"{name} is {np.sqrt(ratio):.2g} times as far from the fit as its stated noise allows. The "
+        "intervals are widened by as much. The noise may be larger than stated, or the model may lack a term."
     )

@@ -112,7 +112,7 @@ class Search:
             yield replace(self._opening, params=self.natural)
 
     def _tightened(self) -> Iterator[Start]:
-        """Fits under ever tighter equations, until two agree. If a field is not read, random starts compete."""
+        """Fits under ever tighter equations, until two agree. With a hidden field, random starts compete."""
         start, last, climber = self._opening, None, self.climber
         for stage, solver in enumerate(self.relaxations if self.free else self.relaxations[:1]):
             self.options.progress("bringing in the equation")
@@ -136,7 +136,7 @@ class Search:
             last = climber.closest
 
     def _is_too_soft(self, laplace: Laplace, before: Array) -> bool:
-        """Whether the equation moved the estimates far, or lost the data, so that a tighter one should follow."""
+        """Whether the equation moved the estimates far, or lost the data, so that a tighter one is due."""
         if np.any(np.abs(laplace.estimate - before) > 0.07 * laplace.quadratic.scales):
             return True
         return bool(np.any(unexplained(laplace) > 0.03) and np.any(above_noise(laplace, self.survey) > 1.5))
@@ -165,7 +165,7 @@ class Search:
         return replace(start, params=params, share=share, patient=False)
 
     def _scatter(self, number: int) -> None:
-        """One round of random starts. They are ranked by their cost after a linear step, and a few climbed."""
+        """One round of random starts, ranked by their cost after a linear step. The best are climbed from."""
         study, climber, count = self.study, self.climber, len(self.study.first.parameters.names)
         best = climber.closest.estimate if climber.closest else self.natural
         if self.free and not number:

@@ -142,7 +142,7 @@ def matched(
 
 
 def _samples(part: Part, mean: Mean, start: Array) -> list[tuple[int, Array, Array, float]]:
-    """Each relation with points, the terms there and a weight. Regression is at its best at the data's sites."""
+    """Each relation with points, the terms there and a weight. Regression is best at the data's sites."""
     problem, params, samples = part.problem, start[part.columns], list[tuple[int, Array, Array, float]]()
     sites = problem.sites[thinned(len(problem.sites), 400)]
     for index in problem.constraints:

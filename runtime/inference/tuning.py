@@ -16,6 +16,9 @@ DISCRETISATION = 0.15  # of an sd: what a finer discretisation may move an estim
 REFITTED = 0.3  # the same where it is found by fitting again, which has an error of its own
 WORST_SHIFT = 2.0  # sds: past this at the limit on size, the discretisation decides the answer
 WORST_ERROR = 5.0  # tolerances: past this at the limit on size, a misfit may be the discretisation's own
+BLURRED = (
+    0.005  # of a series' spread: larger residuals are not those of exact data, which every mesh improves
+)
 REWEIGHTED = 0.03  # the change in any weight or noise size at which reweighting has converged
 BINNED = 0.05  # of an sd: what another pass over a long table may move an estimate by
 STEEP, BENT = 0.2, 0.01  # of a series' spread: the field's sd in a bin, and its shift, past which it is split

@@ -16,7 +16,7 @@ _JOINT_RUNS = 3  # up to so many, a run's own parameter is profiled with every r
 
 
 class Uncertainty:
-    """`cov` is the parameters' covariance, and `tables` has the quantiles of each quantity that is not plain t."""
+    """`cov` is the parameters' covariance. `tables` has the quantiles of quantities that are not plain t."""
 
     def __init__(self, peak: Peak, quantities: list[Quantity]) -> None:
         self.peak, laplace, found = peak, peak.laplace, peak.examination
@@ -25,9 +25,7 @@ class Uncertainty:
         hidden = max(bins.hidden(fitted) for bins, fitted in zip(peak.bins, peak.fitted, strict=True))
         factor, base = found.factor / max(1 - hidden, 0.01), axes.cov
         added = axes.projected(factor * found.added + _from_inputs(peak))
-        self.widened = bool(
-            np.any(factor * base.diagonal() + added.mean(axis=0).diagonal() > 1.1 * base.diagonal())
-        )
+        self.widened = bool(np.any(np.diag(factor * base + added.mean(axis=0)) > 1.1 * base.diagonal()))
         added = added + np.diag((peak.shift * ~axes.unfixed) ** 2)
         self.tables, stretch = dict[str, Array](), np.ones(len(base))
         for k, quantity in enumerate(quantities):
@@ -42,14 +40,11 @@ class Uncertainty:
                 self.tables[quantity.name] = quantiles(value, sd, curve, factors, self.freedom)
             if curve and k < shown:
                 ends = curve.value(np.array([-2.0, 2.0]) * width)
-                bounded = [
-                    end is not None and end == np.clip(reached, -np.inf, np.inf)
-                    for end, reached in zip(curve.ends, ends, strict=True)
-                ]
-                flat = np.any(bounded & (np.abs(ends - value) > 10 * width * sd)) or all(bounded)
-                if np.abs(ends).max() >= HUGE or flat:
+                bounded = ends == np.array(curve.ends, float)
+                far = np.abs(ends - value) > 10 * width * sd
+                if np.abs(ends).max() >= HUGE or np.any(bounded & far) or bounded.all():
                     self.axes = self.axes.freeing(k)
-                elif not any(bounded):
+                elif not bounded.any():
                     stretch[k] = max(np.ptp(ends) / (4 * width * sd), 0.5)
         cov = factor * self.axes.cov + self.axes.projected(added.mean(axis=0))
         self.cov = cov * np.outer(stretch, stretch)
@@ -57,7 +52,7 @@ class Uncertainty:
     def _profile(self, quantity: Quantity, width: float) -> Profile | None:
         laplace, study = self.peak.laplace, self.peak.study
         if quantity.run is None or laplace.iterate.priors or len(study.parts) <= _JOINT_RUNS:
-            return profile(laplace, quantity, width)
+            return profile(laplace, quantity, width, self.freedom)
         own = next(part.columns for part in study.parts if part.label == quantity.run)
 
         def at(params: Array) -> tuple[float, Array]:
@@ -66,7 +61,7 @@ class Uncertainty:
             value, gradient = quantity.at(whole)
             return value, gradient[own]
 
-        return profile(laplace.alone(quantity.run), replace(quantity, at=at), width)
+        return profile(laplace.alone(quantity.run), replace(quantity, at=at), width, self.freedom)
 
 
 def is_fixed(unidentified: Array, gradient: Array) -> bool:

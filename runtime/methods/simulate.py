@@ -45,10 +45,10 @@ def solve_at(
     except Unsuited as reason:
         raise ModelError(f"the spline solver cannot simulate this model: {reason}") from None
     for slot in structure.free:
-        place, field = f"{spec.names[slot.axis]} = {box[slot.side, slot.axis]:g}", spec.fields[slot.pin[0]]
+        wall, field = f"{spec.names[slot.axis]} = {box[slot.side, slot.axis]:g}", spec.fields[slot.pin[0]]
         raise ModelError(
-            f"to simulate, the conditions must be complete, and {field} lacks one at {place}",
-            f"Add one, as in '{field} = 0 at {place}'.",
+            f"to simulate, the conditions must be complete, and {field} lacks one at {wall}",
+            f"Add one, as in '{field} = 0 at {wall}'.",
         )
     try:
         with np.errstate(all="ignore"):

@@ -34,12 +34,11 @@ def fit(study: Study, options: Options) -> Findings:
     second = _SecondStage(problem, replace(first, field=_undersmoothed(first.field)), options.collocation)
     local, converged = gauss_newton(second, 50, 1e-3)
     if not converged:
-        raise FitError(
-            f"least squares on the equation did not converge, and reached {study.parameters.describe(second.params)}."
-        )
+        reached = study.parameters.describe(second.params)
+        raise FitError(f"least squares on the equation did not converge, and reached {reached}.")
     message = (
-        f"the model's residuals are {np.sqrt(second.excess):.0f} times what the uncertainty in the derivatives "
-        "explains. The intervals are widened to allow for it. A term may be missing."
+        f"the model's residuals are {np.sqrt(second.excess):.0f} times what the uncertainty in the "
+        "derivatives explains. The intervals are widened to allow for it. A term may be missing."
     )
     params, misfit = second.params + local.best_step, message if second.excess > _MISFIT else None
     return normal_findings(study, "two-stage", params, local, second.field, first.noise, misfit=misfit)

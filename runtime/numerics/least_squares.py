@@ -66,7 +66,7 @@ class Objective(Protocol):
         """About the current point."""
 
     def advance(self, step: Array, length: float) -> bool:
-        """Move the parameters by `step`, and anything eliminated by `length` of its way. False if no better."""
+        """Move by `step`, and anything eliminated by `length` of its way. False if that is no better."""
 
 
 def gauss_newton(

@@ -114,7 +114,7 @@ def _course(x: Array, y: Array) -> tuple[Array, Array]:
     """For each interval, the (intervals, 4) coefficients of its bend, and the error at its middle."""
     intervals, inner = np.arange(len(x) - 1), np.arange(1, len(x) - 1)
     s = np.linspace(0.2, 0.8, 4)
-    bends, errors, least = np.zeros((len(intervals), 4)), np.zeros(len(intervals)), np.inf
+    bends, errors, least = np.zeros((len(x) - 1, 4)), np.zeros(len(x) - 1), np.full(len(x) - 1, np.inf)
     for degree in (degree for degree in _DEGREES if len(x) > 2 * degree):
         around = (inner - (degree + 1) // 2).clip(0, len(x) - degree - 2)[:, None] + np.arange(degree + 2)
         others = around[around != inner[:, None]].reshape(len(inner), -1)
@@ -124,9 +124,8 @@ def _course(x: Array, y: Array) -> tuple[Array, Array]:
         better = _CLEARLY * typical < least
         least = np.where(better, typical, least)
         # Halving a gap halves a random walk's variance, and cuts a smooth signal's error at least fourfold.
-        errors[better] = (np.copysign(np.sqrt(square), signed) * (math.sqrt(0.5) if degree == 1 else 0.25))[
-            better
-        ]
+        factor = math.sqrt(0.5) if degree == 1 else 0.25
+        errors[better] = factor * np.copysign(np.sqrt(square), signed)[better]
         if degree > 1:
             used = (intervals - degree // 2).clip(0, len(x) - degree - 1)[:, None] + np.arange(degree + 1)
             above = [

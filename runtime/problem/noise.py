@@ -1,4 +1,4 @@
-"""The one noise model: a declared family, reduced to weights on normal errors, which is all that solvers see."""
+"""The one noise model: a declared family, reduced to the weights on normal errors that solvers see."""
 
 from dataclasses import dataclass, replace
 
@@ -110,7 +110,7 @@ def best_size(group: list[tuple[NoiseModel, Array]], spent: float) -> tuple[floa
 
 
 def log_prior(parameter: Parameter | None, size: float) -> tuple[float, float]:
-    """The prior of a noise's size as a density in its logarithm, and its slope there. By default it is flat."""
+    """The prior of a noise's size as a density in its logarithm, and its slope. By default it is flat."""
     if not (parameter and parameter.prior):
         return 0.0, 0.0
     family, mean, sd = parameter.prior

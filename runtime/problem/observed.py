@@ -43,7 +43,7 @@ class Observed:
         return float(self.counts.sum() - len(self.counts)) if self.extent is None else 0.0
 
     def whiten(self, columns: Array) -> Array:
-        """(sites, columns), scaled and filtered so that noise in them is white, with the sd of one reading."""
+        """(sites, columns), scaled and filtered so that their noise is white, with one reading's sd."""
         scaled = np.sqrt(self.counts)[:, None] * columns
         return self.correlation.whiten(scaled) if self.correlation else scaled
 

@@ -252,23 +252,16 @@ class Problem:
         slope by it. Where large terms cancel, as in a fast reversible reaction, that is far less than its
         scale. Then flags for those that enter only as their reciprocal.
         """
-        lengths, sizes, reciprocal = (
-            np.full(len(params), np.inf),
-            np.abs(self.typical),
-            np.zeros((2, len(params)), bool),
-        )
-        for index in (
-            *self.constraints,
-            *(self.spec.lets[o.name] for o in self.observed if o.name in self.spec.lets),
-        ):
+        lengths, sizes, lets = np.full(len(params), np.inf), np.abs(self.typical), self.spec.lets
+        reciprocal = np.zeros((2, len(params)), bool)
+        for index in (*self.constraints, *(lets[o.name] for o in self.observed if o.name in lets)):
             points = spread_points(self.region(index), 8)
             at = index, points, self.typical_values(len(points))
             relation = self.relation(*at, params)
             with np.errstate(all="ignore"):
                 for k in np.flatnonzero(relation.by_params.any(axis=1)):
-                    moved = self.relation(*at, params * (1 + 1e-4 * (np.arange(len(params)) == k))).by_params[
-                        k
-                    ]
+                    nudged = params * (1 + 1e-4 * (np.arange(len(params)) == k))
+                    moved = self.relation(*at, nudged).by_params[k]
                     power = 1e4 * (moved - relation.by_params[k]) @ moved / (moved @ moved)
                     lengths[k] = np.fmin(lengths[k], 2 * abs(params[k] / power))
                     reciprocal[int(abs(power + 2) < 0.01), k] = True
@@ -319,8 +312,8 @@ class Problem:
         return value, level, by_level, (first + indices, weights)
 
     def _arguments(self, index: int, points: Array, unknowns: Array) -> tuple[Array, Array, list[tuple]]:
-        """The module's points and params. Also, for each unknown function read, its row and `curve_at`'s rest."""
-        spec, chain = self.spec, []
+        """The module's points and params, and for each unknown function its row and `curve_at`'s rest."""
+        spec, chain = self.spec, list[tuple]()
         params = np.ones(len(spec.parameters))
         params[spec.in_formulas] = unknowns[: len(spec.in_formulas)]
         if not spec.given:
@@ -365,6 +358,7 @@ def box_of(spec: Spec, sites: Array) -> Array:
         if box[0, axis] == box[1, axis]:
             raise DataError(
                 f"every row has {declared.name} = {box[0, axis]:g}, so the data do not show how the field "
-                f"changes with {declared.name}. Add rows at other values, or give the model a condition at one."
+                f"changes with {declared.name}. Add rows at other values, or give the model a condition "
+                "at one."
             )
     return box

@@ -104,7 +104,7 @@ class Spec:
     def covariance(
         self, left: Side, right: Side, hyper: Array, gradient: bool = False, lower: bool = False
     ) -> Array:
-        """Of two sums of derivatives, or its (hyper, n, m) gradient. `hyper` is each field's variance and lengths."""
+        """Of two sums of derivatives, or its (hyper, n, m) gradient by each field's variance and lengths."""
         return self.module.sum_covariance(left, right, hyper, gradient, lower=lower, threads=False)
 
     def axes_of(self, index: int) -> set[int]:

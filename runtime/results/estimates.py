@@ -26,14 +26,14 @@ _NOTABLE = 0.02  # the weight from which another mode is named
 def quantities(study: Study, params: Array) -> list[Quantity]:
     """The parameters, then each `let` of parameters alone: by run, if runs differ at these `params`."""
     spec, unit, runs = study.spec, np.eye(len(study.parameters)), {part.label: part for part in study.parts}
-    owners = {
-        k: label for label, part in runs.items() for k in part.columns if study.parameters.each[k].per_run
-    }
+    owners = {k: label for label, part in runs.items() for k in part.columns}
+
+    def itself(k: int, at: Array) -> tuple[float, Array]:
+        return at[k], unit[k]
+
     found = [
-        Quantity(
-            one.name, lambda at, k=k: (at[k], unit[k]), one.lower, one.upper, owners.get(k), one.reciprocal
-        )  # type: ignore[misc]
-        for k, one in enumerate(study.parameters.each[: len(study.parameters.names)])
+        Quantity(p.name, partial(itself, k), p.lower, p.upper, owners[k] if p.per_run else None, p.reciprocal)
+        for k, p in enumerate(study.parameters.each[: len(study.parameters.names)])
     ]
 
     def let(part: Part, index: int, at: Array) -> tuple[float, Array]:
@@ -43,15 +43,11 @@ def quantities(study: Study, params: Array) -> list[Quantity]:
 
     for name, index in spec.lets.items():
         if not (spec.relations[index].terms or spec.axes_of(index) or spec.relations[index].integral):
-            each = [
-                Quantity(f"{name}[{label}]", partial(let, part, index), run=label)
-                for label, part in runs.items()
-            ]
-            values = [np.append(*one.at(params)) for one in each]
-            same = all(np.array_equal(values[0], other) for other in values)
-            found += (
-                [] if not values[0][1:].any() else [replace(each[0], name=name, run=None)] if same else each
-            )
+            each = [Quantity(f"{name}[{k}]", partial(let, part, index), run=k) for k, part in runs.items()]
+            first, *others = (np.append(*one.at(params)) for one in each)
+            if first[1:].any():
+                same = all(np.array_equal(first, other) for other in others)
+                found += [replace(each[0], name=name, run=None)] if same else each
     return found
 
 
@@ -97,36 +93,27 @@ def findings_of(peaks: Sequence[Peak], weights: Array) -> Findings:
         sizes = {key: size for key, size in peak.sizes.items() if peak.noises[key][0][0].parameter}
         outcomes.append(outcome)
         each.append((known.axes, estimates_of(outcome, sizes, known.tables)))
-    estimates = {
-        name: _pooled([own.get(name, one) for _, own in each], weights) for name, one in each[0][1].items()
-    }
-    warnings = _warnings(outcomes[0], each[0][0], each[0][1], best.examination.misfit)
-    names = best.study.parameters.names
-    rivals = [
-        outcome
+    (axes, first), parameters = each[0], best.study.parameters
+    estimates = {name: _pooled([own.get(name, first[name]) for _, own in each], weights) for name in first}
+    warnings = _warnings(outcomes[0], axes, first, best.examination.misfit)
+    others = [
+        f"{parameters.describe(outcome.params)} ({outcome.weight:.0%})"
         for outcome, (_, own) in zip(outcomes, each, strict=True)
-        if outcome.weight > _NOTABLE
-        and any(abs(own[n].value - each[0][1][n].value) > 3 * min(own[n].sd, each[0][1][n].sd) for n in names)
+        if outcome.weight > _NOTABLE and any(_apart(own[name], first[name]) for name in parameters.names)
     ]
-    if rivals:
-        listed = "; or ".join(
-            f"{best.study.parameters.describe(one.params)} ({one.weight:.0%})" for one in rivals[:3]
-        )
+    if others:
         message = (
-            f"other values fit about as well: {listed}. The intervals take them in, and 'modes' lists them. A "
-            "bound, a prior or readings of another quantity can tell them apart."
+            f"other values fit about as well: {'; or '.join(others[:3])}. The intervals take them in, and "
+            "'modes' lists them. A bound, a prior or readings of another quantity can tell them apart."
         )
         warnings += (Notice("ambiguous", message),)
     noise = {one.series.name: best.noise_sizes[one.key] for part in best.study.parts for one in part.noises}
-    return Findings(
-        "auto",
-        best.laplace.iterate.solver.name,
-        tuple(outcomes),
-        estimates,
-        noise,
-        warnings,
-        best.log_likelihood(),
-    )
+    solver = best.laplace.iterate.solver.name
+    return Findings("auto", solver, tuple(outcomes), estimates, noise, warnings, best.log_likelihood())
+
+
+def _apart(first: Estimate, second: Estimate) -> bool:
+    return abs(first.value - second.value) > 3 * min(first.sd, second.sd)
 
 
 def normal_findings(
@@ -139,35 +126,22 @@ def normal_findings(
     sites: Sites | None = None,
     misfit: str | None = None,
 ) -> Findings:
-    """For a method whose posterior is the normal one of this quadratic. The residuals at `sites` are examined."""
+    """For a method whose posterior is this quadratic's. Any residuals at `sites` are examined."""
     axes, problem = Axes.of(local, len(params), _UNFIXED), study.first
     cov, spent = axes.cov, float(np.sum(~study.parameters.has_prior))
+    sizes = {one.name: float(sd) for one, sd in zip(problem.observed, noise, strict=True)}
     if sites:
-        weights = np.concatenate(
-            [one.counts / sd**2 for one, sd in zip(problem.observed, noise, strict=True)]
-        )
-        fits = series_fits(
-            study.parts[0], noise, sites.residuals, sites.root, weights[:, None] * sites.jacobian @ cov
-        )
+        weights = np.concatenate([one.counts / sizes[one.name] ** 2 for one in problem.observed])
+        influence = weights[:, None] * sites.jacobian @ cov
+        fits = series_fits(study.parts[0], noise, sites.residuals, sites.root, influence)
         found, spent = examine(study.spec, fits), spent + sum(np.sum(fit.root**2) for fit in fits)
         cov, misfit = found.factor * (cov + found.added.mean(axis=0)), found.misfit or misfit
     _require_spare(study, spent, bool(sites) and problem.box.shape[1] > 1)
-    outcome = Outcome(
-        study,
-        params,
-        cov,
-        axes.unidentified,
-        max(study.readings - spent, 3.0),
-        (field,),
-        widened=bool(misfit),
-    )
-    estimates, sizes = (
-        estimates_of(outcome, {}),
-        {o.name: float(sd) for o, sd in zip(problem.observed, noise, strict=True)},
-    )
-    return Findings(
-        method, "kernel", (outcome,), estimates, sizes, _warnings(outcome, axes, estimates, misfit)
-    )
+    freedom = max(study.readings - spent, 3.0)
+    outcome = Outcome(study, params, cov, axes.unidentified, freedom, (field,), widened=bool(misfit))
+    estimates = estimates_of(outcome, {})
+    warnings = _warnings(outcome, axes, estimates, misfit)
+    return Findings(method, "kernel", (outcome,), estimates, sizes, warnings)
 
 
 def _pooled(modes: list[Estimate], weights: Array) -> Estimate:
@@ -189,7 +163,7 @@ def _pooled(modes: list[Estimate], weights: Array) -> Estimate:
 
 
 def _require_spare(study: Study, spent: float, free: bool) -> None:
-    """A free field's prior lends a scale to the uncertainty even when the fit passes through every reading."""
+    """A free field's prior lends a scale to the uncertainty even if the fit meets every reading."""
     estimated = any(not noise.stated for part in study.parts for noise in part.noises)
     if estimated and study.parameters.names and not free and study.readings - spent < 0.2:
         raise FitError(
@@ -209,6 +183,6 @@ def _warnings(
     for name, one in ((name, estimates[name]) for name in names):
         for bound, end in zip((one.lower, one.upper), one.interval(0.68), strict=True):
             if end == bound and one.sd < np.inf and np.isfinite(bound):
-                message = f"{name} is at its bound {bound:g}: the data allow any value from there to the interval's other end."
+                message = f"{name} is at its bound {bound:g}: the data allow any value in its interval."
                 warnings.append(Notice("at-bound", message))
     return tuple(warnings)

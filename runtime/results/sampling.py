@@ -39,18 +39,10 @@ class Request:
     jobs: int | None
 
     def __post_init__(self) -> None:
-        for name, least in (
-            ("draws", 4),
-            ("chains", 1),
-            ("seed", 0),
-            ("warmup", 0),
-            ("steps", 1),
-            ("jobs", 1),
-        ):
+        for name, least in {"draws": 4, "chains": 1, "seed": 0, "warmup": 0, "steps": 1, "jobs": 1}.items():
             value = getattr(self, name)
-            if not (value is None and name in ("steps", "jobs")) and (
-                not isinstance(value, Integral) or int(value) < least
-            ):
+            left_out = value is None and name in ("steps", "jobs")
+            if not (left_out or (isinstance(value, Integral) and int(value) >= least)):
                 raise DataError(f"'{name}' must be a whole number from {least} up, not {value!r}.")
         if self.sampler not in ("nuts", "hmc"):
             raise DataError(f"there is no sampler {self.sampler!r}. Choose 'nuts' or 'hmc'.")
@@ -94,23 +86,21 @@ def sample(findings: Findings, compiled: Compiled, request: Request, progress: P
             draws = _named(findings, _widened(study.parameters, params, outcome.cov, request.seed)) | named
         draws |= outcome.density.fields(states) if outcome.density else {}
         each.append((draws, stats, mixing, target.emulator_error))
-    weights = np.array([outcome.weight for outcome in findings.outcomes])
-    source = np.random.default_rng(request.seed).choice(
-        len(each), (request.chains, request.draws), p=weights / weights.sum()
-    )
+    weights, shape = np.array([one.weight for one in findings.outcomes]), (request.chains, request.draws)
+    source = np.random.default_rng(request.seed).choice(len(each), shape, p=weights / weights.sum())
+    all_draws, all_stats, mixings, errors = zip(*each, strict=True)
     draws, stats = (
-        {
-            name: np.stack([one[k][name] for one in each])[source, *np.indices(source.shape)]
-            for name in each[0][k]
-        }
-        for k in range(2)
+        {name: np.stack([one[name] for one in modes])[source, *np.indices(shape)] for name in modes[0]}
+        for modes in (all_draws, all_stats)
     )
-    agreement = {name: max(one[2][name][0] for one in each) for name in mixing}
-    sizes = {name: min(one[2][name][1] for one in each) for name in mixing}
-    error = None if each[0][3] is None else max(one[3] or 0.0 for one in each)
+    agreement = {name: max(one[name][0] for one in mixings) for name in mixing}
+    sizes = {name: min(one[name][1] for one in mixings) for name in mixing}
+    error = None if errors[0] is None else max(errors)
     warnings = _warnings(agreement, sizes, stats, error)
     if len(best.params) and any(notice.code == "misfit" for notice in findings.warnings):
-        message = "the model does not fully describe the data, so the parameters' draws are widened as the fit's intervals were."
+        message = (
+            "the model does not fully describe the data, so the draws are widened as the intervals were."
+        )
         warnings.append(Notice("misfit", message))
     points = dict(zip(study.spec.names, best.density.points.T, strict=True)) if best.density else {}
     return Posterior(draws, agreement, sizes, stats, points, tuple(warnings), error)
@@ -162,26 +152,15 @@ def _warnings(
 ) -> list[Notice]:
     warnings = []
     if diverged := int(stats["diverging"].sum()):
-        warnings.append(
-            Notice(
-                "divergences",
-                f"{diverged} of {stats['diverging'].size} paths diverged, so a narrow part of the "
-                "posterior may be missed. Try target_accept=0.95.",
-            )
+        message = (
+            f"{diverged} of {stats['diverging'].size} paths diverged, so a narrow part of the posterior may "
+            "be missed. Try target_accept=0.95."
         )
+        warnings.append(Notice("divergences", message))
     if poor := [name for name in agreement if agreement[name] > 1.02 or sizes[name] < 100]:
-        warnings.append(
-            Notice(
-                "not-converged",
-                f"the chains have not mixed for {', '.join(poor)}. Raise 'draws' and 'warmup'.",
-            )
-        )
+        message = f"the chains have not mixed for {', '.join(poor)}. Raise 'draws' and 'warmup'."
+        warnings.append(Notice("not-converged", message))
     if error is not None and error > _ROUGH:
-        warnings.append(
-            Notice(
-                "approximate",
-                f"the density sampled is off by about {error:.0%}. "
-                "Sample with exact=True, which is much slower.",
-            )
-        )
+        message = f"the density sampled is off by about {error:.0%}. Sample with exact=True, which is slower."
+        warnings.append(Notice("approximate", message))
     return warnings

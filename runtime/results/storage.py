@@ -1,4 +1,4 @@
-"""Findings as plain data (dicts, lists, text, numbers and arrays), and back. Its keys are the saved format."""
+"""Findings as plain data (dicts, lists, text, numbers, arrays), and back. The keys are the saved format."""
 
 from dataclasses import asdict, astuple, replace
 from typing import Any

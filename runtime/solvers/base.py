@@ -1,4 +1,4 @@
-"""What inference knows of a solver. A solver holds no search, no estimate of the noise and no prior of a parameter.
+"""What inference knows of a solver, which holds no search, estimate of the noise or prior of a parameter.
 
     Solver.discretise -> State.linearise -> Linearisation.condition -> Marginal.advance -> State ...
 
@@ -16,7 +16,7 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.scoring import Hyperprior
 from pdekern.runtime.problem.problem import Problem
 
-# From the (sites,) change that a finer discretisation makes: (sites, goals) weights, under which 1 is tolerable.
+# From the (sites,) change that a finer discretisation makes: (sites, goals) weights; 1 is tolerable.
 Goals = Callable[[Array], Array]
 
 

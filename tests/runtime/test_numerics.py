@@ -7,8 +7,8 @@ from scipy.optimize import lsq_linear
 
 import pdekern
 from pdekern.runtime.numerics.points import piece_of
-from pdekern.runtime.numerics.steps import bounded_step
 from pdekern.runtime.numerics.splines import Splines
+from pdekern.runtime.numerics.steps import bounded_step
 from pdekern.runtime.solvers.spline import bands, rows
 
 

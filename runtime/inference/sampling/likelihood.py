@@ -53,7 +53,7 @@ class Likelihood:
             self._within[:, k] = counts[k], sum(errors @ errors for _, errors in peak.noises[key])
             for fit in (fit for fit in peak.series if fit.key == key):
                 squares = fit.sd**2 * fit.residuals @ fit.residuals + fit.observed.scatter
-                self._within[:, k] -= len(fit.residuals) + fit.observed.repeats, squares
+                self._within[:, k] -= np.array([len(fit.residuals) + fit.observed.repeats, squares])
 
     def __call__(self, params: Array, noise: Array) -> float:
         """Up to a constant, with the prior of any noise parameter and no other."""

@@ -70,7 +70,7 @@ def marginal_target(
     with np.errstate(divide="ignore"):
         for state in (lower, upper, centre):
             state[logged] = np.log(state[logged])
-    # The first metric is that approximation, with the priors and the bounds along the unidentifiable directions.
+    # The first metric is that approximation, with priors and bounds along unidentifiable directions.
     count, units[logged] = len(params), params[logged]
     held, cov = _prior_curvature(parameters, params) * units**2, cov / np.outer(units, units)
     held[logged] = np.maximum(held[logged], 0.25)

@@ -55,8 +55,8 @@ def _misfits(regression: Regression, field: KernelField, points: Array) -> list[
         if ratio > _MISFIT:
             message = (
                 f"the fitted field misses '{regression.spec.relations[index].name}' by {ratio:.0f} "
-                "times its own uncertainty. The equation may be wrong, or the kernel may not suit the field, and "
-                "then the bands are too narrow."
+                "times its own uncertainty. The equation may be wrong, or the kernel may not suit the "
+                "field, and then the bands are too narrow."
             )
             found.append(Notice("misfit", message))
     return found

@@ -112,6 +112,7 @@ def refuse_not_finite(regression: Regression, index: int, points: Array, values:
     spec = regression.spec
     for point in points[~np.isfinite(values)]:
         raise FitError(
-            f"'{spec.relations[index].name}' is not finite at {spec.place(point)}. Check it for a division by zero, "
-            "or a root or logarithm of a negative value, or give 'collocation' points that avoid the place."
+            f"'{spec.relations[index].name}' is not finite at {spec.place(point)}. Check it for a division "
+            "by zero, or a root or logarithm of a negative value, or give 'collocation' points that avoid "
+            "the place."
         )

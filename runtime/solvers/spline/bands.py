@@ -37,7 +37,7 @@ class Stencils(NamedTuple):
 
 
 class Bands:
-    """The factors of consecutive steps of these lengths. `partials` is the (terms, nodes, sites) derivatives."""
+    """The factors of consecutive steps of these lengths. `partials` is (terms, nodes, sites)."""
 
     def __init__(self, stencils: Stencils, partials: Array, lengths: Array, twins: Array) -> None:
         """Each step shares the factor of its twin, which is the first step that is like it."""

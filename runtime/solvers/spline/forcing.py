@@ -41,7 +41,7 @@ class Forcing:
         return widths
 
     def relation(self, index: int, points: Array, values: Array) -> Linearised:
-        """A jump becomes a steep ramp, whose slope carries the movement of the switch into the sensitivities."""
+        """A jump becomes a steep ramp, whose slope carries the switch's movement into the sensitivities."""
         relation = self._finite(index, points, values)
         for number, width in self.widths.items():
             if self.problem.spec.switches[number].relation != index:

@@ -1,5 +1,6 @@
 """Meshes: the first one, from the model and the data, and finer ones."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -108,7 +109,7 @@ def first_mesh(structure: Structure, params: Array, lengths: Array | None) -> Me
 
 def _marks(problem: Problem, axis: int, params: Array) -> Array:
     """The places along a coordinate where the model is not smooth, whatever the field does."""
-    spec, marks = problem.spec, []
+    spec, marks = problem.spec, list[Sequence[float] | Array]()
     for relation in (spec.relations[index] for index in problem.constraints + spec.fluxes):
         marks += [relation.switches[axis], *(ends for along, *ends in relation.region if along == axis)]
         for number in {spec.given[column][0] for column in relation.given}:

@@ -83,9 +83,9 @@ class Rows:
         )
 
         self._members = [(group, np.flatnonzero(member == k)) for k, group in enumerate(groups)]
-        for group, own in self._members:
+        for group, sites in self._members:
             for term, extra, weight in group.fixed:
-                self._fixed[terms.index((term, extra)), 0, own] = weight
+                self._fixed[terms.index((term, extra)), 0, sites] = weight
         self._place(space)
 
     def at(self, space: Space) -> "Rows":
@@ -95,7 +95,7 @@ class Rows:
         return other
 
     def _place(self, space: Space) -> None:
-        """Rows are numbered node by node. Each relation and each free pin gets its numbers, and its points."""
+        """Rows are numbered node by node. Each relation and free pin gets its numbers and its points."""
         if np.prod(space.shape) * len(self._fixed) > MOST_VALUES:
             raise TooLarge(TOO_LARGE)
         self.space, self.lengths = space, space.steps if self.marching else np.ones(1)

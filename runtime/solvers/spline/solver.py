@@ -25,7 +25,7 @@ from pdekern.runtime.solvers.spline.readings import Readings
 from pdekern.runtime.solvers.spline.rows import TOO_LARGE
 from pdekern.runtime.solvers.spline.space import Space, stacked
 from pdekern.runtime.solvers.spline.state import Discrete
-from pdekern.runtime.solvers.spline.stepping import SLACK, Control, local_errors
+from pdekern.runtime.solvers.spline.stepping import LEEWAY, Control, local_errors
 from pdekern.runtime.solvers.spline.structure import Structure, Unsuited
 from pdekern.runtime.solvers.tuning import (
     LEAST_STEPS,
@@ -56,7 +56,7 @@ class SplineSolver:
                 structure = Structure(problem := replace(problem, box=box), unknowns)
         except Unsuited as reason:
             raise Unsolved(str(reason)) from None
-        lengths = guess and guess.lengths * (1 if structure.free else 2)
+        lengths = guess.lengths * (1 if structure.free else 2) if guess else None
         faces = Faces.of(structure, problem.widths if lengths is None else lengths)
         times = len(np.unique(problem.sites[:, self.time or 0]))
         most = (LEAST_STEPS + STEPS_PER_READING * times) * (PATIENCE if patient else 1)
@@ -226,9 +226,9 @@ class SplineMarginal:
             if change.max() > 3 * np.ptp(discrete.field) and not discrete.problem.linear:
                 raise Unsolved("the linearisation lost the field")
             after = self.residual + self.jacobian @ step
-            return replace(
-                state, discrete=moved if state.relaxed else moved.solved(True, 2)
-            ), 0.5 * after @ after
+            return replace(state, discrete=moved if state.relaxed else moved.solved(True, 2)), 0.5 * float(
+                after @ after
+            )
         short = np.all(far < _SHORT) and all(
             change[own].max() <= _SHORT * spread[own].max() for own in columns
         )
@@ -342,7 +342,7 @@ class _MeshError:
             self._tolerance = min(self._tolerance, max(0.1 * faintest, 1e-5))
             self.size = max(
                 self.size,
-                local_errors(space, discrete.field, discrete.control).max() / (2 * SLACK * self._tolerance),
+                local_errors(space, discrete.field, discrete.control).max() / (2 * LEEWAY * self._tolerance),
             )
         self._cramped = bool(discrete.faces.size) and not np.array_equal(
             Structure(problem, discrete.unknowns).roomier_box(), problem.box

@@ -92,7 +92,7 @@ class Discrete:
         return replace(self, system=system, field=field)
 
     def finer(self, mesh: Mesh) -> "Discrete":
-        """On a refinement of the system's mesh. The steps at events move, so there the error control tightens."""
+        """On a refinement of the system's mesh. Steps at events move, so there the control tightens."""
         if self.forcing.widths and not self.structure.space:
             control = replace(self.control, tolerance=self.control.tolerance / 10)
             return replace(self, control=control).on(self.mesh.halved(0))

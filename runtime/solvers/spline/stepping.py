@@ -16,7 +16,7 @@ from pdekern.runtime.solvers.spline.rows import Rows
 from pdekern.runtime.solvers.spline.space import Space
 from pdekern.runtime.solvers.spline.system import Diverged, System, widened
 
-SLACK = 4.0  # times the tolerance: steps that are this good still serve at other unknowns
+LEEWAY = 4.0  # times the tolerance: steps that are this good still serve at other unknowns
 _SHORTEST = 1e-13  # of the range of time: a step that fails at this length ends the solution
 _DEEPEST = (
     4.0**-6
@@ -45,12 +45,12 @@ def integrate(
     if len(system.parts) == 1:
         return system, field
     march, rows, start = _March(system, forcing, control, field[0]), system.parts[1], field[:1].copy()
-    if (trusted or system.linear) and not march.events and system.newton(rows, field, forcing, extremes):
-        if not march.crosses_pole(rows, field):
-            march.extremes = widened(march.extremes, field, space.owner)
-            if local_errors(space, field, control, march.extremes).max() <= SLACK * control.tolerance:
-                return system, field
-            march.guide = lambda target: space.carry(field, target)
+    at_once = (trusted or system.linear) and not march.events
+    if at_once and system.newton(rows, field, forcing, extremes) and not march.crosses_pole(rows, field):
+        march.extremes = widened(march.extremes, field, space.owner)
+        if local_errors(space, field, control, march.extremes).max() <= LEEWAY * control.tolerance:
+            return system, field
+        march.guide = lambda target: space.carry(field, target)
     breaks, nodes = march.through(times, start)
     return system.on(space.mesh.with_breaks(space.structure.time or 0, breaks)), nodes
 
@@ -176,7 +176,7 @@ class _March:
         return float(np.min(np.where(leaving, np.inf, distance / (np.abs(rates) + 1e-300))))
 
     def _before_event(self, rows: Rows, field: Array) -> tuple[int, float]:
-        """How many steps resolve every ramp that they meet and, if not all do, a better length for the next."""
+        """How many steps resolve every ramp that they meet and, if not all, a better length for the next."""
         space = rows.space
         if not self.events:
             return len(space.steps), np.inf

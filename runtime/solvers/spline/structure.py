@@ -92,10 +92,8 @@ class Structure:
     def _interfaces(self, index: int) -> list[tuple[int, int, int, float]]:
         """Where a flux must be continuous: the relation, the field whose slope jumps, the axis, the place."""
         relation = self.problem.spec.relations[index]
-        axis = relation.across
-        field = int(
-            max(self.problem.terms[list(relation.terms)].tolist(), key=lambda term: term[1 + axis])[0]
-        )
+        axis, terms = relation.across or 0, self.problem.terms[list(relation.terms)]
+        field = int(terms[np.argmax(terms[:, 1 + axis]), 0])
         if axis == self.time or self.periodic[axis] or self.orders[field, axis] != 2:
             raise Unsuited(
                 "it serves layers only in a second-order equation, across a coordinate with two ends"

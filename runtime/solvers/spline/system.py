@@ -27,7 +27,7 @@ class Diverged(Unsolved):
 
 @dataclass(frozen=True)
 class Jacobian:
-    """The whole system, linearised and factorised. Right sides are (nodes, sites, columns), solved in place."""
+    """The whole system, factorised. Right sides are (nodes, sites, columns), and are solved in place."""
 
     parts: list[tuple[Rows, Linear, Solve]]
 

@@ -22,6 +22,9 @@ _DIGITS = {
     ",": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,\d*)?"),
 }
 _MISSING_CODES = (-999, -999.25, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999)
+# Rarer ones, and overloads. They may be readings too, so they must stand much further from the rest.
+_RARE_CODE = re.compile(r"-?(99+(\.9+)?|[67]999|777+|888+|3276[78]|65535|9\.9+1?e\+37|1e\+3\d)")
+_FAR = 5  # times the range of the other readings
 
 
 def is_blank(cell: Any) -> bool:
@@ -61,9 +64,16 @@ def read_numbers(column: Column, notes: list[str]) -> Array:
 def refuse_missing_codes(column: Column, values: Array) -> None:
     """Loggers write -9999 for no reading, which would pass for one."""
     lowest = np.nanmin(values)
-    if lowest in _MISSING_CODES and not np.any((values > lowest) & (values < lowest / 2)):
-        row = int(np.nanargmin(values))
-        raise column.error(row, "looks like a code for a missing reading. Leave such cells blank.")
+    is_usual = lowest in _MISSING_CODES and not np.any((values > lowest) & (values < lowest / 2))
+    for code in lowest, np.nanmax(values):
+        if is_usual or (_RARE_CODE.fullmatch(f"{code:.7g}") and _is_far_out(code, values)):
+            row = int(np.argmax(values == code))
+            raise column.error(row, "looks like a code for a missing reading. Leave such cells blank.")
+
+
+def _is_far_out(code: float, values: Array) -> bool:
+    rest = np.unique(values[np.isfinite(values) & (values != code)])
+    return len(rest) > 5 and bool(np.abs(rest - code).min() > _FAR * np.ptp(rest))
 
 
 def _match(text: str) -> re.Match[str] | None:

@@ -102,7 +102,7 @@ def require_columns(names: Iterable[str], table: Table, matching: Matching) -> N
         options = " ".join(f"--column {name}=NAME" for name in absent)
         raise DataError(
             f"No column for {', '.join(absent)} in {table.source}. Its columns: {headers_of(table)}. "
-            f"Rename, or say which with columns={{{entries}}} ({options})."
+            + (_on_its_side(absent, table) or f"Rename, or say which with columns={{{entries}}} ({options}).")
         )
 
 
@@ -116,8 +116,8 @@ def match_columns(table: Table, layout: Layout, choices: Choices, others: Sequen
         raise DataError(
             f"{table.source} has no column {' or '.join(map(repr, absent))}. "
             f"Its {len(table.columns)} columns: {headers_of(table)}."
-            + " A position is written as '#3'."
-            * any(map(str.isdecimal, absent))
+            + " A position is written as '#3'." * any(map(str.isdecimal, absent))
+            + f" {_on_its_side(absent, table)}".rstrip()
         )
     for name, header in choices.items():
         candidates = _chosen(header or name, table)
@@ -173,6 +173,17 @@ def is_empty(column: Column) -> bool:
     if column.cells.dtype.kind == "f":
         return bool(np.isnan(column.cells).all())
     return all(map(is_blank, column.cells.flat))
+
+
+def _on_its_side(absent: Iterable[str], table: Table) -> str:
+    """What to do if names head rows under a row of numbers, as plate readers write them."""
+    if len(table.columns) < 3 or not all(re.match(r"-?\d", each.header) for each in table.columns[1:3]):
+        return ""
+    leads = {loosest_key(str(cell)) for cell in table.columns[0].cells.flat[:_MOST_LISTED]}
+    found = [name for name in absent if loosest_key(name) in leads]
+    return (
+        f"{found[0]!r} heads a row. Transpose the table, so that each name heads a column." if found else ""
+    )
 
 
 def _chosen(header: str, table: Table) -> list[Column]:

@@ -11,8 +11,23 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.tables.cells import is_blank, is_numeric, read_numbers, unit_in_cells
 from pdekern.tables.columns import how_to_wave, unit_of
 from pdekern.tables.date_numbers import are_dates, refuse_disguised_dates, refuse_serial_dates
-from pdekern.tables.dates import Moment, are_whole_days, count_dates, count_times, first_text, read_stamps
-from pdekern.tables.moments import found_moment, numeric_time_of_day, stated_moment, with_milliseconds
+from pdekern.tables.date_text import format_of
+from pdekern.tables.dates import (
+    Moment,
+    are_whole_days,
+    count_dates,
+    count_times,
+    first_text,
+    read_stamps,
+    refuse_changed_clocks,
+)
+from pdekern.tables.moments import (
+    found_moment,
+    numeric_time_of_day,
+    stated_moment,
+    time_format_of,
+    with_milliseconds,
+)
 from pdekern.tables.records import Column, Layout, Table
 from pdekern.tables.units import time_unit
 
@@ -91,11 +106,15 @@ def read_coordinate(
         and are_whole_days(stamps)
         and stamps.dropna().has_duplicates
     ):
+        days = layout.date_format or format_of(first_text(column), stamps.dropna()[0])
         raise DataError(
             f"Column {column.header!r} holds dates alone, and the numbers in column {hours.header!r} may be "
-            'their times of day. Say how the two are written, as in date_format="%Y-%m-%d %H%M" '
-            f"(--date-format), or ignore the second with {how_to_wave(hours)}."
+            "their times of day. Say how they are written, as in "
+            f'date_format="{days} {time_format_of(table, hours)}" (--date-format), or ignore the second with '
+            f"{how_to_wave(hours)}."
         )
+    if origin is None and stamps.tz is None and not unknown_zone:
+        refuse_changed_clocks(stamps, column)
     values, origin = count_dates(stamps, unknown_zone, column.header, unit, origin or declared_origin)
     notes.append(f"{name} is counted in {unit} since {origin}")
     return Positions(values, (unit, origin), further)
@@ -130,6 +149,8 @@ def _read_counts(column: Column, name: str, unit: str | None, notes: list[str]) 
         raise DataError(
             f"{name} has two units: the model counts it in {unit}, but column {column.header!r} is in "
             f"{written}. Convert the column or change the model's unit."
+            + ' If a date goes on in the next columns, say how, as in date_format="%Y %m %d %H %M".'
+            * (written == "years")
         )
     try:
         return read_numbers(column, notes)

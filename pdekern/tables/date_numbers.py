@@ -26,6 +26,7 @@ _MOST_YEARS = 20  # where they end six digits; counts run through all hundred
 # The years 2000 to 2050, in each one's own unit.
 _SERIAL = (
     ("a spreadsheet's date", "days", 36526, 54789),
+    ("a Julian day", "days", 2451544, 2469808),
     ("a Unix time", "seconds", 9.46e8, 2.53e9),
     ("a Unix time", "milliseconds", 9.46e11, 2.53e12),
     ("a Unix time", "microseconds", 9.46e14, 2.53e15),
@@ -61,6 +62,8 @@ def refuse_disguised_dates(values: Array, column: Column, unit: str | None) -> N
         found = [each for each in ("HM", "HMS") if _is_even_on_a_clock(distinct, each)]
     if found:
         date_format = "".join(f"%{letter}" for letter in found[0])
+        if np.any(distinct % 1) and _fit(clock := np.round(distinct % 1 * 1e6), "HMS").all():
+            date_format += ".%H%M" + "%S" * bool(np.any(clock % 100))
         raise column.error(
             np.argmax(np.isfinite(values)),
             f"may be a date or a time, or a count of {unit or 'some unit'}. Say how it is written, as in "
@@ -70,15 +73,15 @@ def refuse_disguised_dates(values: Array, column: Column, unit: str | None) -> N
 
 
 def refuse_serial_dates(values: Array, column: Column, unit: str, origin: str | None) -> None:
-    """Refuse what may count from a spreadsheet's origin or Unix's, unless that does no harm."""
+    """Refuse what may count from a spreadsheet's origin or the like, unless that does no harm."""
     filled = np.flatnonzero(np.isfinite(values))
     low, high = (values[filled].min(), values[filled].max()) if len(filled) else (0, 0)
     for kind, own_unit, first, last in _SERIAL:
         if first < low and high < last and (origin or unit != own_unit):
+            fix = 'Say date_format="%s" (--date-format)' if "Unix" in kind else "Write it as a date"
             raise column.error(
                 filled[0],
-                f"may be {kind} or a count of {unit}. Write it as a date, or "
-                f"name the column '{column.header} ({unit})'.",
+                f"may be {kind} or a count of {unit}. {fix}, or name the column '{column.header} ({unit})'.",
             )
 
 

@@ -2,8 +2,10 @@
 
 import datetime
 import re
+import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -39,7 +41,7 @@ _TIME_OF_DAY = re.compile(
     rf" ?(?:(?P<half>[AaPp])\.? ?[Mm]\.?)?)? ?(?P<zone>{ZONE})?"
 )
 _ZONE_AT_END = re.compile(rf"(.*?\d(?: ?[AaPp][Mm])?) ?(?![AP]M$)({ZONE})")
-_TIME_DIRECTIVE = re.compile(r"%[HIMS]")
+_TIME_DIRECTIVE = re.compile(r"%[HIMSs]")
 _WIDTHS = {"Y": 4, "j": 3, **dict.fromkeys("ymdHIMS", 2)}
 _FIX = 'Write dates as 2024-03-01 09:00, or say how they are written, as in date_format="%d/%m/%Y %H:%M".'
 
@@ -71,6 +73,31 @@ def text_of(cell: Any) -> str:
     return "" if is_blank(cell) else " ".join(str(cell).split())
 
 
+def with_trailing_zeros(column: Column, date_format: str) -> Column:
+    """The cells as they were before they became numbers: under %H.%M, 12.3 is half past twelve."""
+    decimal = re.match(r"(?:%[YymdjHIMS])+[.,]((?:%[YymdjHIMS])+)(?!\S)", date_format)
+    if not decimal:
+        return column
+    places, mark = sum(_WIDTHS[letter] for letter in decimal[1][1::2]), date_format[decimal.start(1) - 1]
+    cells = [
+        f"{cell:.{places}f}".replace(".", mark)
+        if isinstance(cell, Real) and round(cell, places) == cell
+        else cell
+        for cell in column.cells.ravel().tolist()
+    ]
+    return replace(column, cells=np.array(cells, object).reshape(column.cells.shape))
+
+
+def format_of(text: str, day: Any) -> str:
+    """A format under which `text` is that day."""
+    from pandas.tseries.api import guess_datetime_format
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about the order, which is checked here
+        guesses = filter(None, (guess_datetime_format(text, dayfirst=first) for first in (False, True)))
+        return next((each for each in guesses if _parse([text], each).date[0] == day.date()), "%Y-%m-%d")
+
+
 def is_date(text: str) -> bool:
     """Digits alone are judged elsewhere, by the whole column."""
     return not re.fullmatch(r"\d+[.,]?\d*", text) and _split(text) is not None
@@ -87,7 +114,7 @@ def has_time(date_format: str) -> bool:
 
 
 def has_date(date_format: str) -> bool:
-    return bool(re.search(r"%[YymbBdjcx]", date_format))
+    return bool(re.search(r"%[YymbBdjcxs]", date_format))
 
 
 def fits_format(text: str, date_format: str) -> bool:
@@ -103,6 +130,8 @@ def fits_format(text: str, date_format: str) -> bool:
 def read_dates(written: Written, date_format: str | None) -> tuple[Any, list[str]]:
     """For each text, the time on the writer's clock, in a DatetimeIndex, and the zone that it names."""
     texts, first = written.texts, next(filter(None, written.texts), "")
+    if date_format == "%s":
+        return _read_unix_times(written), ["UTC"] * len(texts)
     if date_format and (has_time(date_format) or not (_split(first) or ("", ""))[1]):
         return _read_whole(written, date_format)
     parts = [_split(text) if text else ("", "") for text in texts]
@@ -183,6 +212,21 @@ def _read_whole(written: Written, date_format: str) -> tuple[Any, list[str]]:
                 index, f"does not fit date_format={date_format!r}. Correct the one or the other."
             )
     return stamps, zones
+
+
+def _read_unix_times(written: Written) -> Any:
+    """Their size tells seconds from milliseconds and so on, and from a count of the model's unit."""
+    import pandas as pd
+
+    counts = pd.to_numeric(pd.Series(written.texts, dtype=object), errors="coerce")
+    unit, scale = "s", 1.0
+    for finer in "ms", "us", "ns":
+        if counts.median() > 1e11 * scale:
+            unit, scale = finer, 1e3 * scale
+    for index in np.flatnonzero(~counts.between(1e8 * scale, 9e9 * scale)):
+        if written.texts[index]:
+            raise written.error(index, "does not fit date_format='%s': it is no Unix time after 1973.")
+    return pd.DatetimeIndex(pd.to_datetime(counts, unit=unit))
 
 
 def _padded(texts: list[str], date_format: str) -> list[str]:

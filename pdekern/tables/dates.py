@@ -2,9 +2,11 @@
 
 import datetime
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, product
 from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 
@@ -28,6 +30,9 @@ _DURATION = re.compile(
 )
 _SPELT_PART = re.compile(r"(\d+(?:\.\d+)?) ?(d|h|min|m|s)\b ?")  # of "1 h 30 min"
 _SPELT_SECONDS = {"d": 86400, "h": 3600, "min": 60, "m": 60, "s": 1}
+# One for each common rule of summer time.
+_CHANGING_ZONES = ("Europe/Berlin", "Europe/London", "Europe/Athens", "America/New_York", "Australia/Sydney")
+_LONG_RECORD = 1000  # hours, of which one more or less does no harm
 _ISO_FIX = "Write dates as 2024-03-01 09:00."
 
 
@@ -93,6 +98,32 @@ def read_stamps(moment: Moment) -> tuple[Any, str]:
 
 def are_whole_days(stamps: Any) -> bool:
     return bool((stamps == stamps.normalize())[stamps.notna()].all())
+
+
+def refuse_changed_clocks(stamps: Any, column: Column) -> None:
+    """Refuse evenly spaced dates with no zone that jump by an hour just when summer time starts or ends."""
+    rows = np.flatnonzero(stamps.notna())
+    minutes = (stamps.values[rows] - stamps.values[rows[:1]]) / np.timedelta64(1, "m")
+    if len(rows) < 10 or np.ptp(minutes) > 60 * _LONG_RECORD:
+        return
+    steps = np.diff(minutes)
+    excess = np.round(steps - np.median(steps))
+    if np.median(steps) <= 0 or np.mean(excess == 0) < 0.8:
+        return
+    for step, name in product(np.flatnonzero(np.abs(excess) == 60), _CHANGING_ZONES):
+        with suppress(ZoneInfoNotFoundError):
+            before, after = (
+                stamps[rows[step + fold]].to_pydatetime(warn=False).replace(tzinfo=ZoneInfo(name), fold=fold)
+                for fold in (0, 1)
+            )
+            if after.utcoffset() - before.utcoffset() == datetime.timedelta(minutes=excess[step]):
+                raise column.error(
+                    rows[step + 1],
+                    f"is an hour out of step, just when the clocks changed in {name}. Write each date's "
+                    "offset, as in 2024-03-01 09:00+01:00, or pass a DataFrame whose dates have been through "
+                    f".dt.tz_localize({name!r}, ambiguous='infer'). If the clock did not change, name its "
+                    f"zone in the header, as in '{column.header} (UTC+1)'.",
+                )
 
 
 def count_dates(

@@ -1,6 +1,7 @@
 """A file as a Table. Its content decides the format, since loggers often give text files the ending .xls."""
 
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,10 +13,14 @@ from pdekern.tables.records import Expected, Table
 MAX_TEXT_BYTES = 1_000_000_000
 MAX_WORKBOOK_BYTES = 100_000_000
 _MOST_ZERO_BYTES = 0.1  # as a share of a damaged text; UTF-16 with no mark has half
+_MOST_CONTROLS = 0.03  # likewise; compressed data have a tenth
 _NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 
 
 def read_file(path: Path, expected: Expected) -> Table:
+    if path.suffix.lower() in (".parquet", ".pq") and os.path.isdir(folder := expanded(path)):
+        # Spark and Dask write one table as a folder of parts.
+        return replace(read_parquet(folder, str(path), expected), files=files_among(*folder.rglob("*")))
     return replace(_read(path, expected), files=files_among(path))
 
 
@@ -49,12 +54,20 @@ def _read(path: Path, expected: Expected) -> Table:
 def _text_of(path: Path, content: bytes) -> str:
     text = decode(content)
     text = text and text.rstrip("\0")  # a logger may leave the rest of its last block empty
-    if text is None or text[:1000].count("\0") > len(text[:1000]) * _MOST_ZERO_BYTES:
-        raise DataError(f"{path} is not .xlsx or text in a known encoding. Save it as .xlsx or CSV UTF-8.")
+    if text is None or _is_binary(text[:1000]):
+        raise DataError(
+            f"{path} is not .xlsx or text in a known encoding. Unpack it if it is compressed, or save it as "
+            ".xlsx or CSV UTF-8."
+        )
     if "\0" in text:
         line = len(text[: text.index("\0") + 1].splitlines())
         raise DataError(f"{path}, line {line}: holds zero bytes, as a power cut leaves. Delete them.")
     return text
+
+
+def _is_binary(text: str) -> bool:
+    zeros, controls = text.count("\0"), len(re.findall("[\x01-\x08\x0e-\x19]", text))
+    return zeros > len(text) * _MOST_ZERO_BYTES or (zeros > 0 and controls > len(text) * _MOST_CONTROLS)
 
 
 def _require_size(path: Path, size: int, limit: int) -> None:

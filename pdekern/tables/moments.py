@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from pdekern.tables.cells import is_blank, is_numeric
+from pdekern.tables.cells import is_blank, is_numeric, read_numbers
 from pdekern.tables.columns import loosest_key
 from pdekern.tables.date_numbers import are_dates
-from pdekern.tables.date_text import fits_format, has_date, has_time, text_of
+from pdekern.tables.date_text import fits_format, has_date, has_time, text_of, with_trailing_zeros
 from pdekern.tables.dates import Moment, first_text, holds_dates, holds_times, holds_times_of_day
 from pdekern.tables.records import Column, Table
 from pdekern.tables.zones import is_zone
@@ -18,6 +18,7 @@ from pdekern.tables.zones import is_zone
 _TIME_HEADER = re.compile(
     r"(local|utc)?_?(time|hhmm(ss)?|h|hh|hr|hours?|(uhr)?zeit|heure|hora)_?(local|utc)?"
 )
+_FINER_HEADERS = {"%M": "mm|mn|min(ute)?s?", "%S": "ss|sec(ond)?s?"}
 _LEAST_DIGITS = 5  # of a date as one number, in a table that need not follow date_format
 
 
@@ -34,9 +35,11 @@ def stated_moment(
         return Moment(), []
     missing = len(date_format.split()) - len(text_of(first).split())
     further = _after(table, column)[: max(missing, 0)]
-    whole = _joined([column, *further])
+    fields = date_format.split()
+    whole = _joined(list(map(with_trailing_zeros, [column, *further], [fields[0], *fields[-len(further) :]])))
     text = first_text(whole)
-    if not fits_format(text, date_format) or not (is_binding or len(text) >= _LEAST_DIGITS):
+    is_long = len(text if further else text_of(first)) >= _LEAST_DIGITS
+    if not fits_format(text, date_format) or not (is_binding or is_long):
         return (Moment(column, date_format=date_format) if is_binding else Moment()), []
     if not has_date(date_format):
         return Moment(times=whole, date_format=date_format), further
@@ -82,6 +85,19 @@ def numeric_time_of_day(table: Table, column: Column) -> Column | None:
         (each for each in after if _TIME_HEADER.fullmatch(loosest_key(each.header)) and is_numeric(each)),
         None,
     )
+
+
+def time_format_of(table: Table, times: Column) -> str:
+    """How such a column is written, with any minutes and seconds in the columns after it."""
+    largest = np.nanmax(read_numbers(times, []))
+    if largest > 24:
+        return "%H%M" + "%S" * bool(largest > 2400)
+    fields = ["%H"]
+    for other, (field, header) in zip(_after(table, times), _FINER_HEADERS.items(), strict=False):
+        if not re.fullmatch(header, loosest_key(other.header)):
+            break
+        fields.append(field)
+    return " ".join(fields)
 
 
 def _completed(table: Table, last: Column, dates: Column, wants_time: bool) -> tuple[Moment, list[Column]]:

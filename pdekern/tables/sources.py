@@ -40,8 +40,8 @@ def load_table(data: Any, layout: Layout, columns: Choices, usual: Choices | Non
         return replace(dataset_table(data, expected), files=files_among(data.encoding.get("source")))
     if isinstance(data, Mapping):
         return Table("the table", tuple(_array_column(str(key), data[key]) for key in data))
-    if pandas and isinstance(data, pandas.DataFrame):
-        return frame_table(data)
+    if pandas and isinstance(data, pandas.DataFrame | pandas.Series):
+        return frame_table(pandas.DataFrame(data))
     raise DataError(
         "A table is a DataFrame, a dict of arrays, an xarray object, or the path of a CSV, TSV, Excel, "
         f"NetCDF or Parquet file, not {type(data).__name__}."

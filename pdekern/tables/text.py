@@ -82,7 +82,7 @@ def _layout(head: list[str], expected: Expected) -> tuple[str, SplitRows, Header
     rows = {mark: SplitRows(head, partial(_split, separator=mark)) for mark in marks}
     headers = {mark: best_header(rows[mark], expected, partial(_split_header, head, mark)) for mark in marks}
     # Spaces also occur inside names and dates, so they separate only where nothing else does.
-    splitting = [mark for mark in marks[:-1] if headers[mark].score[1] > 1]
+    splitting = [mark for mark in marks[:-1] if max(headers[mark].score) > 1]
     named = [mark for mark in splitting if headers[mark].score[0] > 0]
     if not named and headers[" "].score[0] > 1:
         splitting = []
@@ -186,6 +186,8 @@ def _split_header(lines: list[str], separator: str, row: int, readings: Sequence
     if separator != " " and (line == whole.lstrip() or len(own) > 1):
         return own
     spaced = re.split(r"\s{2,}|\t", line.strip())
+    if len(own) != width == len(spaced) > 1 and not any(cell[-1:] in ",;|" for cell in spaced):
+        return spaced  # any commas are within the names
     listed = [cell.strip(' "') for cell in re.split(r"[,;|](?![^(\[]*[)\]])", line.strip())]
     if len(listed) > 1 and (len(listed) == width or len(own) == len(listed)) and width > 1:
         return listed

@@ -1,6 +1,7 @@
 """Dates as loggers write them give the hours that they were made from, or an error that names the fix."""
 
 import datetime
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -180,6 +181,9 @@ def test_times_with_no_date(hours, cells, date_format, seconds):
         (written("%Y%m%d;%H%M"), "t;Time", None, "'Time' may be their times of day"),
         ([*written("%Y%m%d%H%M"), "202402310000"], "t", None, "line 42: '202402310000'.*not a date"),
         ([1709274600000, 1709274660000], "t", None, "Unix time"),
+        ([1709274600, 15], "t", "%s", "line 3: '15'.*no Unix time"),
+        ([2460371.25, 2460371.5], "t", None, "Julian day"),
+        (written("%Y;%m;%d"), "t (yr);MM;DD", None, 'next columns.*date_format="%Y %m %d'),
         (["23/12/31", "24/01/01"], "t", None, 'year first or last.*"%y/%m/%d" or "%d/%m/%y"'),
         (["01-03-2024 06:00"], "t", None, 'day or the month first.*"%d-%m-%Y" or "%m-%d-%Y"'),
         (["2024-03-01", "13/03/2024"], "t", None, "line 3.*not written as those above"),
@@ -214,6 +218,53 @@ def test_doubtful_dates_are_refused(hours, cells, header, date_format, message):
 )
 def test_counts_stay_counts(hours, counts):
     assert hours(counts, layout=replace(LAYOUT, dates=(None,))).tolist() == counts.tolist()
+
+
+@pytest.mark.parametrize(
+    ("header", "pattern"),
+    [
+        ("t", "%Y%m%d.%H%M"),
+        ("t;hhmm", "%Y%m%d;%H%M"),
+        ("t;time", "%d/%m/%Y;%H%M%S"),
+        ("t;hour;minute", "%Y-%m-%d;%H;%M"),
+        ("t;hh;mm;ss", "%d.%m.%Y;%H;%M;%S"),
+    ],
+)
+def test_the_format_that_a_refusal_suggests_is_right(hours, header, pattern):
+    with pytest.raises(DataError) as caught:
+        hours(written(pattern), header)
+    date_format = re.search('date_format="(.*?)"', str(caught.value))[1]
+    assert hours(written(pattern), header, date_format=date_format) == pytest.approx(HOURS)
+
+
+@pytest.mark.parametrize(("header", "pattern"), [("t", "%Y%m%d,%H%M"), ("t;time", "%Y-%m-%d;%H.%M")])
+def test_a_time_that_looks_like_a_decimal_keeps_its_last_zeros(hours, header, pattern):
+    assert hours(written(pattern), header, date_format=pattern.replace(";", " ")) == pytest.approx(HOURS)
+
+
+@pytest.mark.parametrize("digits", ["", ".0", "000", "000000000"])
+def test_unix_times(hours, digits):
+    cells = [f"{1709251200 + int(3600 * each)}{digits}" for each in HOURS]
+    layout = replace(LAYOUT, dates=(("hours", "2024-03-01T00:00+01:00"),))
+    assert hours(cells, layout=layout, date_format="%s") == pytest.approx(HOURS + 1)
+
+
+@pytest.mark.parametrize("step", ["15min", "1h"])
+@pytest.mark.parametrize(
+    ("start", "zone"), [("2024-10-26 22:00", "Europe/Berlin"), ("2024-03-09 22:00", "America/New_York")]
+)
+def test_a_clock_that_changes_with_no_zone_named(hours, start, zone, step):
+    local = pd.date_range(start, periods=30, freq=step, tz=zone).tz_localize(None)
+    even = np.arange(30) * (pd.Timedelta(step) / pd.Timedelta("1h"))
+    with pytest.raises(DataError, match=f"an hour out of step.*{zone}"):
+        hours(local)
+    table = pd.DataFrame({"t": local.tz_localize(zone, ambiguous="infer"), "u": 1.0})
+    assert read_measurements(table, LAYOUT).series[0].points[:, 0] == pytest.approx(even)
+    assert abs(hours(local, "t (UTC+1)")[-1] - even[-1]) == pytest.approx(1)
+    assert len(hours(local + pd.Timedelta(days=3))) == 30
+    steady = pd.date_range(start, periods=30, freq=step)
+    assert hours(steady) == pytest.approx(even)
+    assert hours(steady.repeat(2)) == pytest.approx(even.repeat(2))
 
 
 def test_dates_as_numbers_need_a_unit_and_a_unit_in_the_header_makes_them_counts(hours):

@@ -126,3 +126,13 @@ def test_a_fit_to_a_grid_predicts_on_it():
     fit = pdekern.fit("u_t = D*u_xx", data)
     assert fit.params["D"] == pytest.approx(0.1, rel=0.03)
     assert fit.predict(data).mean == pytest.approx(exact, abs=0.02)
+
+
+def test_a_series_and_a_folder_of_parquet_parts(tmp_path):
+    pytest.importorskip("pyarrow")
+    layout = Layout(("t",), (None,), (False,), (None,), (False,), ("u",))
+    frame = pd.DataFrame({"t": [0.0, 1, 2, 3], "u": [4.0, 3, 2, 1], "part": [0, 0, 1, 1]})
+    frame.to_parquet(tmp_path / "log.parquet", partition_cols=["part"])
+    for data in frame.set_index("t")["u"], tmp_path / "log.parquet":
+        series = read_measurements(data, layout).series[0]
+        assert (series.points[:, 0].tolist(), series.values.tolist()) == ([0, 1, 2, 3], [4, 3, 2, 1])

@@ -1,6 +1,7 @@
 """Made-up files in the layouts of instruments give the readings that they were made from."""
 
 import datetime
+import gzip
 import shlex
 from dataclasses import replace
 
@@ -264,6 +265,38 @@ def test_the_fix_for_all_columns_in_the_way_can_be_pasted(read):
     options = shlex.split(str(caught.value).rpartition(" (")[2].removesuffix(")."))
     assert_holds(read(text, _pairs("--column", options[1::2]), layout))
     assert_holds(read(text, {"u": None, "k": None}, layout))
+
+
+def test_words_in_the_first_reading_do_not_change_the_separator(read):
+    with pytest.raises(DataError, match=r"line 2: 'about 30\.0' in column 'u' is not a number"):
+        read("t,u,site\n" + rows("{w},{u},A").replace(",30", ",about 30"))
+
+
+def test_commas_within_names_between_spaces(read):
+    text = "% Model: a\n% t (h)        u (mol/m^3), Point: 1\n" + rows("{t:<15}{u}")
+    assert_holds(read(text, {"u": "u (mol/m^3), Point: 1"}))
+
+
+@pytest.mark.parametrize("columns", [None, {"u": "A1"}])
+def test_a_table_on_its_side_is_told_so(read, columns):
+    lines = {"t": T, "u": U, "A1": U}
+    with pytest.raises(DataError, match=r"heads a row\. Transpose"):
+        read("".join(f"{name},{','.join(map(str, cells))}\n" for name, cells in lines.items()), columns)
+
+
+def test_a_compressed_file_is_not_called_damaged(tmp_path):
+    with gzip.GzipFile(tmp_path / "log.csv.gz", "w", mtime=1709251201) as file:
+        file.write(f"t,u\n{PLAIN}".encode())
+    with pytest.raises(DataError, match="Unpack it"):
+        read_measurements(tmp_path / "log.csv.gz", LAYOUT)
+
+
+@pytest.mark.parametrize("code", ["-6999", "-777", "9999.9", "32767", "+9.9E+37"])
+def test_rare_codes_for_no_reading(read, code):
+    with pytest.raises(DataError, match=r"line 14: .* code for a missing reading"):
+        read(f"t,u\n{PLAIN}3,{code}\n")
+    wide = [*np.linspace(0, 0.4 * float(code), 11), float(code)]
+    assert read("t,u\n" + rows("{t},{u}", values=wide)).series[0].values == pytest.approx(wide)
 
 
 def flagged(header, good, bad, gaps=(3, 4, 9)):

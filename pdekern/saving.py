@@ -5,6 +5,7 @@ import json
 import os
 import zipfile
 import zlib
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,6 +50,8 @@ def save(fit: Saved, path: str | os.PathLike[str]) -> None:
             "clock": fit.reading.clock,
             "summary": fit.reading.summary,
             "columns": dict(fit.reading.columns),
+            "date_format": fit.reading.date_format,
+            "sources": _seen_from(_folder_of(path), fit.reading.sources),
         },
         "options": {
             "seed": fit.options.seed,
@@ -84,9 +87,18 @@ def read(path: str | os.PathLike[str]) -> Saved:
             if document["format"] == 1:
                 plain = format1.migrated(study, plain)
             findings = unpack_findings(study, plain)
+        # A file from elsewhere must not name a network share, which merely looking at would contact.
+        sources = [name for name in map(Path, reading.get("sources", ())) if not name.anchor]
         return Saved(
             model,
-            Reading(runs, clock, tuple(reading["summary"]), dict(reading.get("columns", {}))),
+            Reading(
+                runs,
+                clock,
+                tuple(reading["summary"]),
+                dict(reading.get("columns", {})),
+                date_format=reading.get("date_format") and str(reading["date_format"]),
+                sources=tuple(_folder_of(path) / name for name in sources),
+            ),
             findings,
             Options(
                 options["seed"], model.kernel_named, options["collocation"], solver=options.get("solver")
@@ -109,6 +121,19 @@ def read(path: str | os.PathLike[str]) -> Saved:
             f"{path} is not a whole pdekern fit: it is cut off, damaged or of another kind. Save the fit "
             "again."
         ) from None
+
+
+def _folder_of(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.realpath(expanded(path))).parent
+
+
+def _seen_from(folder: Path, files: tuple[Path, ...]) -> list[str]:
+    """Relative, so that they still hold when a project's folder is moved."""
+    names = []
+    for file in files:
+        with suppress(ValueError):  # on another drive
+            names.append(Path(os.path.relpath(os.path.realpath(file), folder)).as_posix())
+    return names
 
 
 def _document(path: Path) -> dict[str, Any]:

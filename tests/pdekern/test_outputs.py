@@ -11,6 +11,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from packaging.requirements import Requirement
 
@@ -21,6 +22,7 @@ DECAY = "u_t = -k*u"
 T = np.arange(20) / 4
 U = np.random.default_rng(0).normal(3 * np.exp(-0.5 * T), 0.01)
 ROWS = "".join(f"{t},{u}\n" for t, u in zip(T, U, strict=True))
+PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 on_posix = pytest.mark.skipif(os.name != "posix", reason="it needs POSIX's permissions and pipes")
 
 
@@ -70,6 +72,34 @@ def test_nothing_is_saved_over_what_the_fit_read(folder, monkeypatch):
     assert pdekern.load(folder / "decay.fit").params == fit.params
 
 
+def test_a_loaded_fit_spares_its_table_after_their_folder_has_moved(folder):
+    Path("old/fits").mkdir(parents=True)
+    Path("old/data.csv").write_text(f"t,u\n{ROWS}")
+    pdekern.fit(DECAY, "old/data.csv").save("old/fits/a.fit")
+    Path("old").rename("new")
+    pdekern.load("new/fits/a.fit").save("b.fit")
+    for fit in map(pdekern.load, ["new/fits/a.fit", "b.fit"]):
+        for write in fit.save, fit.report:
+            with pytest.raises(pdekern.Error, match="was read from that file"):
+                write("new/data.csv")
+
+
+@pytest.mark.parametrize("date_format", ["%m.%d.%Y %H:%M", "%y%m%d%H%M", "%s"])
+def test_a_loaded_fit_reads_dated_points_as_before(date_format):
+    when = pd.Timestamp("2024-03-01") + pd.to_timedelta(T, "h")
+    cells = [int(each.timestamp()) if date_format == "%s" else each.strftime(date_format) for each in when]
+    rows = "".join(f"{cell},{u}\n" for cell, u in zip(cells, U, strict=True))
+    Path("log.csv").write_text(f"when,u\n{ROWS}\nSecond\nwhen,u\n{rows}")
+    fit = pdekern.fit(
+        f"domain t hours; {DECAY}", "log.csv", columns={"t": "when"}, date_format=date_format, table=2
+    )
+    fit.save("a.fit")
+    for each in fit, pdekern.load("a.fit"):
+        assert list(each.predict_table("log.csv", table=2)["t"]) == pytest.approx(T)
+        for points in {"when": cells[:3]}, {"t": when[:3]}, {"t": T[:3]}:
+            assert list(each.predict_table(points)["t"]) == pytest.approx(T[:3])
+
+
 @on_posix
 @pytest.mark.parametrize("mode", [0o600, 0o664])
 def test_a_file_keeps_its_permissions(mode):
@@ -90,6 +120,13 @@ def test_a_pipe_is_written_to_and_stays_a_pipe():
     reader.join(10)
     assert received == [model.source.encode()]
     assert Path("pipe").is_fifo()
+
+
+@on_posix
+def test_a_device_is_not_replaced(monkeypatch):
+    model = pdekern.compile(DECAY)
+    monkeypatch.setattr(os, "replace", lambda *_: pytest.fail("it would have been replaced"))
+    model.write(os.devnull)
 
 
 def test_draws_with_no_back_end_are_refused_by_name(monkeypatch):
@@ -137,11 +174,21 @@ def test_many_fits_on_the_multiprocessing_back_end():
     assert list(rates) == pytest.approx([0.5, 0.25, 0.125], rel=0.02)
 
 
+@pytest.mark.parametrize("python", ["3.11", "3.13", "3.15"])
+def test_the_arviz_extra_brings_a_back_end(python):
+    extras = PROJECT["optional-dependencies"]
+    needs = map(Requirement, extras["netcdf"])
+    names = {
+        each.name for each in needs if not each.marker or each.marker.evaluate({"python_version": python})
+    }
+    assert "pdekern[netcdf]" in extras["arviz"]
+    assert names >= {"h5netcdf", "h5py"} or "netCDF4" in names
+
+
 @pytest.mark.parametrize(
     ("extra", "name", "unusable"),
     [("cuda", "numpy", "2.5.0"), ("", "typer", "0.17.5"), ("", "openpyxl", "3.1.2")],
 )
 def test_versions_that_cannot_work_are_ruled_out(extra, name, unusable):
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    needs = map(Requirement, project["optional-dependencies"][extra] if extra else project["dependencies"])
+    needs = map(Requirement, PROJECT["optional-dependencies"][extra] if extra else PROJECT["dependencies"])
     assert unusable not in next(need for need in needs if need.name == name).specifier

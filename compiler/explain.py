@@ -151,12 +151,12 @@ class _Page:
 
     def _character(self, residual: Residual) -> str:
         expression = residual.relation.expression
-        slopes = [(self.system.jet_name(jet), slope(expression, jet.symbol)) for jet in jets_in(expression)]
+        partials = [(self.system.jet_name(jet), slope(expression, jet.symbol)) for jet in jets_in(expression)]
         parts = ["linear" if residual.linear else "nonlinear"]
         source = expression.xreplace({jet.symbol: sp.S.Zero for jet in jets_in(expression)})
         tests = {"parameters": has_parameters, "coordinates": has_coordinates, "given values": givens_in}
         for what, holds in tests.items():
-            places = [f"the coefficient of {name}" for name, coefficient in slopes if holds(coefficient)]
+            places = [f"the coefficient of {name}" for name, coefficient in partials if holds(coefficient)]
             places += ["the source"] * bool(holds(source))
             if places:
                 parts.append(f"{what} enter {' and '.join(places)}")

@@ -62,7 +62,7 @@ def draw_field(axes: Axes, plane: Plane, title: str, peers: Sequence[Plane] = ()
     _finish(axes, plane, mesh, title, view.name)
 
 
-def draw_doubt(axes: Axes, plane: Plane, title: str) -> None:
+def draw_uncertainty(axes: Axes, plane: Plane, title: str) -> None:
     view, (least, most) = plane.view, _limits(plane.guess.sd)
     is_wide = least > 0 and most > 30 * np.nanmedian(plane.guess.sd)
     norm = LogNorm(max(least, most / 1000), most) if is_wide else Normalize(0, most or 1.0)

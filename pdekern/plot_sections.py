@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from pdekern.errors import DataError
 from pdekern.layout import layout_of
 from pdekern.plot_curves import Curve, draw_agreement, draw_curves, draw_levels, draw_residuals, whole_curve
-from pdekern.plot_maps import Plane, draw_doubt, draw_field, draw_residual_map
+from pdekern.plot_maps import Plane, draw_uncertainty, draw_field, draw_residual_map
 from pdekern.plot_style import COLOURS
 from pdekern.plot_views import View
 from pdekern.runtime.problem.data import Run
@@ -124,7 +124,7 @@ def _mapped(view: View, shown: int, runs: int) -> Iterator[Section]:
     plane = Plane(view, view.middle)
     maps = [
         partial(draw_field, plane=plane, title=f"{name}: fit{plane.where}"),
-        partial(draw_doubt, plane=plane, title=f"{name}: uncertainty{plane.where}"),
+        partial(draw_uncertainty, plane=plane, title=f"{name}: uncertainty{plane.where}"),
     ]
     caption = "The maps show the fit without noise, and its standard deviation."
     if view.series:

@@ -153,13 +153,13 @@ class View:
     @cached_property
     def noise_reach(self) -> float:
         """How many times its size the noise stays within, 95% of the time."""
-        facts = self.fit.model.module.NOISE.get(self.name, {})
-        return float(stdtrit(facts["df"], 0.975)) if facts.get("family") == "student" else Z95
+        metadata = self.fit.model.module.NOISE.get(self.name, {})
+        return float(stdtrit(metadata["df"], 0.975)) if metadata.get("family") == "student" else Z95
 
     def fit_band(self, guess: Prediction) -> tuple[Array, Array]:
         """The 95% interval, cut at the bounds of an unknown function."""
-        facts = [each for each in self.fit.model.module.FUNCTIONS if each["name"] == self.name]
-        lower, upper = (facts[0]["lower"], facts[0]["upper"]) if facts else (-np.inf, np.inf)
+        metadata = [each for each in self.fit.model.module.FUNCTIONS if each["name"] == self.name]
+        lower, upper = (metadata[0]["lower"], metadata[0]["upper"]) if metadata else (-np.inf, np.inf)
         return np.maximum(guess.mean - Z95 * guess.sd, lower), np.minimum(guess.mean + Z95 * guess.sd, upper)
 
     def reading_band(self, mean: Array, sd: Array | float, noise: Array | float) -> tuple[Array, Array]:

@@ -27,7 +27,7 @@ HEADLINES = {
     "unidentifiable": "Some values cannot be quoted on their own",
     "at-bound": "An estimate is only a limit",
     "approximate": "The result is approximate",
-    "not-converged": "The calculation did not settle",
+    "not-converged": "The calculation did not converge",
     "poor-mixing": "The sampler explored too little",
     "divergences": "The sampler may have missed some values",
 }

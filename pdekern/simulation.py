@@ -60,8 +60,8 @@ def simulate(
 def _parameters(module: ModuleType, given: Mapping[str, Any], constants: tuple[str, ...]) -> dict[str, float]:
     """A fit's `params` can be passed as they are, so noise parameters and `let`s are let through."""
     bounds = {
-        name: (facts["lower"], facts["upper"])
-        for name, facts in zip(module.PARAMETERS, module.PARAMETER_FACTS, strict=True)
+        name: (metadata["lower"], metadata["upper"])
+        for name, metadata in zip(module.PARAMETERS, module.PARAMETER_FACTS, strict=True)
     }
     bounds |= dict.fromkeys(constants, (-np.inf, np.inf))
     for name in given.keys() - {*bounds, *(r["name"] for r in module.RELATIONS if not r["terms"])}:

@@ -87,12 +87,12 @@ def read_input_table(
     except DataError as error:
         cause = str(error).replace(HOW_TO_CHOOSE, "Give the input's table a file of its own.")
         raise DataError(f"In the input {name}: {cause}") from None
-    facts = [f"{numbers.used.sum()} of {numbers.filled.sum()} rows used"]
+    notes = [f"{numbers.used.sum()} of {numbers.filled.sum()} rows used"]
     if repeats := numbers.used.sum() - sum(len(log.values) for log in by_run.values()):
-        facts.append(f"{repeats} repeats averaged")
+        notes.append(f"{repeats} repeats averaged")
     if layout.runs:
-        facts.append("one for each run" if partly_labelled else "shared by all runs")
-    account = "; ".join([f"Input {name}: {', '.join(facts)}", *table.notes, *numbers.notes])
+        notes.append("one for each run" if partly_labelled else "shared by all runs")
+    account = "; ".join([f"Input {name}: {', '.join(notes)}", *table.notes, *numbers.notes])
     return by_run, account, table.files
 
 

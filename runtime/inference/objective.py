@@ -226,10 +226,10 @@ class Laplace:
                 1.0,
                 root,
             )
-            slopes, changes, sums = marginal.derivatives(directions)
+            own_gradient, changes, sums = marginal.derivatives(directions)
             places = np.append(keys, own)[:, None] == np.arange(len(self.hyper))
             gradient, squares, changes = (
-                gradient + slopes @ places,
+                gradient + own_gradient @ places,
                 squares + np.bincount(keys, sums, len(noise)),
                 changes @ places,
             )

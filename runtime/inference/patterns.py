@@ -39,7 +39,7 @@ class Cells:
         return np.array([_chance(scores, self._correlation(lengths)) for lengths in self.lengths])
 
     def smooth_part(self) -> tuple[int, float, Array]:
-        """As a smooth process plus noise: where it is largest, its value there, and its effect's covariance."""
+        """As a smooth process plus noise: where it is largest, its value, and its effect's covariance."""
         fit, ratios, fits = self.fit, np.logspace(-2, 4, 25)[:, None], []
         scores = self._pooled(fit.residuals[:, None])[:, 0]
         for matrix in (

@@ -54,7 +54,8 @@ class Peak:
         self.moved = np.abs(self.laplace.estimate - before.laplace.estimate) if before else np.inf
         self.gained = before.laplace.peak_cost - self.laplace.peak_cost if before else 0.0
         self.refitted = bool(before and (before.refitted or "errors" in vars(before)))
-        self.error, self._next = 2.0, self._reweighted() or self._finer()
+        self.error = 0.0
+        self._next = self._reweighted() or self._finer()
         if not self._next and self.converged:
             self._next = self._correlated() or self._adapted() or self._rebinned() or self._tilted()
         if not self._next and (coarse or not self.converged):
@@ -244,8 +245,8 @@ class Peak:
     def _finer(self) -> Callable[[], Next] | None:
         local, sizes = self.laplace.quadratic, np.array([error.size for error in self.errors])
         if self.errors[0].changes is None:  # only a second fit can tell
-            unsettled = np.any(self.moved > np.maximum(tuning.REFITTED * local.sd, 1e-6 * local.scales))
-            sizes = sizes.clip(2.0 * (unsettled or not self.refitted))
+            moving = np.any(self.moved > np.maximum(tuning.REFITTED * local.sd, 1e-6 * local.scales))
+            sizes = sizes.clip(2.0 * (moving or not self.refitted))
         self.error, iterate = sizes.max(), self.laplace.iterate
         log.debug("the discretisation is off by %.3g tolerances", self.error)
         if not self.error > 1:

@@ -14,14 +14,14 @@ class DualAveraging:
     """Steers the mean acceptance rate to `target` (Hoffman and Gelman 2014)."""
 
     def __init__(self, step: float, target: float) -> None:
-        self.step = self.settled = step
+        self.step = self.averaged = step
         self._target, self._centre, self._count, self._shortfall = target, log(2 * step), 0, 0.0
 
     def update(self, acceptance: float) -> None:
         self._count += 1
         self._shortfall += (self._target - acceptance - self._shortfall) / (self._count + 10)
         self.step = exp(np.clip(self._centre - 10 * sqrt(self._count) * self._shortfall, -50, log(_LONGEST)))
-        self.settled *= (self.step / self.settled) ** self._count**-0.75
+        self.averaged *= (self.step / self.averaged) ** self._count**-0.75
 
 
 def first_step(density: Density, point: Point, rng: np.random.Generator) -> float:

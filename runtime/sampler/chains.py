@@ -78,9 +78,9 @@ def _warm_up(
             whitened = metric.whitened(density)
             point = Point((point.position - centre) / scales, point.log_density, point.gradient * scales)
             tuner = DualAveraging(
-                max(first_step(whitened, point, rng) / 2, tuner.settled), plan.target_accept
+                max(first_step(whitened, point, rng) / 2, tuner.averaged), plan.target_accept
             )
-    return metric, point, tuner.settled
+    return metric, point, tuner.averaged
 
 
 def _start(whitened: Density, size: int, rng: np.random.Generator) -> Point:

@@ -58,6 +58,9 @@ class ErrorEstimate(Protocol):
 class Marginal(Protocol):
     """With the field integrated out, minus the log likelihood of the sites' means after a step in the
     unknowns is |residual + jacobian @ step|^2 / 2 + log_det, up to a constant.
+
+    `log_det` holds every site's log sd and any correlation's term, but nothing for repeats. A soft prior gives
+    honest sds only once its hyperparameters are tuned.
     """
 
     @property
@@ -77,7 +80,7 @@ class Marginal(Protocol):
         """Anything more that the choice of the hyperparameters answers for."""
 
     def derivatives(self, directions: Array) -> tuple[Array, Array, Array]:
-        """By the log noise of each series, then by the hyperparameters.
+        """Of that cost plus `penalty`: by the log noise of each series, then by the hyperparameters.
 
         `directions` is (unknowns + 1, 1 + k): first (step, 1), then a root of the step's covariance over
         zeros. Returns the gradient; vectors V whose V.T @ V / 2 is the average information, and whose first

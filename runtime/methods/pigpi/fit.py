@@ -106,8 +106,9 @@ def _mode(
     local, converged = gauss_newton(search, 60, 0.02)
     if not converged:
         raise FitError(
-            f"'pigpi' did not reach a mode, and stopped at {problem.parameters.describe(search.params)}. Give "
-            "more 'collocation' points. The field may have a step or a front, which one kernel cannot follow."
+            f"'pigpi' did not reach a mode, and stopped at {problem.parameters.describe(search.params)}. "
+            "Give more 'collocation' points. The field may have a step or a front, which one kernel cannot "
+            "follow."
         )
     search.advance(local.best_step, 1.0)
     return search, local

@@ -88,7 +88,7 @@ def likelihood(data: Training, x: Array, layers: Array, factor: Array, alpha: Ar
 
 
 @compiled
-def slopes(
+def gradient_of(
     data: Training, x: Array, layers: Array, factor: Array, alpha: Array, by_hyper: Array, by_alpha: Array
 ) -> Array:
     """The gradient of `likelihood` plus a penalty with these derivatives. Overwrites `factor`, `by_alpha`."""
@@ -167,7 +167,9 @@ def _descend(
                 for i in range(rows):
                     for field in range(fields):
                         by_alpha[i] += weight * violation[3][i, field] * data.owners[field, i]
-            searching = advance(search, value, slopes(data, x, layers, factor, alpha, by_hyper, by_alpha))
+            searching = advance(
+                search, value, gradient_of(data, x, layers, factor, alpha, by_hyper, by_alpha)
+            )
         for k in range(len(x)):
             table[start, k] = search.point[k]
         table[start, -2], table[start, -1] = search.status[0].value, search.status[0].evaluations

@@ -89,8 +89,8 @@ class _Posterior:
 
     def objective(self, x: Array) -> tuple[float, Array]:
         (value, gradient), (powers, units, shapes) = self.regression.objective(x), self.prior
-        readings, slopes = self.regression.readings, powers * (np.exp(powers * (x - units)) - shapes)
-        return readings * value + marginal.gamma_prior(x, self.prior), readings * gradient + slopes
+        readings, by_prior = self.regression.readings, powers * (np.exp(powers * (x - units)) - shapes)
+        return readings * value + marginal.gamma_prior(x, self.prior), readings * gradient + by_prior
 
 
 def _metropolis(posterior: _Posterior, mode: Array, draws: int, rng: np.random.Generator) -> Array:

@@ -85,7 +85,7 @@ class Regression:
         extra, by_hyper, by_alpha = 0.0, np.zeros(len(layers)), np.zeros(len(alpha))
         if penalty and np.isfinite(value):
             extra, by_hyper, by_alpha = penalty(np.exp(x[self.kernel]), alpha)
-        return value + extra, marginal.slopes(self.data, x, layers, factor, alpha, by_hyper, by_alpha)
+        return value + extra, marginal.gradient_of(self.data, x, layers, factor, alpha, by_hyper, by_alpha)
 
     def likelihood(self, x: Array) -> float:
         return self._factorised(x)[0]

@@ -15,11 +15,19 @@ from pdekern.runtime.inference import tuning
 from pdekern.runtime.inference.beginning import Beginning, guesses_of
 from pdekern.runtime.inference.objective import FAILURES, Laplace, descend
 from pdekern.runtime.inference.peak import Peak
-from pdekern.runtime.inference.quality import above_noise, alike, heads_for, is_near, is_weak, unexplained
+from pdekern.runtime.inference.quality import (
+    above_noise,
+    agrees,
+    alike,
+    heads_for,
+    is_near,
+    is_weak,
+    unexplained,
+)
 from pdekern.runtime.inference.refinement import refine_until
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.progress import Progress
-from pdekern.runtime.solvers.base import Solver, Unsolved
+from pdekern.runtime.solvers.base import Solver, TooLarge, Unsolved
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +54,7 @@ class Climber:
         self.confirmed = 0  # starts that have reached it
         self.unique = False  # whether one field can have only one set of parameters
         self.failure = "the model could not be solved"  # the last cause
+        self.exhausted = False  # whether a close fit needed more than the limit on size, as others would
         self._roughest = np.inf  # the least mean log residual of a rough fit that became a peak
         self._climbed: dict[float, list[tuple[Array, float]]] = {}  # estimates and costs, by share
         self._tried: list[Laplace] = []  # for refinement
@@ -71,6 +80,8 @@ class Climber:
 
     def fitted(self, start: Start, steps: int, relaxation: Solver | None = None) -> Laplace | None:
         """Roughly, on the start's own stretch. None if the solver fails."""
+        if self.exhausted:
+            return None
         least = tuning.SOFT_NOISE if relaxation else start.least_noise
         soft = bool(relaxation or self.free)
         try:
@@ -85,6 +96,8 @@ class Climber:
 
     def climb(self, start: Start, laplace: Laplace | None = None) -> None:
         """`laplace` is at the start, if that has been made already."""
+        if self.exhausted:
+            return
         if laplace:
             laplace = descend(laplace, tuning.STEPS, tuning.ROUGH_TOLERANCE, self._is_known)[0]
         else:
@@ -99,7 +112,7 @@ class Climber:
         if not laplace:
             return
         log.debug("a peak at %s, of cost %.6g", laplace.estimate, laplace.peak_cost)
-        same = bool(self.closest and alike(laplace, self.closest))
+        same = bool(self.closest and agrees(laplace, self.closest))
         if not self.closest or laplace.peak_cost < self.closest.peak_cost:
             self.closest, self.confirmed = laplace, self.confirmed * same
         self.confirmed += same or self.closest is laplace
@@ -107,9 +120,12 @@ class Climber:
             self._try_positive(peak.laplace)
 
     def finish(self) -> None:
-        """Refines the closest fit, however poor, unless a peak is as good."""
+        """Refines the closest fit, however poor, unless a peak is as good. Peaks far below it are dropped."""
         if self.closest and not (self.peaks and self.peaks[0].laplace.peak_cost < self.closest.peak_cost + 1):
             self._refined(self.closest)
+        if self._dropped and not self.is_content:
+            least = min(laplace.peak_cost for laplace in self._dropped)
+            self.peaks = [peak for peak in self.peaks if peak.laplace.peak_cost < least + tuning.OUTCLASSED]
 
     def _is_worth_lengthening(self, laplace: Laplace, share: float) -> bool:
         earlier, estimate = self._climbed.setdefault(share, []), laplace.estimate
@@ -144,6 +160,7 @@ class Climber:
             peak = refine_until(Peak(laplace, self.begin.bins, self.progress))
         except FAILURES as failure:
             self._dropped.append(laplace)
+            self.exhausted |= isinstance(failure, TooLarge) and unexplained(laplace).max() < tuning.CLOSE
             self._note(failure, laplace.estimate)
             return None
         twins = [other for other in self.peaks if alike(peak.laplace, other.laplace, self.few)]

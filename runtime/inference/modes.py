@@ -10,6 +10,8 @@ from pdekern.runtime.inference.peak import Peak
 from pdekern.runtime.inference.quality import alike, unexplained
 from pdekern.runtime.inference.tuning import EXCHANGED, MOST_MODES, NEARLY
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.points import spread_points
+from pdekern.runtime.problem.study import Study
 
 
 def modes_of(climber: Climber) -> list[Peak]:
@@ -17,8 +19,11 @@ def modes_of(climber: Climber) -> list[Peak]:
     return [p for p in climber.peaks if climber.few or p.laplace.peak_cost < least + NEARLY * p.inflation]
 
 
-def exchange(climber: Climber) -> None:
-    """Solutions that fit alike mostly differ by an exchange of two rates, so each exchange is tried."""
+def exchange(climber: Climber, all_read: bool) -> None:
+    """Solutions that fit alike mostly differ by an exchange of two rates, so each exchange is tried.
+
+    Fields that are all read over several coordinates show their equations, so only a symmetry can have a twin.
+    """
     study, done = climber.begin.study, list[Peak]()
     while len(done) < MOST_MODES and (peak := next((p for p in modes_of(climber) if p not in done), None)):
         done.append(peak)
@@ -27,12 +32,27 @@ def exchange(climber: Climber) -> None:
             params = peak.laplace.estimate.copy()
             for columns in (part.columns[list(pair)] for part in study.parts):
                 params[columns] = peak.laplace.estimate[columns[::-1]]
+            if (
+                all_read
+                and len(study.spec.names) > 1
+                and not _same_model(study, peak.laplace.estimate, params)
+            ):
+                continue
             start = Start(params, 1.0, guesses, patient=False)
             if study.parameters.inside(params).all() and (laplace := climber.fitted(start, 0)):
                 # After one step in the others, however long, a twin explains nearly everything.
                 noise = np.max(laplace.noise[0] / study.spreads[study.key_of[0]])
                 if noise * np.sqrt(laplace.unbounded_squares() / study.readings) < allowed:
                     climber.climb(start, laplace)
+
+
+def _same_model(study: Study, first: Array, second: Array) -> bool:
+    problem, own = study.first, study.parts[0].columns
+    for index in problem.constraints:
+        at = index, (points := spread_points(problem.region(index), 8)), problem.typical_values(len(points))
+        if not np.allclose(*(problem.relation(*at, params[own]).value for params in (first, second)), atol=0):
+            return False
+    return True
 
 
 def weighed(climber: Climber, sizes: Array) -> tuple[list[Peak], Array]:

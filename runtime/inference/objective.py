@@ -50,16 +50,16 @@ class Iterate:
         return [hyper[: ends[0]], hyper[ends[0] : ends[1]], hyper[ends[1] :]]
 
     def hyperprior(self) -> Hyperprior:
-        study, own = self.study, [state.hyperprior for state in self.states]
-        limits = np.log(study.spreads[:, None] * [self.least_noise, 10.0]).T
-        limits[:, study.known] = self.hyper[: len(study.keys)][study.known]
-        noise = Hyperprior(
-            limits[0], limits[1], limits[0], *np.outer([np.inf, 1.5], np.ones(len(study.keys)))
-        )
-        shared = replace(
-            own[0], lower=np.min([p.lower for p in own], 0), upper=np.max([p.upper for p in own], 0)
-        )
-        return Hyperprior.joined([noise, shared, FunctionPrior.hyperprior_of(self.priors)])
+        study = self.study
+        noise = np.empty((5, len(study.keys)))
+        noise[:3] = np.log(np.array([[self.least_noise], [10.0], [1.0]]) * study.spreads)
+        noise[:2, study.known], noise[3], noise[4] = self.hyper[: len(study.keys)][study.known], np.inf, 1.5
+        if len(self.hyper) == len(study.keys):
+            return Hyperprior(*noise)
+        own = [state.hyperprior for state in self.states]
+        lower, upper = np.min([one.lower for one in own], axis=0), np.max([one.upper for one in own], axis=0)
+        shared = replace(own[0], lower=lower, upper=upper)
+        return Hyperprior.joined([Hyperprior(*noise), shared, FunctionPrior.hyperprior_of(self.priors)])
 
     def with_study(self, study: Study) -> "Iterate":
         each = zip(self.states, study.parts, study.columns, strict=True)
@@ -256,16 +256,12 @@ class Laplace:
         for _ in range(0 if self.study.known.all() else 2):
             (gradient, squares, _), hyper = best.scores, best.hyper.copy()
             freedom = np.maximum(gradient[:keys] + squares, 0.5)
-            hyper[:keys] = (hyper[:keys] + 0.5 * np.log(squares / freedom + 1e-300)).clip(
-                prior.lower[:keys], prior.upper[:keys]
-            )
-            change = (hyper - best.hyper)[:keys]
+            hyper[:keys] += 0.5 * np.log(squares / freedom + 1e-300)
+            change = ((hyper := hyper.clip(prior.lower, prior.upper)) - best.hyper)[:keys]
             if np.abs(change).max() < (0.5 if others else 0.002):
                 break
-            best, gain = (
-                best.at_hyper(hyper),
-                float(np.minimum(freedom, 10) @ change**2) * (keys > 1 or others),
-            )
+            best = best.at_hyper(hyper)
+            gain = float(np.minimum(freedom, 10) @ change**2) * (keys > 1 or others)
             if keys == 1 and not others:
                 break
         return score(self.at_hyper, best, prior, 2, tolerance) if others else (best, gain)

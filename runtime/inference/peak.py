@@ -21,7 +21,7 @@ from pdekern.runtime.inference.residuals import Examination, examine
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.progress import Progress
 from pdekern.runtime.problem.noise import NoiseModel, best_size
-from pdekern.runtime.solvers.base import TooLarge
+from pdekern.runtime.solvers.base import Unsolved
 
 Next = tuple[Iterate | Laplace, list[Bins]]
 
@@ -67,8 +67,9 @@ class Peak:
 
     def refined(self) -> "Peak":
         if self.stalls >= _STALLS or not self._next:
-            raise TooLarge("more steps do not help")
-        return Peak(*self._next(), self.progress, self)
+            raise Unsolved("more steps do not help")
+        following, self._next = self._next, None  # it refers to this stage, and would keep its factors alive
+        return Peak(*following(), self.progress, self)
 
     @property
     def fault(self) -> str | None:

@@ -52,6 +52,12 @@ def alike(first: Laplace, second: Laplace, noise_too: bool = False, seen: Callab
     return bool(same and not (noise_too and np.abs(np.log(first.noise[0] / second.noise[0])).max() > 0.7))
 
 
+def agrees(first: Laplace, second: Laplace) -> bool:
+    """Whether two rough fits are one solution, but for the errors of their meshes."""
+    local, gaps = second.quadratic, np.abs(first.estimate - second.estimate)
+    return alike(first, second) or bool(np.all(gaps < np.minimum(10 * local.sd, 0.03 * local.scales)))
+
+
 def heads_for(laplace: Laplace, peak: Laplace) -> bool:
     """Whether a rough fit is so near a peak that it would end there."""
     sd = peak.quadratic.sd

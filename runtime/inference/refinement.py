@@ -5,7 +5,7 @@ from typing import Protocol, Self, TypeVar
 
 from pdekern.runtime.inference.objective import FAILURES
 from pdekern.runtime.inference.tuning import ROUNDS
-from pdekern.runtime.solvers.base import Unsolved
+from pdekern.runtime.solvers.base import TooLarge, Unsolved
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ S = TypeVar("S", bound=Stage)
 
 def refine_until(stage: S) -> S:
     """The first stage that is fine enough or, if a limit comes first, the last one without a fault."""
-    best, cause = None, ""
+    best, cause, kind = None, "", Unsolved
     for _ in range(ROUNDS):
         best = best if stage.fault else stage
         if stage.error <= 1:
@@ -36,8 +36,9 @@ def refine_until(stage: S) -> S:
             stage = stage.refined()
         except FAILURES as failure:
             log.debug("refinement ended with an error of %.3g tolerances: %s", stage.error, failure)
-            cause = f", and {failure}" if isinstance(failure, Unsolved) else ""
+            if isinstance(failure, Unsolved):
+                cause, kind = f", and {failure}", TooLarge if isinstance(failure, TooLarge) else Unsolved
             break
     if best is None:
-        raise Unsolved(f"{stage.fault}{cause}")
+        raise kind(f"{stage.fault}{cause}")
     return best

@@ -35,7 +35,7 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
     for key in dict.fromkeys(fit.key for fit in noisy):
         group = [replace(fit, unevenness=unevenness(fit, alarm)) for fit in noisy if fit.key == key]
         noises = candidates(group, absorbing)
-        best = likeliest[key] = max(noises[noises[0].weight < 0.5 :], key=lambda one: one.weight)
+        best = likeliest[key] = max(noises[int(noises[0].weight < 0.5) :], key=lambda one: one.weight)
         own, uneven = np.zeros((1, count, count)), any(fit.unevenness is not None for fit in group)
         if len(noises) > 1 or uneven:
             each = np.array([sum(fit.covariance(noise) for fit in group) for noise in noises])

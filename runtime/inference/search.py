@@ -44,7 +44,7 @@ class Search:
         for start in self._first_starts():
             self._centres.append(start.params)
             climber.climb(start)
-            if climber.is_content and not self.few:
+            if (climber.is_content and not self.few) or self._is_close():
                 break
         if self.study.parameters.names and not self._is_certain():
             self.options.progress("searching other starts")
@@ -52,11 +52,11 @@ class Search:
                 self._scatter(number)
                 for params in self._revived():
                     climber.climb(self._start_at(params))
-                if climber.is_content or self._is_models_fault():
+                if climber.is_content or self._is_close() or self._is_models_fault():
                     break
         climber.finish()
         if climber.peaks and not (climber.unique or self.free):
-            exchange(climber)
+            exchange(climber, self.all_read)
 
     @cached_property
     def natural(self) -> Array:
@@ -72,6 +72,13 @@ class Search:
         # Between a few sensors the field is free enough to give the evidence several peaks.
         weak = (laplace.quadratic.sd > 0.15 * np.abs(laplace.params))[: len(self.study.parameters.names)]
         return self.few or self.begin.solver.time is None or not (weak.any() or self.study.first.few_sensors)
+
+    def _is_close(self) -> bool:
+        """Whether the best peak follows readings of every field so well that random starts are check enough."""
+        if self.free or not (self.all_read and self.climber.peaks):
+            return False
+        laplace = self.climber.peaks[0].laplace
+        return unexplained(laplace).max() < tuning.CLOSE and not is_weak(laplace)
 
     def _is_models_fault(self) -> bool:
         """Whether many starts agree on a fit that is sound, although it leaves more than noise."""
@@ -96,9 +103,8 @@ class Search:
             if self.all_read and not study.first.curves:
                 parts = study.parts[: tuning.SURVEYED_RUNS]
                 guesses = [guess_of(part.problem, tuning.QUICK_SITES, tuning.QUICK_STEPS) for part in parts]
-                params, self.climber.unique = matched(
-                    study, [g.mean for g in guesses], self.natural, self.rng
-                )
+                means = [guess.mean for guess in guesses]
+                params, self.climber.unique = matched(study, means, self.natural, self.rng, agreeing=1)
                 if all(guesses[0].noise[one.name] < tuning.NEAR * one.spread for one in study.first.direct()):
                     yield Start(params, 1.0, guesses, patient=False)
             if declared:

@@ -13,7 +13,7 @@ from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.problem.study import Part, Study
 
 _TRIES = 24  # of least squares on the equation, where that is not convex
-_AGREEING = 4  # tries that must reach the best cost before it stops
+_AGREEING = 4  # tries that must reach the best cost before a careful search stops
 _WILD = 1e12  # times a balanced value: a relation can often be met by letting a parameter grow without limit
 
 
@@ -106,7 +106,7 @@ def natural(problem: Problem, lengths: Array | None = None) -> Array:
 
 
 def matched(
-    study: Study, means: Sequence[Mean], start: Array, rng: np.random.Generator
+    study: Study, means: Sequence[Mean], start: Array, rng: np.random.Generator, agreeing: int = _AGREEING
 ) -> tuple[Array, bool]:
     """Least squares on the relations, with these fields of the first runs put in. Other runs get the median.
 
@@ -129,8 +129,8 @@ def matched(
             constant = np.allclose(error.linear_jacobian, jacobian, 1e-9, 0)
             unique = constant and bool(np.all(moved | ~jacobian.any(axis=0)))
         best = min((cost for cost, _ in found), default=np.inf)
-        agreeing = sum(cost <= best * (1 + 1e-2) + 1e-12 for cost, _ in found)
-        if unique or (agreeing >= _AGREEING and best < 0.9 * len(study.spec.fields) * len(means)):
+        agreed = sum(cost <= best * (1 + 1e-2) + 1e-12 for cost, _ in found)
+        if unique or (agreed >= agreeing and best < 0.9 * len(study.spec.fields) * len(means)):
             break
     if not found:
         return start, False

@@ -34,6 +34,7 @@ WINDOW = 32.0  # lengths of the field in a window, whose free faces then have ab
 # The search.
 ROUGH_MESH = 0.05  # of a series' spread: the error of the mesh on which a trusted start is climbed from
 NEAR = 0.3  # of a series' spread: residuals below this show that the right peak may be near
+CLOSE = 0.1  # the same, below which a wrong peak is rare
 AT_NOISE = 1.2  # times the noise of the data alone, which is itself known to about a tenth
 ABOVE_NOISE = 2.0  # times the noise of the data alone: a fit that leaves more has not finished searching
 CORRELATED = 8.0  # the same for noise whose neighbours have a correlation of up to 0.98

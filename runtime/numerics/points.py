@@ -1,5 +1,7 @@
 """Point sets that fill a box or one of its faces."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,12 +22,17 @@ def spread_points(corners: Array, count: int, skip: int = 0, crowding: float = 0
     free = np.flatnonzero(corners[1] > corners[0])
     if not len(free):
         return corners[:1].copy()
-    strides = _ROOTS[len(free) - 1] ** -np.arange(1.0, len(free) + 1)
-    unit = (0.5 + np.arange(skip + 1, skip + count + 1)[:, None] * strides) % 1
-    unit += crowding * (np.sin(unit * np.pi / 2) ** 2 - unit)
-    points = np.tile(corners[0], (count, 1))
-    points[:, free] += unit * (corners[1] - corners[0])[free]
+    points = corners[:1].repeat(count, axis=0)
+    points[:, free] += _unit_points(len(free), count, skip, crowding) * (corners[1] - corners[0])[free]
     return points
+
+
+@lru_cache(64)
+def _unit_points(axes: int, count: int, skip: int, crowding: float) -> Array:
+    unit = (
+        0.5 + np.arange(skip + 1, skip + count + 1)[:, None] * _ROOTS[axes - 1] ** -np.arange(1.0, axes + 1)
+    ) % 1
+    return unit + crowding * (np.sin(unit * np.pi / 2) ** 2 - unit)
 
 
 def evenly(ends: Array, count: int) -> Array:

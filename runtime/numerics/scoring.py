@@ -1,7 +1,7 @@
 """Newton steps on the logarithms of variances and lengths, with the average information as the curvature."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -28,7 +28,7 @@ class Hyperprior:
 
     @classmethod
     def joined(cls, parts: Sequence["Hyperprior"]) -> "Hyperprior":
-        return cls(*np.hstack([np.zeros((5, 0)), *map(astuple, parts)]))
+        return cls(*np.hstack([np.zeros((5, 0)), *(list(vars(part).values()) for part in parts)]))
 
     def cost(self, hyper: Array) -> float:
         return 0.5 * float(np.sum(((hyper - self.centre) / self.width) ** 2))

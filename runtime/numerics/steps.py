@@ -1,6 +1,7 @@
 """Bounded least-squares steps that do not depend on the units of the unknowns."""
 
 import numpy as np
+from scipy.linalg import lapack
 
 from pdekern.runtime.numerics.arrays import Array
 
@@ -31,19 +32,24 @@ def bounded_step(
     return np.minimum(np.maximum(step, lower), upper)
 
 
+def _solved(matrix: Array, target: Array) -> Array:
+    """Least squares by QR, which the penalty's rows allow."""
+    return lapack.dgels(matrix, target)[1][: matrix.shape[1]] if matrix.size else np.zeros(0)
+
+
 def _within(matrix: Array, target: Array, lower: Array, upper: Array) -> Array:
     """Least squares in a box, by an active set. SciPy's is slower to import than a small fit is to run."""
-    best = np.linalg.lstsq(matrix, target)[0]
+    best = _solved(matrix, target)
     here = np.minimum(np.maximum(best, lower), upper)
     held = here != best
     for _ in range(10 * len(here) if held.any() else 0):
         move = np.zeros(len(here))
-        move[~held] = np.linalg.lstsq(matrix[:, ~held], target - matrix @ here)[0]
+        move[~held] = _solved(matrix[:, ~held], target - matrix @ here)
         ends = np.where(move > 0, upper, lower)
-        room = np.divide(ends - here, move, out=np.full(len(here), np.inf), where=move != 0)
-        first = room.argmin()
-        here += min(room[first], 1.0) * move
-        if room[first] < 1:
+        lengths = np.divide(ends - here, move, out=np.full(len(here), np.inf), where=move != 0)
+        first = lengths.argmin()
+        here += min(lengths[first], 1.0) * move
+        if lengths[first] < 1:
             here[first], held[first] = ends[first], True
             continue
         inward = (target - matrix @ here) @ matrix * np.where(here < upper, 1, -1) * held

@@ -168,7 +168,7 @@ class Problem:
         return 0.3 * self.typical * self.terms[:, 1:].any(axis=1)
 
     def typical_values(self, count: int) -> Array:
-        return np.tile(self.typical[:, None], count)
+        return self.typical[:, None].repeat(count, axis=1)
 
     def direct(self) -> list[Observed]:
         """The readings of each field itself, on its own scale, whether in its column or through sensors."""

@@ -14,6 +14,7 @@ from pdekern.runtime.solvers.spline.structure import Structure
 from pdekern.runtime.solvers.tuning import CUT, FAR, FRONT_WIDTH, GROWTH, NODES_PER_ELEMENT
 
 _SCANNED = 2**16  # places at which a switching function is read for its zeros
+_UNSEEN = 27  # times thinner than an element: a layer that lies before the first site of its half
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ def first_mesh(structure: Structure, params: Array, lengths: Array | None) -> Me
     )
     for axis, (lower, upper) in enumerate(problem.core.T):
         ends, extra, marks = [lower, upper], [], _marks(problem, axis, params)
+        layers = structure.layers(axis) if axis != structure.time and len(elements) < 3 else None
         for side, sign in enumerate((1, -1)):
             end, width = problem.core[side, axis], upper - lower
             if np.isinf(problem.box[side, axis]) and axis != structure.time:
@@ -87,11 +89,11 @@ def first_mesh(structure: Structure, params: Array, lengths: Array | None) -> Me
                     * GROWTH ** np.arange(1, -np.log(gap / width * elements[axis]) / np.log(GROWTH))
                 )
                 ends[side] = end + sign * gap
-            elif axis != structure.time and len(elements) < 3:
+            elif layers is not None:
                 # Halving an element that is far wider than a boundary layer would not show it.
-                thinness = width / elements[axis] / structure.layer(axis, side)
+                thinness = width / elements[axis] / layers[side]
                 depth = np.arange(1, min(np.log(thinness + 1e-300) / np.log(GROWTH) - 1, 16))
-                extra += list(end + sign * width / elements[axis] / GROWTH**depth)
+                extra += list(end + sign * width / elements[axis] / GROWTH**depth) * int(thinness > _UNSEEN)
         if axis == structure.time and structure.space and not any(slot.free for slot in structure.start):
             # A given start seldom suits the equation and the walls, so the field changes fastest there.
             extra += list(lower + (upper - lower) / elements[axis] / GROWTH ** np.array([1, 2]))

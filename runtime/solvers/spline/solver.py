@@ -1,7 +1,7 @@
 """The spline solver behind the shared interface: sensitivities, and the free faces integrated out."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -325,14 +325,14 @@ class _MeshError:
     fault = None
 
     def __init__(self, marginal: SplineMarginal, step: Array, goals: Goals) -> None:
-        self._marginal, self._step, self._goals, discrete = marginal, step, goals, marginal.discrete
+        self._marginal, self._step, discrete = marginal, step, marginal.discrete
         problem, space, self._sites = (
             discrete.problem,
             discrete.system.space,
             len(marginal.linearisation.matrix),
         )
         self.checks: list[Check] = check_mesh(
-            discrete.system, discrete.field, discrete.forcing, self._read, self._weights
+            discrete.system, discrete.field, discrete.forcing, self._read, partial(self._weights, goals)
         )
         self.changes = np.column_stack([check.change[: self._sites] for check in self.checks])
         self.size, self._tolerance = worst_error(self.checks), discrete.control.tolerance
@@ -372,8 +372,8 @@ class _MeshError:
                 readers[-1].data /= max(noise, 1e-3 * observed.spread)
         return stacked(readers)
 
-    def _weights(self, change: Array) -> Array:
-        given, elsewhere = self._goals(change[: self._sites]), change[self._sites :]
+    def _weights(self, goals: Goals, change: Array) -> Array:
+        given, elsewhere = goals(change[: self._sites]), change[self._sites :]
         weights = np.zeros((len(change), given.shape[1] + 1))
         weights[: self._sites, :-1] = given
         weights[self._sites :, -1] = elsewhere / (

@@ -58,6 +58,8 @@ def integrate(
 def local_errors(space: Space, field: Array, control: Control, extremes: Array | None = None) -> Array:
     """For each step, the highest Chebyshev term of its polynomial: the RMS over a field, by its range."""
     stages, structure = space.stages, space.structure
+    if control.tolerance == np.inf:
+        return np.zeros(len(space.steps))
     weights = lagrange(stages, 0, 0)[-1] / 2 ** (2 * stages - 1)
     top = weights[0] * field[:-1:stages] + weights[1:] @ field[1:].reshape(-1, stages, field.shape[1])
     errors = np.zeros(len(top))

@@ -125,12 +125,12 @@ class Structure:
                     )
         return box
 
-    def layer(self, axis: int, side: int) -> float:
-        """The least distance over which a disturbance from a wall with a condition dies away."""
-        if not any(slot.relations for slot in self.walls if (slot.axis, slot.side) == (axis, side)):
-            return np.inf
-        rates = _roots(self._symbol(axis)).real * (1 if side else -1)
-        return self.problem.widths[axis] / max(rates.max(initial=0.0), 1e-300)
+    def layers(self, axis: int) -> Array:
+        """For each wall with a condition, the least distance over which its disturbance dies away."""
+        rates = _roots(self._symbol(axis)).real
+        given = [any(s.relations and (s.axis, s.side) == (axis, side) for s in self.walls) for side in (0, 1)]
+        fastest = np.array([-rates.min(initial=0.0), rates.max(initial=0.0)])
+        return self.problem.widths[axis] / (fastest * given + 1e-100)
 
     def _conditions_by_face(self) -> dict[tuple[int, int], list[int]]:
         problem = self.problem

@@ -13,8 +13,9 @@ from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.inference.binning import Bins
 from pdekern.runtime.inference.objective import Iterate, Laplace
 from pdekern.runtime.inference.peak import Peak
+from pdekern.runtime.inference.starts import hidden_sizes
 from pdekern.runtime.inference.survey import Survey
-from pdekern.runtime.inference.tuning import FREE_SITES, LENGTHEN, ROUGH_MESH, WINDOW
+from pdekern.runtime.inference.tuning import ABOVE_NOISE, CLOSE, FREE_SITES, LENGTHEN, ROUGH_MESH, WINDOW
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import evenly
 from pdekern.runtime.problem.domain import places_of
@@ -31,14 +32,18 @@ class Beginning:
     """`study` is what the solver sees: binned if long, and in windows if its free faces would be too long."""
 
     study: Study
+    survey: Survey
     bins: list[Bins]
 
     def __init__(self, study: Study, solver: Solver, budget: Budget) -> None:
         self.solver, time = solver, solver.time
-        self._take(study, budget)
-        # Bins would hide the cycles of a long record, but a very long table is too slow to survey row by row.
-        rows = sum(len(one.points) for part in study.parts for one in part.problem.observed)
-        self.survey = Survey(study if rows <= _SURVEYED_ROWS and time is not None else self.study, solver)
+        self._survey(study, budget)
+        if 0 < len(study.first.direct()) < len(study.spec.fields):
+            factors = hidden_sizes(self.study.first, self.survey.lengths)[:, None]
+            if np.any(factors != 1):
+                self._survey(
+                    study := study.mapped(lambda one: replace(one, scales=factors * one.scales)), budget
+                )
         if curves := [self._fine_enough(curve) for curve in study.first.curves]:
             self._take(study := study.mapped(lambda problem: problem.with_curves(curves)), budget)
         self._uncut = self.survey.study.mapped(lambda problem: problem.with_curves(curves))
@@ -54,6 +59,13 @@ class Beginning:
                 shifted = self.bins[k].following(guess.mean, np.ones(study.first.size), None)
                 self.bins[k] = replace(shifted, passes=0)
             self.study = self.study.with_problems([bins.problem for bins in self.bins])
+
+    def _survey(self, study: Study, budget: Budget) -> None:
+        """Bins would hide the cycles of a long record, but a very long table is too slow row by row."""
+        self._take(study, budget)
+        rows = sum(len(one.points) for part in study.parts for one in part.problem.observed)
+        whole = rows <= _SURVEYED_ROWS and self.solver.time is not None
+        self.survey = Survey(study if whole else self.study, self.solver)
 
     def _fine_enough(self, curve: Curve) -> Curve:
         ends, least = curve.basis.breaks[[0, -1]], len(curve.basis.breaks) - 1
@@ -111,7 +123,9 @@ class Beginning:
             noise[key] = known.get(one.name) or known.get(field) or noise[key]
         priors, shared = self._priors(params[study.parts[0].columns])
         hyper = np.concatenate([np.log(noise), np.median([state.hyper for state in states], axis=0), shared])
-        iterate = Iterate(study, solver, states, unknowns, hyper, priors)
+        # Under a soft equation that is far off, the easy way out is to call the whole signal noise.
+        most = np.maximum(ABOVE_NOISE * noise / study.spreads, CLOSE) if other else 10.0
+        iterate = Iterate(study, solver, states, unknowns, hyper, priors, most_noise=most)
         # On a level field no parameter has any effect, so the field moves first.
         if solver.time in solver.free_axes and isinstance(guesses[0].mean, Level):
             return iterate.linearised().advanced(0 * params, 1.0, params)[0]

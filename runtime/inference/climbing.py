@@ -103,7 +103,7 @@ class Climber:
         else:
             laplace = self.fitted(start, tuning.STEPS)
         while laplace and start.share < 1:
-            log.debug("over %.3g of the record: %s", start.share, laplace.estimate)
+            log.debug("over %.3g of the record: %s, %s", start.share, laplace.estimate, np.exp(laplace.hyper))
             if not self._is_worth_lengthening(laplace, start.share):
                 return
             share, guesses = self.begin.lengthened(laplace, start.share)

@@ -38,7 +38,8 @@ class Iterate:
     # Logarithms: the noise for each of the study's keys, the solver's scales, then those of the `priors`.
     hyper: Array
     priors: tuple[FunctionPrior, ...]  # of the unknown functions
-    least_noise: float = LEAST_NOISE
+    least_noise: float = LEAST_NOISE  # as a share of the spread
+    most_noise: Array | float = 10.0
     tilt: Array | None = None  # the part of the cost's gradient that Gauss-Newton leaves out
 
     @property
@@ -52,7 +53,8 @@ class Iterate:
     def hyperprior(self) -> Hyperprior:
         study = self.study
         noise = np.empty((5, len(study.keys)))
-        noise[:3] = np.log(np.array([[self.least_noise], [10.0], [1.0]]) * study.spreads)
+        noise[0], noise[1], noise[2] = self.least_noise, self.most_noise, 1.0
+        noise[:3] = np.log(noise[:3] * study.spreads)
         noise[:2, study.known], noise[3], noise[4] = self.hyper[: len(study.keys)][study.known], np.inf, 1.5
         if len(self.hyper) == len(study.keys):
             return Hyperprior(*noise)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pdekern.runtime.inference.objective import Laplace
 from pdekern.runtime.inference.survey import Survey, robust_sd
-from pdekern.runtime.inference.tuning import AT_NOISE, EXACT, NEAR, WEAK
+from pdekern.runtime.inference.tuning import AT_NOISE, EXACT, NEAR, OUTCLASSED, WEAK
 from pdekern.runtime.numerics.arrays import Array
 
 
@@ -60,6 +60,10 @@ def agrees(first: Laplace, second: Laplace) -> bool:
 
 def heads_for(laplace: Laplace, peak: Laplace) -> bool:
     """Whether a rough fit is so near a peak that it would end there."""
-    sd = peak.quadratic.sd
-    allowed = np.minimum(10 * sd, 0.03 * np.abs(peak.estimate)) + 0.5 * sd
+    sd, size = peak.quadratic.sd, np.abs(peak.estimate)
+    if laplace.study.readings == peak.study.readings and laplace.peak_cost < peak.peak_cost - OUTCLASSED:
+        return False
+    allowed = np.minimum(10 * sd, 0.03 * size) + 0.5 * np.minimum(
+        sd, np.maximum(size, 0.1 * peak.quadratic.scales)
+    )
     return bool(np.all(np.abs(laplace.estimate - peak.estimate) < allowed))

@@ -4,6 +4,7 @@ Starts come from the model's text, from regression on the data alone, from soft 
 at random. The search goes on while the fit is far above the noise that the data themselves show.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -25,6 +26,8 @@ from pdekern.runtime.problem.options import Options
 from pdekern.runtime.solvers.base import Solver
 
 _STRETCHES = (1, 1 / 3, 3, 1, 1 / 8, np.inf)  # times the opening one, round by round
+
+log = logging.getLogger(__name__)
 
 
 class Search:
@@ -128,6 +131,7 @@ class Search:
             fits = [climber.fitted(one, 4 if self.all_read else tuning.STEPS, solver) for one in starts]
             if not (laplace := min(filter(None, fits), key=lambda one: one.peak_cost, default=None)):
                 return
+            log.debug("under a soft equation: %s, %s", laplace.estimate, np.exp(laplace.hyper))
             before = start.params
             start = self._relaxed = replace(start, params=laplace.params, guesses=guesses_of(laplace))
             if self.free and not stage and len(self.relaxations) > 1 and self._is_too_soft(laplace, before):

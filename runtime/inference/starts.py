@@ -14,6 +14,7 @@ from pdekern.runtime.problem.study import Part, Study
 
 _TRIES = 24  # of least squares on the equation, where that is not convex
 _AGREEING = 4  # tries that must reach the best cost before a careful search stops
+_UNLIKE = 20.0  # times: a balance of terms is no surer than this of a field's size
 _WILD = 1e12  # times a balanced value: a relation can often be met by letting a parameter grow without limit
 
 
@@ -57,25 +58,56 @@ def balanced(problem: Problem, params: Array, free: Array, lengths: Array | None
     Only those flagged `free` move. It needs no field, and puts a diffusivity near width^2 / duration in any
     units, or the same in the field's `lengths`.
     """
-    chosen, places = np.flatnonzero(free & (params != 0)), []
-    typical = problem.typical
+    flags = np.append(free & (params != 0), np.zeros(len(problem.scales), bool))
+    moved = params * _balancing(problem, problem.constraints, params, flags, lengths)[: len(params)]
+    return np.where(problem.parameters.inside(moved), moved, params)
+
+
+def natural(problem: Problem, lengths: Array | None = None) -> Array:
+    """Declared starts, and balanced values for the other parameters."""
+    declared = problem.parameters.declared
+    params = np.where(np.isnan(declared), ordinary(problem), declared)
+    return balanced(problem, params, np.isnan(declared), lengths)
+
+
+def hidden_sizes(problem: Problem, lengths: Array) -> Array:
+    """A factor for each field's scale. That of one which is not read follows from the model, if it is far
+    from that of the readings, as an air speed's is from a pressure's.
+    """
+    spec, params = problem.spec, natural(problem, lengths)
+    hidden = ~np.isin(spec.fields, [one.name for one in problem.direct()])
+    flags = np.append(np.isnan(problem.parameters.declared) & (params != 0), hidden)
+    factors = _balancing(problem, spec.equations, params, flags, lengths)[len(params) :]
+    factors = np.where(np.abs(np.log(factors)) > np.log(_UNLIKE), factors, 1.0)
+    for index in (index for index in problem.constraints if not problem.is_equation(index)):
+        (field, *others), points = spec.relations[index].terms, places_of(problem, index, 8)
+        stated = problem.relation(index, points, 0 * problem.typical_values(len(points)), params)
+        if not others and field < len(hidden) and hidden[field] and not stated.by_params.any():
+            least = np.nan_to_num(np.abs(stated.value / stated.by_terms[field]).max(), posinf=0.0)
+            if least > _UNLIKE * factors[field] * np.abs(problem.scales[field]).max():
+                factors[field] = least / np.abs(problem.scales[field]).max()
+    return factors
+
+
+def _balancing(
+    problem: Problem, relations: Sequence[int], params: Array, free: Array, lengths: Array | None
+) -> Array:
+    """Factors for the parameters, then for the fields' sizes, which are 1 unless flagged `free`."""
+    chosen, count, typical, places = np.flatnonzero(free), len(params), problem.typical, []
     if lengths is not None:
         typical = typical * np.prod((problem.widths / lengths).clip(1) ** problem.terms[:, 1:], axis=1)
-    for index in problem.constraints:
+    for index in relations:
         points = places_of(problem, index, 8)
         values = typical[:, None] * np.repeat([1.0, 0.0], len(points))  # at zero, the source is left
-        places.append((index, np.concatenate([points, points]), values))
-    places = [place for place in places if problem.relation(*place, params).by_params[chosen].any()]
-
-    def moved(logs: Array) -> Array:
-        at = params.copy()
-        at[chosen] *= np.exp(logs)
-        return at
+        place = index, np.concatenate([points, points]), values
+        if free[count:].any() or problem.relation(*place, params).by_params[chosen].any():
+            places.append(place)
 
     def imbalance(logs: Array) -> Array:
-        gaps = []
-        for index, points, values in places:
-            relation, half = problem.relation(index, points, values, moved(logs)), len(points) // 2
+        gaps, factors = [], np.exp(logs)
+        for index, points, usual in places:
+            values, half = usual * factors[count + problem.terms[:, :1]], len(points) // 2
+            relation = problem.relation(index, points, values, params * factors[:count])
             parts = np.concatenate([(relation.by_terms * values)[:, :half], relation.value[None, half:]])
             parts = np.sort(np.abs(parts), axis=1)
             sizes = np.log(parts[:, half // 2] + parts[:, (half - 1) // 2])  # twice the median
@@ -83,26 +115,17 @@ def balanced(problem: Problem, params: Array, free: Array, lengths: Array | None
             gaps.append(np.where(used, sizes - sizes[used].sum() / max(used.sum(), 1), 0.0))
         return np.concatenate(gaps)
 
-    logs = np.zeros(len(chosen))
+    # Where either would serve, a parameter moves and not a field.
+    logs, damping = np.zeros(len(free)), np.diag(np.where(chosen < count, 1e-3, 0.1))
     with np.errstate(all="ignore"):
-        for _ in range(4 if places else 0):
-            now = imbalance(logs)
-            jacobian = np.transpose(
-                [(imbalance(logs + 0.01 * unit) - now) / 0.01 for unit in np.eye(len(logs))]
-            )
-            step = np.linalg.solve(jacobian.T @ jacobian + 1e-3 * np.eye(len(logs)), jacobian.T @ now)
-            logs -= step.clip(-30, 30)
+        for _ in range(4 if places and len(chosen) else 0):
+            now, nudges = imbalance(logs), 0.01 * np.eye(len(free))[chosen]
+            jacobian = np.transpose([(imbalance(logs + nudge) - now) / 0.01 for nudge in nudges])
+            step = np.linalg.solve(jacobian.T @ jacobian + damping, jacobian.T @ now)
+            logs[chosen] -= step.clip(-30, 30)
             if np.abs(step).max() < 0.05:
                 break
-    return np.where(problem.parameters.inside(moved(logs)), moved(logs), params)
-
-
-def natural(problem: Problem, lengths: Array | None = None) -> Array:
-    """Declared starts, and balanced values for the other parameters."""
-    declared = problem.parameters.declared
-    return balanced(
-        problem, np.where(np.isnan(declared), ordinary(problem), declared), np.isnan(declared), lengths
-    )
+    return np.exp(logs)
 
 
 def matched(

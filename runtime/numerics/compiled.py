@@ -70,6 +70,8 @@ def _fingerprint(module: ModuleType) -> str:
 
 
 class _FirstCompilation(event.Listener):
+    printed = False  # the solver's is the longest wait, so it is told of unasked, once in a process
+
     def __init__(self, progress: Callable[[str], None]) -> None:
         self.progress, self.thread, self.told = progress, threading.get_ident(), False
 
@@ -80,8 +82,8 @@ class _FirstCompilation(event.Listener):
         if self.progress is not silent and home.startswith("pdekern"):
             self.told = True
             self.progress("compiling machine code, which takes some seconds and is then kept")
-        elif home.startswith("pdekern."):  # the longest wait, and once only, so it is told of unasked
-            self.told = True
+        elif home.startswith("pdekern.") and not _FirstCompilation.printed:
+            _FirstCompilation.printed = True
             print("pdekern: compiling its solver on first use, which takes some seconds", file=sys.stderr)
 
     def on_end(self, ended: event.Event) -> None:

@@ -66,7 +66,7 @@ def migrated(study: Study, old: dict[str, Any]) -> dict[str, Any]:
         "straight": True,  # every input was
         "bounds": bounds,
         "estimates": {name: asdict(estimate) for name, estimate in estimates.items()},
-        "parts": [[part.label, part.problem.box, part.problem.constraints] for part in study.parts],
+        "parts": [[p.label, p.problem.box, p.problem.constraints, p.problem.scales] for p in study.parts],
         "outcomes": [
             outcome
             | {"weight": 1.0, "inflation": 1.0, "fields": list(map(field, old["fields"])), "bases": bases}

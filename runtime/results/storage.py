@@ -40,7 +40,7 @@ def pack_findings(findings: Findings) -> Plain:
         "estimates": {name: asdict(estimate) for name, estimate in findings.estimates.items()},
         "bounds": np.array([study.parameters.lower, study.parameters.upper]),
         "straight": all(one.is_straight for part in study.parts for one in part.problem.inputs),
-        "parts": [[part.label, part.problem.box, part.problem.constraints] for part in study.parts],
+        "parts": [[p.label, p.problem.box, p.problem.constraints, p.problem.scales] for p in study.parts],
         "outcomes": [
             {key: getattr(outcome, key) for key in _OUTCOME}
             | {"fields": list(map(_pack_field, outcome.fields))}
@@ -54,8 +54,10 @@ def unpack_findings(study: Study, plain: Plain) -> Findings:
     study = study.mapped(lambda problem: problem.with_inputs(Input.straight)) if plain["straight"] else study
     runs = {part.label: part for part in study.parts}
     parts = tuple(
-        replace(runs[label], problem=replace(runs[label].problem, box=box, constraints=tuple(constraints)))
-        for label, box, constraints in plain["parts"]
+        replace(
+            runs[label], problem=replace(runs[label].problem, box=box, constraints=tuple(used), scales=scales)
+        )
+        for label, box, used, scales in plain["parts"]
     )
     study, outcomes = replace(study, parts=parts, parameters=study.parameters.within(*plain["bounds"])), []
     for one in plain["outcomes"]:

@@ -1,0 +1,72 @@
+"""Problems with false peaks, each against an independent solution."""
+
+import numpy as np
+import pytest
+from references import assert_covers, grid, noisy
+from scipy.integrate import solve_ivp
+
+import pdekern
+
+
+def codes(fit):
+    return [warning.code for warning in fit.warnings]
+
+
+def solved(rate, start, t):
+    return solve_ivp(lambda _, y: rate(*y), (0, t[-1]), start, "DOP853", t, rtol=1e-10, atol=1e-12).y
+
+
+@pytest.mark.parametrize("declared", ["", "; param a, b in [1e-6, 1e6]"])
+def test_a_chemical_oscillator_with_a_hidden_species(declared):
+    t = np.linspace(0.3, 70, 230)
+    x = solved(lambda x, y: (1.1 + x * x * y - 4.2 * x, 3.2 * x - x * x * y), [1, 1], t)[0]
+    text = "x_t = a + x^2*y - (b + 1)*x; y_t = b*x - x^2*y; x = 1 at t = 0; y = 1 at t = 0"
+    assert_covers(pdekern.fit(text + declared, noisy({"t": t, "x": x}, 0.03, 0, "x")), a=1.1, b=3.2)
+
+
+def test_two_months_of_a_daily_wave_with_no_conditions():
+    t, z = grid(np.arange(60 * 12) / 12, np.array([0.04, 0.11, 0.25]))
+    wave = 8 + 3 * np.real(np.exp(2j * np.pi * t - z * np.sqrt(2j * np.pi / 0.07)))
+    fit = pdekern.fit("domain t, z; u_t = D*u_zz", noisy({"t": t, "z": z, "u": wave}, 0.05, 1))
+    assert_covers(fit, D=0.07)
+    assert fit.sd["D"] < 0.02 * 0.07
+
+
+def test_a_divisor_does_not_run_off_to_infinity():
+    x = np.linspace(0.03, 0.97, 17)
+    u = 2e-4 * (1 - np.cosh(15 * (x - 0.5)) / np.cosh(7.5))
+    text = "domain x in [0, 1]; -nu*u_xx + u/K = 1; u = 0 at x = 0; u = 0 at x = 1"
+    fit = pdekern.fit(text, noisy({"x": x, "u": u}, 4e-7, 2))
+    assert_covers(fit, K=2e-4, nu=1 / (2e-4 * 15**2))
+    assert not fit.warnings
+
+
+def test_a_model_that_explains_little_is_refused_with_its_best_values():
+    t = np.linspace(0, 20, 200)
+    with pytest.raises(pdekern.FitError, match=r"explains \d+%.*best values so far are k = ") as refusal:
+        pdekern.fit("u_t = -k*u; u = 1 at t = 0; param k = 0.5", noisy({"t": t, "u": np.cos(3 * t)}, 0.01, 3))
+    assert "give starts" not in str(refusal.value)
+
+
+def test_only_a_let_is_read_and_no_condition_is_given():
+    t = np.linspace(0, 4, 60)
+    table = noisy({"t": t, "y": 3 * np.exp(-0.8 * t) + 0.5}, 0.02, 4, "y")
+    assert_covers(pdekern.fit("u_t = -k*u; let y = u + offset", table), k=0.8, offset=0.5)
+
+
+def test_misfit_with_no_parameter():
+    x, y = np.random.default_rng(5).random((2, 220))
+    table = noisy({"x": x, "y": y, "u": x * y + 0.1 * np.cos(8 * x) * np.cos(8 * y)}, 0.02, 5)
+    assert "misfit" in codes(pdekern.fit("u_xx + u_yy = 0", table))
+
+
+def test_both_orders_of_two_rates_are_reported_and_sampled():
+    t = np.geomspace(0.1, 30, 25)
+    text = "param a, b, gain > 0; p_t = -a*p; q_t = gain*p - b*q; p = 1 at t = 0; q = 0 at t = 0"
+    fit = pdekern.fit(text, noisy({"t": t, "q": np.exp(-0.2 * t) - np.exp(-2 * t)}, 0.005, 6, "q"))
+    assert codes(fit) == ["ambiguous"]
+    assert sorted(mode.params["a"] for mode in fit.modes) == pytest.approx([0.2, 2], rel=0.08)
+    assert [mode.weight for mode in fit.modes] == pytest.approx([0.5, 0.5], abs=0.05)
+    lower, upper = fit.interval()["a"]
+    assert lower < 0.21 and upper > 1.9
+    assert np.mean(fit.sample(500, 2, jobs=1).draws["a"] > 1) == pytest.approx(0.5, abs=0.05 + 4 * 0.016)

@@ -1,0 +1,69 @@
+"""Solutions on which two meshes can agree and both be wrong."""
+
+import numpy as np
+import pytest
+from references import assert_covers, noisy
+from scipy.special import erfc
+
+import pdekern
+
+
+def test_a_wave_is_not_damped_away():
+    t = np.array([0.0, 111.1, 222.2, 250.0])
+    u = pdekern.simulate("u_tt = -k*u; u = 0 at t = 0; u_t = 1 at t = 0", {"k": 64}, {"t": t})["u"]
+    np.testing.assert_allclose(u, np.sin(8 * t) / 8, atol=2e-6)
+
+
+def test_an_infinite_end_recedes_before_the_solution():
+    """By the last time the heat has gone a million times as far as the sensor."""
+    t = np.geomspace(0.1, 1e12, 14)
+    text = "domain t, x in [0, inf); u_t = D*u_xx; u = 0 at t = 0; -u_x = 1 at x = 0"
+    z = 1 / np.sqrt(4 * t)
+    exact = 2 * np.sqrt(t / np.pi) * np.exp(-z * z) - erfc(z)
+    u = pdekern.simulate(text, {"D": 1}, {"t": t, "x": 1.0})["u"]
+    np.testing.assert_allclose(u, exact, atol=1e-4 * exact.max())
+
+
+def test_a_pole_is_not_stepped_over():
+    with pytest.raises(pdekern.FitError, match=r"past t = 0\.5"):
+        pdekern.simulate("u_t = -k/u; u = 1 at t = 0", {"k": 1}, {"t": np.linspace(0, 3, 7)})
+
+
+def test_short_pulses_are_all_counted():
+    text = "u_t = if(cos(2*pi*t) < -0.999, 1, 0); u = 0 at t = 0"
+    u = pdekern.simulate(text, {}, {"t": np.arange(41.0)})["u"]
+    np.testing.assert_allclose(u, np.arange(41) * np.arccos(0.999) / np.pi, atol=1e-6)
+
+
+def test_a_switch_on_the_field_moves_with_the_parameters():
+    """Leaving out the switch's movement would change the sd of `fast` several times over."""
+
+    def filling(t, fast=2.0, slow=0.3):
+        return np.where(fast * t < 1, fast * t, 1 + slow * (t - 1 / fast))
+
+    t = np.linspace(0.2, 5, 40)
+    text = "u_t = if(u < 1, fast, slow); u = 0 at t = 0"
+    fit = pdekern.fit(text, noisy({"t": t, "u": filling(t)}, 0.005, 0))
+    jacobian = (
+        np.transpose([filling(t, 2 + 1e-6) - filling(t), filling(t, slow=0.3 + 1e-6) - filling(t)]) / 1e-6
+    )
+    expected = fit.noise["u"] * np.sqrt(np.linalg.inv(jacobian.T @ jacobian).diagonal())
+    assert_covers(fit, fast=2.0, slow=0.3)
+    assert [fit.sd["fast"], fit.sd["slow"]] == pytest.approx(expected, rel=0.2)
+
+
+def test_a_droplet_that_evaporates_stays_at_zero():
+    t = np.linspace(0.1, 5, 35)
+    table = noisy({"t": t, "m": np.maximum(2 - 1.8 * t / 3, 0) ** 3}, 0.03, 1, "m")
+    assert_covers(pdekern.fit("m_t = -k*m^(2/3); m = 8 at t = 0", table), k=1.8)
+
+
+def test_a_step_that_never_spreads_is_refused_or_right():
+    t, x = (a.ravel() for a in np.meshgrid(np.linspace(0.1, 1, 10), np.linspace(0.013, 1, 25)))
+    text = "domain t in [0, 1], x in [0, 1]; u_t + v*u_x = 0; u = 0 at t = 0; u = 2 at x = 0"
+    try:
+        fit = pdekern.fit(text, noisy({"t": t, "x": x, "u": 2.0 * (x < 0.71 * t)}, 0.03, 2))
+    except pdekern.FitError as refusal:
+        assert "discretisation" in str(refusal)
+    else:
+        assert_covers(fit, v=0.71)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
-from scipy.integrate import odeint
+from scipy.integrate import odeint, solve_bvp
 from scipy.interpolate import CubicSpline
 
 
@@ -71,3 +71,25 @@ def evolve(matrices: np.ndarray, starts: np.ndarray, times: np.ndarray) -> np.nd
     rates, vectors = np.linalg.eig(matrices)
     weights = np.linalg.solve(vectors, starts[..., None])
     return (vectors @ (weights * np.exp(rates[..., None] * times))).real
+
+
+def invert(times: np.ndarray, transform: Callable, terms: int = 24) -> np.ndarray:
+    """The inverse of a Laplace transform with its poles on the negative real axis, by Talbot's contour."""
+    angles = np.pi * np.arange(1, terms) / terms
+    cotangents = 1 / np.tan(angles)
+    contour = np.append(1, angles * (cotangents + 1j))
+    weights = np.append(0.5, 1 + 1j * (angles * (1 + cotangents**2) - cotangents))
+    radii = 0.4 * terms / times
+    values = transform(np.outer(radii, contour)) @ (weights * np.exp(0.4 * terms * contour))
+    return radii / terms * values.real
+
+
+def settle(slope: Callable, ends: Callable, guess, points: np.ndarray, **options) -> np.ndarray:
+    """A row for each state of y' = slope(x, y) on [0, 1], where ends(y(0), y(1)) is zero."""
+    mesh = np.linspace(0, 1, 400)
+    solution = solve_bvp(
+        slope, ends, mesh, np.outer(guess, np.ones_like(mesh)), tol=1e-7, max_nodes=20_000, **options
+    )
+    if not solution.success:
+        raise RuntimeError(solution.message)
+    return solution.sol(points)

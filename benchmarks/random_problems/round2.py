@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expn, j0, j1, jn_zeros
-from solvers import integrate, invert, settle
+from solvers import integrate, invert, equilibrate
 from trials import Family, Series, UnknownFunction, sensors
 
 # A logarithmic record would skip whole cycles, or crowd its readings where nothing happens.
@@ -56,7 +56,7 @@ GLUCOSE = Family(
     name="glucose",
     equations="""
         domain t in [0, 180]
-        input insulin(t)
+        input insulin(t) lines
         G_t = SG*(90 - G) - X*G
         X_t = p2*(SI*(insulin - 9) - X)
     """,
@@ -268,7 +268,7 @@ def spheroid(r, p):
     def ends(centre, surface):
         return centre[1], surface[0] - p["bath"]
 
-    return settle(slope, ends, [0, 0], r / 400, S=np.diag([0.0, -2.0]))[:1]
+    return equilibrate(slope, ends, [0, 0], r / 400, S=np.diag([0.0, -2.0]))[:1]
 
 
 SPHEROID = Family(
@@ -298,7 +298,7 @@ def pile(z, p):
     def ends(head, toe):
         return head[2], head[3] - 1, toe[2], toe[3]
 
-    _, tilt, curvature, _ = unit * settle(slope, ends, np.zeros(4), z / 12)
+    _, tilt, curvature, _ = unit * equilibrate(slope, ends, np.zeros(4), z / 12)
     return [tilt / 12, p["EI"] * curvature / 12**2]
 
 

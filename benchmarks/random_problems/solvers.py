@@ -84,7 +84,7 @@ def invert(times: np.ndarray, transform: Callable, terms: int = 24) -> np.ndarra
     return radii / terms * values.real
 
 
-def settle(slope: Callable, ends: Callable, guess, points: np.ndarray, **options) -> np.ndarray:
+def equilibrate(slope: Callable, ends: Callable, guess, points: np.ndarray, **options) -> np.ndarray:
     """A row for each state of y' = slope(x, y) on [0, 1], where ends(y(0), y(1)) is zero."""
     mesh = np.linspace(0, 1, 400)
     solution = solve_bvp(

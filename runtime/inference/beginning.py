@@ -38,7 +38,7 @@ class Beginning:
     def __init__(self, study: Study, solver: Solver, budget: Budget) -> None:
         self.solver, time = solver, solver.time
         self._survey(study, budget)
-        if 0 < len(study.first.direct()) < len(study.spec.fields):
+        if len(study.first.direct()) < len(study.spec.fields):
             factors = hidden_sizes(self.study.first, self.survey.lengths)[:, None]
             if np.any(factors != 1):
                 self._survey(

@@ -39,6 +39,9 @@ class Search:
         self.climber, self.rng = Climber(beginning, options.progress), np.random.default_rng(options.seed)
         self.free, self.few = self.climber.free, self.climber.few
         self.all_read = len(self.study.first.direct()) == len(self.study.spec.fields)
+        # One or two sensors do not show a field's derivatives, so that several equations may give their readings.
+        places = [len(np.unique(column)) for column in self.study.first.sites.T]
+        self.shown = self.all_read and min(places) > 2
         self._centres: list[Array] = []  # of the random starts
         self._relaxed: Start | None = None  # from the tightest soft equation so far
 
@@ -58,8 +61,8 @@ class Search:
                 if climber.is_content or self._is_close() or self._is_models_fault():
                     break
         climber.finish()
-        if climber.peaks and not (climber.unique or self.free):
-            exchange(climber, self.all_read)
+        if climber.peaks and not ((climber.unique and self.shown) or self.free):
+            exchange(climber, self.shown)
 
     @cached_property
     def natural(self) -> Array:
@@ -71,7 +74,7 @@ class Search:
             return False
         laplace = self.climber.peaks[0].laplace
         if not self.free:
-            return self.all_read and not is_weak(laplace)
+            return self.shown and not is_weak(laplace)
         # Between a few sensors the field is free enough to give the evidence several peaks.
         weak = (laplace.quadratic.sd > 0.15 * np.abs(laplace.params))[: len(self.study.parameters.names)]
         return self.few or self.begin.solver.time is None or not (weak.any() or self.study.first.few_sensors)

@@ -74,6 +74,7 @@ class System:
         Changes are judged against each unknown's range, which includes its (2, unknowns) `extremes` so far.
         """
         change, previous, owner = np.zeros((*field.shape, 1)), np.inf, self.space.owner
+        magnitude = 0.0 if rows.marching else np.abs(field[0]).max()  # the solution may be zero throughout
         for iteration in range(8 if rows.marching else 60):
             try:
                 linear, solve = _factorised(rows, field, forcing)
@@ -81,7 +82,7 @@ class System:
                 return False
             change[rows.nodes, :, 0] = -linear.residual
             solve(change, False)
-            size = _relative(change[..., 0], field if rows.marching else field[:1], owner, extremes)
+            size = _relative(change[..., 0], field if rows.marching else field[:1], owner, extremes, magnitude)
             # After a long correction it may well converge, but to a root that is no solution of the equation.
             straying = (iteration > 0 and size > 0.25) or (iteration > 1 and size > previous)
             if not np.isfinite(size) or (rows.marching and straying):
@@ -116,15 +117,9 @@ def widened(extremes: Array, field: Array, owner: Array) -> Array:
 
 
 @arithmetic
-def _relative(change: Array, field: Array, owner: Array, extremes: Array) -> float:
+def _relative(change: Array, field: Array, owner: Array, extremes: Array, largest: float) -> float:
     """The largest change, against its own unknown's range or, if that stays at zero, against the others'."""
-    ends, moved, largest, total, worst = (
-        widened(extremes, field, owner),
-        np.zeros(extremes.shape[1]),
-        0.0,
-        0.0,
-        0.0,
-    )
+    ends, moved, total, worst = widened(extremes, field, owner), np.zeros(extremes.shape[1]), 0.0, 0.0
     for node in range(len(field)):
         for k in range(len(owner)):
             moved[owner[k]] = max(moved[owner[k]], abs(change[node, k]))

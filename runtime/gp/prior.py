@@ -23,6 +23,9 @@ MOST_NODES = 1500  # of all the traces of one prior: its dense algebra then take
 _RATIO = 3.0  # of the lengths of consecutive components
 _FULL = 0.5  # the leverage of a node, from which the nodes around it are doubled
 _NEIGHBOURS = 5  # nodes over which leverage and the walk's variance are averaged
+# The centre and the log width of the roughness's prior. A band is honest only if it allows for detail that
+# the data neither show nor rule out, so there the prior leans to rough by about two degrees of freedom.
+_ROUGHNESS, _WANTED_ROUGHNESS = (1e-3, 6.0), (1.0, 2.2)
 _FLAT = 1e4  # the variance of a single unknown value, over its size squared
 
 
@@ -69,6 +72,7 @@ class FunctionPrior:
     widths: Array  # of the domain
     unit: float  # a typical size of the function
     largest: float = 1e4  # variance, over `unit` squared
+    wanted: bool = False  # whether its own band is reported
 
     @cached_property
     def size(self) -> int:
@@ -96,7 +100,7 @@ class FunctionPrior:
                 gaps = [np.diff(t.basis.breaks).min() for t in prior.traces if t.basis and t.along == axis]
                 longest = width * (0.3 if prior.spec.coordinates[axis].periodic else 10)
                 rows.append((min(gaps, default=1e-3 * width), longest, 0.3 * width, 1.5, 0.5))
-            rows.append((1e-8, 1.0, 1e-3, 6.0, 2.0))
+            rows.append((1e-8, 1.0, *(_WANTED_ROUGHNESS if prior.wanted else _ROUGHNESS), 2.0))
         return Hyperprior.of(rows)
 
     def split(self, rows: Array) -> list[Array]:

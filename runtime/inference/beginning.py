@@ -163,7 +163,7 @@ class Beginning:
             widths = np.where(np.arange(len(origin)) == axis, np.ptp(curve.basis.breaks), problem.widths)
             # With bounds it is a logarithm or a logit, whose sd would hardly pass 5.
             sizes = (0.5, 100.0) if curve.bounded else (0.5 * scale if scale < np.inf else 1.0, 1e8)
-            priors.append(FunctionPrior(problem.spec, (trace,), widths, *sizes))
+            priors.append(FunctionPrior(problem.spec, (trace,), widths, *sizes, wanted=True))
             hyper += [1.0, *np.minimum(0.3 * widths, self.survey.lengths), 1e-2]
         return tuple(priors), np.log(hyper)
 

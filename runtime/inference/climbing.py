@@ -14,7 +14,7 @@ from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.inference import tuning
 from pdekern.runtime.inference.beginning import Beginning, guesses_of
 from pdekern.runtime.inference.objective import FAILURES, Laplace, descend
-from pdekern.runtime.inference.peak import Peak
+from pdekern.runtime.inference.peak import Peak, Spurious
 from pdekern.runtime.inference.quality import (
     above_noise,
     agrees,
@@ -122,7 +122,7 @@ class Climber:
     def finish(self) -> None:
         """Refines the closest fit, however poor, unless a peak is as good. Peaks far below it are dropped."""
         if self.closest and not (self.peaks and self.peaks[0].laplace.peak_cost < self.closest.peak_cost + 1):
-            self._refined(self.closest)
+            self._refined(self.closest, patient=True)
         if self._dropped and not self.is_content:
             least = min(laplace.peak_cost for laplace in self._dropped)
             self.peaks = [peak for peak in self.peaks if peak.laplace.peak_cost < least + tuning.OUTCLASSED]
@@ -151,18 +151,21 @@ class Climber:
         # On a first mesh the costs of equally good peaks differ by its error, but their noise hardly does.
         return _roughness(laplace) < self._roughest + 0.2
 
-    def _refined(self, laplace: Laplace) -> Peak | None:
+    def _refined(self, laplace: Laplace, patient: bool = False) -> Peak | None:
         repeats = (alike(laplace, o, self.few) and laplace.peak_cost > o.peak_cost - 1 for o in self._tried)
         if any(repeats) or self._is_known(laplace) or any(alike(laplace, other) for other in self._dropped):
             return None
-        self._tried.append(laplace)
         try:
-            peak = refine_until(Peak(laplace, self.begin.bins, self.progress))
+            peak = refine_until(Peak(laplace, self.begin.bins, self.progress, None, patient))
+        except Spurious:
+            log.debug("the fit at %s is far worse on a finer mesh", laplace.estimate)
+            return None
         except FAILURES as failure:
             self._dropped.append(laplace)
             self.exhausted |= isinstance(failure, TooLarge) and unexplained(laplace).max() < tuning.CLOSE
             self._note(failure, laplace.estimate)
             return None
+        self._tried.append(laplace)
         twins = [other for other in self.peaks if alike(peak.laplace, other.laplace, self.few)]
         if all(peak.laplace.peak_cost < other.laplace.peak_cost - 1 for other in twins):
             self.peaks = sorted([*(p for p in self.peaks if p not in twins), peak], key=self._rank)

@@ -1,6 +1,6 @@
 """Whether the noise is correlated along each sensor's series, by the evidence for each share and length."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
@@ -74,20 +74,21 @@ class Candidate:
     length: float = 0.0
     variance: float = 1.0  # over the fit's own
     weight: float = 1.0
+    even: bool = False  # it fades from reading to reading, as an instrument's memory does, and not with time
 
     def along(self, tracks: Tracks | None) -> Correlation | None:
-        return Correlation(tracks, self.share, self.length) if tracks and self.share else None
+        if not (tracks and self.share):
+            return None
+        return Correlation(tracks.even if self.even else tracks, self.share, self.length)
 
 
 def series_fits(part: Part, noise: Array, residuals: Array, root: Array, influence: Array) -> list[SeriesFit]:
     """From arrays over all of a part's sites, in the readings' units. `noise` has an sd for each series."""
     problem, fits = part.problem, []
     columns = map(problem.by_series, (residuals, root, influence))
-    for one, model, sd, errors, own, effect in zip(
-        problem.observed, part.noises, noise, *columns, strict=True
-    ):
-        unit = (sd / np.sqrt(one.counts))[:, None]
-        tracks = one.correlation.tracks if one.correlation else tracks_of(one.points, problem.spec.time)
+    each = zip(problem.observed, part.noises, noise, *columns, strict=True)
+    for one, model, sd, errors, own, effect in each:
+        unit, tracks = (sd / np.sqrt(one.counts))[:, None], tracks_of(one.points, problem.spec.time)
         fits.append(SeriesFit(one, model.key, sd, tracks, errors / unit[:, 0], own / unit, effect * unit))
     return fits
 
@@ -97,32 +98,31 @@ def candidates(fits: list[SeriesFit], absorbing: bool) -> list[Candidate]:
 
     A field that is `absorbing` can hide correlation from a simple test.
     """
-    tracked = [fit for fit in fits if fit.tracks]
+    tracked, tracks = [fit for fit in fits if fit.tracks], [fit.tracks for fit in fits if fit.tracks]
     own = any(fit.observed.correlation for fit in fits)
     if not tracked or not (own or _score(tracked) > (1.0 if absorbing else 2.0)):
         return [Candidate()]
-    spacing = np.median([fit.tracks.spacing for fit in tracked if fit.tracks])
-    longest = max(0.4 * max(fit.tracks.duration for fit in tracked if fit.tracks), spacing)
+    spacing = np.median([one.spacing for one in tracks])
+    longest = max(0.4 * max(one.duration for one in tracks), spacing)
     logs = np.arange(np.log(0.6 * spacing), np.log(longest), np.log(_RATIO))
+    evens = (0, 1) if any(one.even is not one for one in tracks) else (0,)
+    points, steps = np.array(list(product(logs, _LOGITS, evens))), np.array([np.log(_RATIO), 2.0, 0.0])
     white, variance = _evidence(tracked, [Candidate()])[:, 0]
-    white -= np.log(WHITE / (1 - WHITE) * len(logs) * len(_LOGITS))
-    points, steps = np.array(list(product(logs, _LOGITS))), np.array([np.log(_RATIO), 2.0])
-    costs, variances = _evidence(tracked, [Candidate(expit(b), np.exp(a)) for a, b in points])
-    # A long series fixes them more closely than this grid, which is then laid again around its best point.
-    for _ in range(3):
-        if np.sort(costs)[3] < costs.min() + 2 or white < costs.min():
+    white -= np.log(WHITE / (1 - WHITE) * len(points))
+    for finer in (True, True, True, False):
+        noises = [Candidate(expit(logit), np.exp(log), even=bool(even)) for log, logit, even in points]
+        costs, variances = _evidence(tracked, noises)
+        # A long series fixes them more closely than the grid, which is then laid again around its best point.
+        if not finer or np.sort(costs)[3] < costs.min() + 2 or white < costs.min():
             break
-        steps, around = steps / 2, np.array(list(product((-1, 0, 1), repeat=2)))
-        points = (points[np.argmin(costs)] + around * steps).clip([-np.inf, -9], [np.log(longest), 9])
-        costs, variances = _evidence(tracked, [Candidate(expit(b), np.exp(a)) for a, b in points])
+        steps, around = steps / 2, np.array(list(product((-1, 0, 1), (-1, 0, 1), (0,))))
+        points = (points[np.argmin(costs)] + around * steps).clip([-np.inf, -9, 0], [np.log(longest), 9, 1])
         white -= np.log(4)
     weights = np.exp(min(white, costs.min()) - np.append(white, costs))
     weights /= weights.sum()
-    found = [
-        Candidate(expit(b), np.exp(a), v, w)
-        for (a, b), v, w in zip(points, variances, weights[1:], strict=True)
-    ]
-    likely = sorted((one for one in found if one.weight > 1e-3), key=lambda one: one.share * one.length)
+    each = zip(noises, variances, weights[1:], strict=True)
+    likely = [replace(noise, variance=size, weight=weight) for noise, size, weight in each if weight > 1e-3]
+    likely.sort(key=lambda one: one.share * one.length)
     return [Candidate(variance=variance if own else 1.0, weight=weights[0]), *likely]
 
 

@@ -31,8 +31,15 @@ _EXAMINATIONS = 4  # changes of the correlation, which could otherwise alternate
 log = logging.getLogger(__name__)
 
 
+class Spurious(Exception):
+    """A fit owed its low cost to the error of a coarse mesh."""
+
+
 class Peak:
-    """A stage for `refine_until`. `bins` has one for each part of the study."""
+    """A stage for `refine_until`. `bins` has one for each part of the study.
+
+    Unless `patient`, it may raise `Spurious`.
+    """
 
     error: float
     stalls: int
@@ -40,9 +47,14 @@ class Peak:
     refitted: bool
 
     def __init__(
-        self, start: Iterate | Laplace, bins: list[Bins], progress: Progress, before: "Peak | None" = None
+        self,
+        start: Iterate | Laplace,
+        bins: list[Bins],
+        progress: Progress,
+        before: "Peak | None" = None,
+        patient: bool = True,
     ) -> None:
-        self.bins, self.progress = bins, progress
+        self.bins, self.progress, self.patient = bins, progress, patient
         iterate = start.iterate if isinstance(start, Laplace) else start
         progress(f"fitting on {iterate.states[0].description}")
         self.absorbing = bool(iterate.solver.free_axes or iterate.priors)
@@ -53,6 +65,10 @@ class Peak:
         self.stalls, self.examined = (before.stalls, before.examined) if before else (0, 0)
         self.moved = np.abs(self.laplace.estimate - before.laplace.estimate) if before else np.inf
         self.gained = before.laplace.peak_cost - self.laplace.peak_cost if before else 0.0
+        sites = sum(len(part.problem.sites) for part in self.study.parts)
+        worse = self.gained < -(tuning.OUTCLASSED + 0.2 * sites)  # as a fifth more in the residuals is
+        if worse and not patient and before and before.error > tuning.WORST_ERROR:
+            raise Spurious
         self.refitted = bool(before and (before.refitted or "errors" in vars(before)))
         self.error = 0.0
         self._next = self._reweighted() or self._finer()
@@ -69,7 +85,7 @@ class Peak:
         if self.stalls >= _STALLS or not self._next:
             raise Unsolved("more steps do not help")
         following, self._next = self._next, None  # it refers to this stage, and would keep its factors alive
-        return Peak(*following(), self.progress, self)
+        return Peak(*following(), self.progress, self, self.patient)
 
     @property
     def fault(self) -> str | None:
@@ -276,7 +292,11 @@ class Peak:
             for one, fit in zip(own.whole.observed, fits, strict=False):
                 noise, old, new = found.likeliest.get(fit.key), one.correlation, None
                 if noise and fit.tracks and times <= {None, fit.tracks.axis}:
-                    new = noise.along(fit.tracks) if old or not found.misfit else None
+                    new = (
+                        noise.along(fit.tracks)
+                        if old or self.laplace.iterate.priors or not found.misfit
+                        else None
+                    )
                 if noise and (new or old):
                     hyper[self.study.keys.index(fit.key)] = np.log(fit.sd) + 0.5 * np.log(noise.variance)
                     ratio = new.share * new.length / (old.share * old.length) if new and old else 0.0

@@ -4,7 +4,7 @@ import logging
 from typing import Protocol, Self, TypeVar
 
 from pdekern.runtime.inference.objective import FAILURES
-from pdekern.runtime.inference.tuning import ROUNDS
+from pdekern.runtime.inference.tuning import ROUNDS, WORST_ERROR
 from pdekern.runtime.solvers.base import TooLarge, Unsolved
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,8 @@ def refine_until(stage: S) -> S:
     """The first stage that is fine enough or, if a limit comes first, the last one without a fault."""
     best, cause, kind = None, "", Unsolved
     for _ in range(ROUNDS):
-        best = best if stage.fault else stage
+        if not stage.fault or (best and best.error > WORST_ERROR):
+            best = None if stage.fault else stage
         if stage.error <= 1:
             break
         try:

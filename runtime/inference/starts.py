@@ -1,6 +1,6 @@
 """Starting values of the parameters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -59,8 +59,7 @@ def balanced(problem: Problem, params: Array, free: Array, lengths: Array | None
     units, or the same in the field's `lengths`.
     """
     flags = np.append(free & (params != 0), np.zeros(len(problem.scales), bool))
-    relations = dict.fromkeys(problem.constraints, 0.0)
-    moved = params * _balancing(problem, relations, params, flags, lengths)[: len(params)]
+    moved = params * _balancing(problem, problem.constraints, params, flags, lengths)[: len(params)]
     return np.where(problem.parameters.inside(moved), moved, params)
 
 
@@ -78,9 +77,7 @@ def hidden_sizes(problem: Problem, lengths: Array) -> Array:
     spec, params = problem.spec, natural(problem, lengths)
     hidden = ~np.isin(spec.fields, [one.name for one in problem.direct()])
     flags = np.append(np.isnan(problem.parameters.declared) & (params != 0), hidden)
-    read = {spec.lets[one.name]: one for one in problem.observed if one.name in spec.lets}
-    sizes = {index: np.exp(o.values).std() if o.logged else o.spread for index, o in read.items()}
-    factors = _balancing(problem, dict.fromkeys(spec.equations, 0.0) | sizes, params, flags, lengths)[len(params) :]
+    factors = _balancing(problem, spec.equations, params, flags, lengths)[len(params) :]
     factors = np.where(np.abs(np.log(factors)) > np.log(_UNLIKE), factors, 1.0)
     for index in (index for index in problem.constraints if not problem.is_equation(index)):
         (field, *others), points = spec.relations[index].terms, places_of(problem, index, 8)
@@ -93,16 +90,18 @@ def hidden_sizes(problem: Problem, lengths: Array) -> Array:
 
 
 def _balancing(
-    problem: Problem, relations: Mapping[int, float], params: Array, free: Array, lengths: Array | None
+    problem: Problem, relations: Sequence[int], params: Array, free: Array, lengths: Array | None
 ) -> Array:
     """Factors for the parameters, then for the fields' sizes, which are 1 unless flagged `free`.
 
-    Each relation comes with the size of its readings, if it is read.
+    Beside these relations, each `let` that is read must be about as large as its readings.
     """
     chosen, count, typical, places = np.flatnonzero(free), len(params), problem.typical, []
     if lengths is not None:
         typical = typical * np.prod((problem.widths / lengths).clip(1) ** problem.terms[:, 1:], axis=1)
-    for index in relations:
+    lets = {problem.spec.lets[one.name]: one for one in problem.observed if one.name in problem.spec.lets}
+    read = {index: np.exp(o.values).std() if o.logged else o.spread for index, o in lets.items()}
+    for index in (*relations, *(index for index in read if not problem.spec.relations[index].integral)):
         points = places_of(problem, index, 8)
         values = typical[:, None] * np.repeat([1.0, 0.0], len(points))  # at zero, the source is left
         place = index, np.concatenate([points, points]), values
@@ -115,7 +114,7 @@ def _balancing(
             values, half = usual * factors[count + problem.terms[:, :1]], len(points) // 2
             relation = problem.relation(index, points, values, params * factors[:count])
             parts = np.concatenate([(relation.by_terms * values)[:, :half], relation.value[None, half:]])
-            parts[-1] = relations[index] or parts[-1]
+            parts = np.vstack([parts, np.full(half, read.get(index, 0.0))])
             parts = np.sort(np.abs(parts), axis=1)
             sizes = np.log(parts[:, half // 2] + parts[:, (half - 1) // 2])  # twice the median
             used = np.isfinite(sizes)

@@ -24,6 +24,13 @@ class Tracks:
         return float(np.median(self.gaps[np.isfinite(self.gaps)]))
 
     @cached_property
+    def even(self) -> "Tracks":
+        """As if every gap were the usual one, or itself if they nearly are."""
+        gaps = np.where(np.isfinite(self.gaps), self.spacing, np.inf)
+        alike = np.mean(np.isclose(self.gaps, gaps, rtol=0.3, atol=0)) > 0.95
+        return self if alike else Tracks(self.axis, self.order, gaps)
+
+    @cached_property
     def duration(self) -> float:
         """Of the longest series."""
         starts = np.isinf(self.gaps)

@@ -82,7 +82,9 @@ class System:
                 return False
             change[rows.nodes, :, 0] = -linear.residual
             solve(change, False)
-            size = _relative(change[..., 0], field if rows.marching else field[:1], owner, extremes, magnitude)
+            size = _relative(
+                change[..., 0], field if rows.marching else field[:1], owner, extremes, magnitude
+            )
             # After a long correction it may well converge, but to a root that is no solution of the equation.
             straying = (iteration > 0 and size > 0.25) or (iteration > 1 and size > previous)
             if not np.isfinite(size) or (rows.marching and straying):

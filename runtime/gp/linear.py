@@ -16,6 +16,7 @@ _STEP_SCORE = 10.0  # the squared score of a step, from which a locally rough pr
 _LOCAL_GAIN = 5.0  # the log evidence that it must add
 _LOCAL_GAIN_EACH = 0.15  # and more for each degree of freedom, since each can be flattered
 _LOCAL_PASSES = 12
+_SQUARED = 1e10  # prior over noise variance, past which forming their sum would round the noise away
 
 
 class LinearPosterior:
@@ -37,9 +38,13 @@ class LinearPosterior:
         roots = [cholesky(p.covariance(h), lower=True) for p, h in zip(priors, self._hypers, strict=True)]
         self._root = roots[0] if len(roots) == 1 else block_diag(*roots)
         self._seen = design @ self._root
-        covariance = self._seen @ self._seen.T
-        covariance[np.diag_indices_from(covariance)] += sd**2 + 1e-14 * covariance.diagonal()
-        self._lower = cholesky(covariance, lower=True, check_finite=False)
+        if np.max(np.einsum("ij,ij->i", self._seen, self._seen) / sd**2) < _SQUARED:
+            covariance = self._seen @ self._seen.T
+            covariance[np.diag_indices_from(covariance)] += sd**2
+            self._lower = cholesky(covariance, lower=True, check_finite=False)
+        else:
+            upper = qr(np.vstack([self._seen.T, np.diag(sd)]), mode="r", check_finite=False)[0][: len(sd)]
+            self._lower = upper.T * np.sign(upper.diagonal())
         self.white, self.log_det = self.whiten(columns), float(np.log(self._lower.diagonal()).sum())
 
     def whiten(self, columns: Array, transposed: bool = False) -> Array:

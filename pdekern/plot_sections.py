@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from pdekern.errors import DataError
 from pdekern.layout import layout_of
 from pdekern.plot_curves import Curve, draw_agreement, draw_curves, draw_levels, draw_residuals, whole_curve
-from pdekern.plot_maps import Plane, draw_uncertainty, draw_field, draw_residual_map
+from pdekern.plot_maps import Plane, draw_field, draw_residual_map, draw_uncertainty
 from pdekern.plot_style import COLOURS
 from pdekern.plot_views import View
 from pdekern.runtime.problem.data import Run

@@ -15,7 +15,16 @@ from pdekern.runtime.inference.objective import Iterate, Laplace
 from pdekern.runtime.inference.peak import Peak
 from pdekern.runtime.inference.starts import hidden_sizes
 from pdekern.runtime.inference.survey import Survey
-from pdekern.runtime.inference.tuning import ABOVE_NOISE, CLOSE, FREE_SITES, LENGTHEN, ROUGH_MESH, WINDOW
+from pdekern.runtime.inference.tuning import (
+    ABOVE_NOISE,
+    CLOSE,
+    FREE_SITES,
+    LENGTHEN,
+    MOST_NOISE,
+    ROUGH_MESH,
+    SOFT_NOISE,
+    WINDOW,
+)
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import evenly
 from pdekern.runtime.problem.domain import places_of
@@ -121,10 +130,14 @@ class Beginning:
         for one, key in zip(study.first.observed, study.key_of[0], strict=True):
             field = "" if one.logged else study.first.field_read_by(one) or ""
             noise[key] = known.get(one.name) or known.get(field) or noise[key]
+        if study.first.curves:  # regression on a long record takes the function's own detail for noise
+            noise = np.where(self.survey.noise < np.inf, self.survey.noise, noise).clip(
+                SOFT_NOISE * study.spreads
+            )
         priors, shared = self._priors(params[study.parts[0].columns])
         hyper = np.concatenate([np.log(noise), np.median([state.hyper for state in states], axis=0), shared])
-        # Under a soft equation that is far off, the easy way out is to call the whole signal noise.
-        most = np.maximum(ABOVE_NOISE * noise / study.spreads, CLOSE) if other else 10.0
+        # Under a soft equation or a stiff function, the easy way out is to call the whole signal noise.
+        most = np.maximum(ABOVE_NOISE * noise / study.spreads, CLOSE) if other or priors else MOST_NOISE
         iterate = Iterate(study, solver, states, unknowns, hyper, priors, most_noise=most)
         # On a level field no parameter has any effect, so the field moves first.
         if solver.time in solver.free_axes and isinstance(guesses[0].mean, Level):

@@ -111,6 +111,8 @@ class Climber:
             laplace = self.fitted(start, tuning.STEPS // 2)
         if not laplace:
             return
+        if laplace.iterate.priors:
+            laplace = descend(laplace.uncapped(), 2, tuning.ROUGH_TOLERANCE)[0]
         log.debug("a peak at %s, of cost %.6g", laplace.estimate, laplace.peak_cost)
         same = bool(self.closest and agrees(laplace, self.closest))
         if not self.closest or laplace.peak_cost < self.closest.peak_cost:

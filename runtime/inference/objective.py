@@ -14,7 +14,7 @@ import numpy as np
 from pdekern.runtime.gp.fields import Sites
 from pdekern.runtime.gp.linear import LinearPosterior
 from pdekern.runtime.gp.prior import FunctionPrior
-from pdekern.runtime.inference.tuning import FEW_READINGS, LEAST_NOISE
+from pdekern.runtime.inference.tuning import FEW_READINGS, LEAST_NOISE, MOST_NOISE
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.least_squares import Quadratic, gauss_newton
 from pdekern.runtime.numerics.scoring import Hyperprior, score
@@ -39,7 +39,7 @@ class Iterate:
     hyper: Array
     priors: tuple[FunctionPrior, ...]  # of the unknown functions
     least_noise: float = LEAST_NOISE  # as a share of the spread
-    most_noise: Array | float = 10.0
+    most_noise: Array | float = MOST_NOISE
     tilt: Array | None = None  # the part of the cost's gradient that Gauss-Newton leaves out
 
     @property
@@ -126,6 +126,11 @@ class Laplace:
 
     def at_hyper(self, hyper: Array) -> "Laplace":
         return Laplace(self.iterate, self.linearisations, hyper)
+
+    def uncapped(self) -> "Laplace":
+        """With no limit on the noise but the usual one."""
+        iterate = replace(self.iterate, most_noise=MOST_NOISE)
+        return Laplace(iterate, self.linearisations, self.hyper, self.marginals)
 
     def whole(self, step: Array, length: float = 1.0) -> Array:
         """A step in the parameters, then in the coefficients, which go `length` of their own way."""

@@ -6,7 +6,8 @@ FREE_TOLERANCE = 0.05  # the same with unknown functions, whose hyperparameters 
 ROUGH_TOLERANCE = 0.2  # of a start, which needs only to be ranked
 STEPS = 15  # of Gauss-Newton on one discretisation
 LEAST_NOISE = 1e-6  # of a series' spread: exact data are fitted no closer than the solvers can be trusted
-SOFT_NOISE = 3e-3  # the same under a soft equation, where less would make a rigid start
+MOST_NOISE = 10.0  # times that spread
+SOFT_NOISE = 3e-3  # the least under a soft equation, where less would make a rigid start
 FEW_READINGS = 60  # a free field can meet so few by chance, and its log determinant then rules the search
 CURVED = 0.003  # sd over scale, from which that determinant can move an estimate by a tenth of an sd
 

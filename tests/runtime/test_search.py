@@ -70,3 +70,21 @@ def test_both_orders_of_two_rates_are_reported_and_sampled():
     lower, upper = fit.interval()["a"]
     assert lower < 0.21 and upper > 1.9
     assert np.mean(fit.sample(500, 2, jobs=1).draws["a"] > 1) == pytest.approx(0.5, abs=0.05 + 4 * 0.016)
+
+
+def test_a_hidden_field_in_other_units():
+    """A capacitor's charge is read, and the flux in the coil is a million times smaller."""
+    t = np.linspace(0.1, 12, 90)
+    q = solved(lambda q, flux: (1e6 * flux, -4e-6 * q - 0.3 * flux), [1, 1e-6], t)[0]
+    fit = pdekern.fit("q_t = 1e6*flux; flux_t = -a*q - g*flux", noisy({"t": t, "q": q}, 0.01, 7, "q"))
+    assert_covers(fit, a=4e-6, g=0.3)
+
+
+def test_a_good_start_is_not_taken_for_a_plateau():
+    """With both parameters far too large the recharge is lost, and only their ratio is fixed."""
+    text = """domain t, x in [0, 40]; S*h_t = d(K*h*h_x, x) + 4e-8
+        h = 2 + 2*cos(pi*x/80) at t = 0; h_x = 0 at x = 0; h = 2 at x = 40"""
+    t, x = grid(np.linspace(5e4, 2e6, 30), np.array([4.0, 12, 20, 28, 36]))
+    h = pdekern.simulate(text, {"S": 0.15, "K": 7e-5}, {"t": t, "x": x})["h"].to_numpy()
+    fit = pdekern.fit(text + "; param K = 100; param S = 3e5", noisy({"t": t, "x": x, "h": h}, 0.008, 8, "h"))
+    assert_covers(fit, S=0.15, K=7e-5)

@@ -43,13 +43,16 @@ def test_a_switch_on_the_field_moves_with_the_parameters():
 
     t = np.linspace(0.2, 5, 40)
     text = "u_t = if(u < 1, fast, slow); u = 0 at t = 0"
-    fit = pdekern.fit(text, noisy({"t": t, "u": filling(t)}, 0.005, 0))
+    fits = [pdekern.fit(text, noisy({"t": t, "u": filling(t)}, 0.005, seed)) for seed in range(5)]
     jacobian = (
         np.transpose([filling(t, 2 + 1e-6) - filling(t), filling(t, slow=0.3 + 1e-6) - filling(t)]) / 1e-6
     )
-    expected = fit.noise["u"] * np.sqrt(np.linalg.inv(jacobian.T @ jacobian).diagonal())
-    assert_covers(fit, fast=2.0, slow=0.3)
-    assert [fit.sd["fast"], fit.sd["slow"]] == pytest.approx(expected, rel=0.2)
+    expected = np.sqrt(np.linalg.inv(jacobian.T @ jacobian).diagonal())
+    for fit in fits:
+        assert_covers(fit, fast=2.0, slow=0.3)
+    # The median, since one draw in ten looks correlated enough to be widened.
+    found = np.median([np.array([*fit.sd.values()]) / fit.noise["u"] for fit in fits], axis=0)
+    assert found == pytest.approx(expected, rel=0.1)
 
 
 def test_a_droplet_that_evaporates_stays_at_zero():
@@ -67,3 +70,27 @@ def test_a_step_that_never_spreads_is_refused_or_right():
         assert "discretisation" in str(refusal)
     else:
         assert_covers(fit, v=0.71)
+
+
+def test_a_pole_in_time_that_changes_no_sign():
+    with pytest.raises(pdekern.FitError, match=r"past t = 0\.77"):
+        pdekern.simulate("u_t = k/(t - 0.77)^2; u = 0 at t = 0", {"k": 1}, {"t": np.linspace(0, 2, 5)})
+
+
+def test_a_diffusivity_that_vanishes_at_the_front():
+    """Barenblatt's spreading mound."""
+    t, x = (a.ravel() for a in np.meshgrid(np.linspace(1.2, 3, 8), np.linspace(0, 4, 25)))
+    u = np.maximum(t ** (-1 / 3) - x * x / (6 * t), 0)
+    text = "domain t in [1, 3], x in [0, 5]; u_t = d(D*u*u_x, x); u = max(1 - x^2/6, 0) at t = 1"
+    fit = pdekern.fit(text + "; u_x = 0 at x = 0; u = 0 at x = 5", noisy({"t": t, "x": x, "u": u}, 0.01, 3))
+    assert_covers(fit, D=1)
+    assert not fit.warnings
+
+
+def test_a_nonlinear_system_that_starts_at_zero():
+    """A column that adsorbs by Langmuir's law holds what its isotherm says, once it is full."""
+    text = """domain t, x in [0, 1]; c_t + q_t + c_x = 0.1*c_xx; q_t = 5*(2*c/(1 + K*c) - q)
+        c = 0 at t = 0; q = 0 at t = 0; c - 0.1*c_x = 1 at x = 0; c_x = 0 at x = 1"""
+    t = np.linspace(0, 20, 801)
+    outlet = pdekern.simulate(text, {"K": 3}, {"t": t, "x": 1.0})["c"]
+    assert np.trapezoid(1 - outlet, t) == pytest.approx(1 + 2 / 4, rel=1e-3)

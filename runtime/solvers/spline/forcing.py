@@ -24,6 +24,7 @@ class Forcing:
     unknowns: Array
     pinned: Callable[[Pin], Array | float] = lambda pin: 0.0
     front: float = 0.0  # the mesh's, or zero if jumps are located in time
+    diffusion: tuple[int, int, int] | None = None  # a nonlinear equation of it, with its u_t and its u_xx
     magnitude: float = 0.0  # the largest of the fields so far
 
     @cached_property
@@ -42,7 +43,7 @@ class Forcing:
 
     def relation(self, index: int, points: Array, values: Array) -> Linearised:
         """A jump becomes a steep ramp, whose slope carries the switch's movement into the sensitivities."""
-        relation = self._finite(index, points, values)
+        relation = self._forward(index, points, values)
         for number, width in self.widths.items():
             if self.problem.spec.switches[number].relation != index:
                 continue
@@ -69,6 +70,22 @@ class Forcing:
                 values = values + gradient * (target - level) / (np.sum(gradient**2, axis=0) + 1e-300)
             found.append(self._finite(problem.spec.switches[number].relation, points, values))
         return found
+
+    def _forward(self, index: int, points: Array, values: Array) -> Linearised:
+        """A diffusivity that vanishes with the field must not turn negative where a front undershoots."""
+        relation = self._finite(index, points, values)
+        if not self.diffusion or index != self.diffusion[0]:
+            return relation
+        backward = (relation.by_terms[self.diffusion[1]] * relation.by_terms[self.diffusion[2]] > 0) & (
+            values[0] < 0
+        )
+        if not backward.any():
+            return relation
+        values = values.copy()
+        values[0, backward] *= -1
+        relation = self._finite(index, points, values)
+        relation.by_terms[0, backward] *= -1
+        return relation
 
     def _finite(self, index: int, points: Array, values: Array) -> Linearised:
         """Where a field has run out, a root or a power of it is taken at zero, and has no slope."""

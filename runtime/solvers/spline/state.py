@@ -65,7 +65,13 @@ class Discrete:
     @cached_property
     def forcing(self) -> Forcing:
         front = self.mesh.front if self.structure.space else 0.0
-        return Forcing(self.problem, self.unknowns, partial(self.faces.values, self.free), front)
+        return Forcing(
+            self.problem,
+            self.unknowns,
+            partial(self.faces.values, self.free),
+            front,
+            self.structure.diffusion,
+        )
 
     @property
     def readings(self) -> Readings:

@@ -18,9 +18,9 @@ from pdekern.runtime.solvers.spline.system import Diverged, System, widened
 
 LEEWAY = 4.0  # times the tolerance: steps that are this good still serve at other unknowns
 _SHORTEST = 1e-13  # of the range of time: a step that fails at this length ends the solution
-_DEEPEST = (
-    4.0**-6
-)  # of a mesh's own step: with a space coordinate, a failure this deep is the elements' fault
+_FORCED = 1e-10  # a step as short is taken whatever its local error, as at the root of a square root
+_UNCHECKED = 0.02  # of a field's range: the most that it may change over such steps
+_DEEPEST = 4.0**-6  # of a mesh's own step: with a space coordinate, so deep a failure is the elements' fault
 _ACROSS = 0.4  # the part of a switch's half-width that one step may cover
 
 
@@ -105,22 +105,18 @@ class _March:
             forcing = replace(self.forcing, magnitude=np.abs(self.extremes).max()) if taken else self.forcing
             strictness = 1e-5 if self.reached and np.abs(self.reached[0]).min() < 2 else 1.0
             good, limit = 0, np.inf
-            if not system.newton(rows, field, forcing, self.extremes, strictness) or self.crosses_pole(
-                rows, field
-            ):
+            converged = system.newton(rows, field, forcing, self.extremes, strictness)
+            if not converged or self.crosses_pole(rows, field):
                 if window == 1 and not self.guide:
                     length, own = space.steps[0] / 4, np.diff(times)[times.searchsorted(now, "right") - 1]
                     if length < max(_SHORTEST * span, spatial * _DEEPEST * own):
-                        place = f"{self.forcing.problem.spec.names[space.structure.time or 0]} = {now:.4g}"
-                        raise Diverged(f"the solution could not be followed past {place}", nodes[-1][-1])
+                        raise self._lost(now, nodes[-1][-1])
                 window, self.guide = max(len(space.steps) // 4, 1), None
                 continue
-            errors = (
-                local_errors(space, field, self.control, widened(self.extremes, field, space.owner))
-                / self.control.tolerance
-            )
+            extremes = widened(self.extremes, field, space.owner)
+            errors = local_errors(space, field, self.control, extremes) / self.control.tolerance
             passed, limit = self._before_event(rows, field)
-            fine = (errors <= 1) | (space.steps < 1e3 * _SHORTEST * span)
+            fine = (errors <= 1) | (space.steps < _FORCED * span)
             good = min(int(np.argmin(np.append(fine, False))), passed)
             last = min(good, len(errors) - 1)
             if limit == np.inf or good < passed:
@@ -135,7 +131,18 @@ class _March:
                 self.extremes, taken = widened(self.extremes, nodes[-1], space.owner), taken + good
                 if self.events:
                     self._reach(rows, field, good * space.stages - 1)
-        return np.concatenate(breaks), np.concatenate(nodes)
+        ends, field = np.concatenate(breaks), np.concatenate(nodes)
+        # Steps that were too short to be checked must not be where the solution is made, as it is at a pole.
+        if len(forced := np.flatnonzero(np.diff(ends) < _FORCED * span)):
+            changes = np.abs(np.diff(field[:: system.space.stages], axis=0))[forced]
+            ranges = np.ptp(self.extremes, axis=0)[system.space.owner] + 1e-9 * np.abs(field).max()
+            if not spatial and np.any(changes.sum(axis=0) > _UNCHECKED * ranges):
+                raise self._lost(ends[forced[changes.max(axis=1).argmax()]], None)
+        return ends, field
+
+    def _lost(self, time: float, profile: Array | None) -> Diverged:
+        name = self.forcing.problem.spec.names[self.system.space.structure.time or 0]
+        return Diverged(f"the solution could not be followed past {name} = {time:.4g}", profile)
 
     def crosses_pole(self, rows: Rows, field: Array) -> bool:
         """A denominator that changes sign is a pole unless the numerator vanishes with it."""

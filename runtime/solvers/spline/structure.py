@@ -5,6 +5,7 @@ function. So the prior acts only on what the equation leaves free.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -75,6 +76,19 @@ class Structure:
         second = self.orders[0, self.space] == 2
         return (
             self.depth.tolist() == [1] and len(second) > 0 and bool(second.all()) and not any(self.periodic)
+        )
+
+    @cached_property
+    def diffusion(self) -> tuple[int, int, int] | None:
+        """If it is `dissipative` and nonlinear: the equation, its leading term and its highest in space."""
+        relation = self.problem.spec.relations[index := self.equations[0]]
+        if relation.linear or not self.dissipative:
+            return None
+        top = max(relation.terms, key=lambda term: self.problem.terms[term, 1 + self.space[0]])
+        return (
+            index,
+            max(relation.terms, key=lambda term: self.problem.terms[term, 1 + (self.time or 0)]),
+            top,
         )
 
     def unknown_of(self, term: Term) -> tuple[int, int]:

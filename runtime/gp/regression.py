@@ -9,7 +9,7 @@ from pdekern.runtime.gp.dense import DenseMarginal, KernelField, Rows, kernel_hy
 from pdekern.runtime.gp.fields import Mean
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.scoring import Hyperprior, score
-from pdekern.runtime.problem.observed import subset
+from pdekern.runtime.problem.observed import Observed, subset
 from pdekern.runtime.problem.problem import Problem
 
 _SCOUTED = 130  # sites of each series, in a first regression that starts a larger one
@@ -25,6 +25,13 @@ class Guess:
     hyper: Array  # (fields, 1 + coordinates) logarithms: each variance over the spread squared, then lengths
     noise: Mapping[str, float] = field(default_factory=dict)  # an sd for some of the series
     whole: bool = True  # whether it follows the readings over the whole box, or serves only where time starts
+
+    def noise_of(self, problem: Problem, observed: Observed) -> float | None:
+        """Regression on a field is on its own scale, which says nothing of the noise of its logarithm."""
+        field = problem.field_read_by(observed)
+        if observed.logged and field:
+            return None
+        return self.noise.get(observed.name) or self.noise.get(field or "")
 
     @property
     def lengths(self) -> Array:

@@ -38,18 +38,21 @@ _PIECES = 3  # of an unknown function at first, for each length of the data alon
 
 
 class Beginning:
-    """`study` is what the solver sees: binned if long, and in windows if its free faces would be too long."""
+    """`study` is what the solver sees: binned if long, and in windows if its free faces would be too long.
+
+    Its hidden fields have their own scales. In `unsized` they are like the readings.
+    """
 
     study: Study
     survey: Survey
     bins: list[Bins]
 
     def __init__(self, study: Study, solver: Solver, budget: Budget) -> None:
-        self.solver, time = solver, solver.time
+        self.solver, self.unsized, time = solver, study.first, solver.time
         self._survey(study, budget)
         if len(study.first.direct()) < len(study.spec.fields):
             factors = hidden_sizes(self.study.first, self.survey.lengths)[:, None]
-            if np.any(factors != 1):
+            if np.abs(np.log(factors)).max() > 1:
                 self._survey(
                     study := study.mapped(lambda one: replace(one, scales=factors * one.scales)), budget
                 )
@@ -126,10 +129,9 @@ class Beginning:
         unknowns = np.append(params, np.zeros(study.size - len(params)))
         each = zip_longest(study.parts, study.columns, guesses[: len(study.parts)])
         states = tuple(solver.discretise(p.problem, unknowns[own], guess, patient) for p, own, guess in each)
-        known, noise = guesses[0].noise if guesses else {}, 0.1 * study.spreads
+        noise = 0.1 * study.spreads
         for one, key in zip(study.first.observed, study.key_of[0], strict=True):
-            field = "" if one.logged else study.first.field_read_by(one) or ""
-            noise[key] = known.get(one.name) or known.get(field) or noise[key]
+            noise[key] = (guesses[0].noise_of(study.first, one) if guesses else None) or noise[key]
         if study.first.curves:  # regression on a long record takes the function's own detail for noise
             noise = np.where(self.survey.noise < np.inf, self.survey.noise, noise).clip(
                 SOFT_NOISE * study.spreads

@@ -22,7 +22,7 @@ def modes_of(climber: Climber) -> list[Peak]:
 def exchange(climber: Climber, all_read: bool) -> None:
     """Solutions that fit alike mostly differ by an exchange of two rates, so each exchange is tried.
 
-    Fields that are all read over several coordinates show their equations, so only a symmetry can have a twin.
+    Fields that are all read over several coordinates show their equations: only a symmetry has a twin.
     """
     study, done = climber.begin.study, list[Peak]()
     while len(done) < MOST_MODES and (peak := next((p for p in modes_of(climber) if p not in done), None)):

@@ -122,6 +122,7 @@ class Laplace:
             scaled = local.jacobian * local.scales
             lacking = np.linalg.lstsq(scaled.T, iterate.tilt * local.scales, rcond=1e-4)[0]
             local = replace(local, residual=local.residual + lacking)
+            self._rest = self.cost - 0.5 * float(local.residual @ local.residual)
         self.quadratic = local
 
     def at_hyper(self, hyper: Array) -> "Laplace":
@@ -153,7 +154,8 @@ class Laplace:
 
     @property
     def peak_cost(self) -> float:
-        return self.cost - self.quadratic.decrease(self.quadratic.best_step)
+        local = self.quadratic
+        return self._rest + 0.5 * float(np.sum((local.residual + local.jacobian @ local.best_step) ** 2))
 
     def unbounded_squares(self) -> float:
         """The sum of squares after the best linear step, however long."""

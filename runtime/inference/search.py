@@ -39,7 +39,7 @@ class Search:
         self.climber, self.rng = Climber(beginning, options.progress), np.random.default_rng(options.seed)
         self.free, self.few = self.climber.free, self.climber.few
         self.all_read = len(self.study.first.direct()) == len(self.study.spec.fields)
-        # One or two sensors do not show a field's derivatives, so that several equations may give their readings.
+        # One or two sensors do not show a field's derivatives, so several equations may fit them.
         places = [len(np.unique(column)) for column in self.study.first.sites.T]
         self.shown = self.all_read and min(places) > 2
         self._centres: list[Array] = []  # of the random starts
@@ -58,7 +58,11 @@ class Search:
                 self._scatter(number)
                 for params in self._revived():
                     climber.climb(self._start_at(params))
-                if climber.is_content or self._is_close() or self._is_models_fault():
+                if (
+                    self._is_close()
+                    or self._is_models_fault()
+                    or (climber.is_content and not self._is_flat(number))
+                ):
                     break
         climber.finish()
         if climber.peaks and not ((climber.unique and self.shown) or self.free):
@@ -79,8 +83,13 @@ class Search:
         weak = (laplace.quadratic.sd > 0.15 * np.abs(laplace.params))[: len(self.study.parameters.names)]
         return self.few or self.begin.solver.time is None or not (weak.any() or self.study.first.few_sensors)
 
+    def _is_flat(self, rounds: int) -> bool:
+        """Whether the best peak may yet be a plateau, on which a term has been lost."""
+        local = self.climber.peaks[0].laplace.quadratic
+        return rounds < tuning.FLAT_ROUNDS and not self.free and bool(np.any(local.sd > local.scales))
+
     def _is_close(self) -> bool:
-        """Whether the best peak follows readings of every field so well that random starts are check enough."""
+        """Whether the best peak follows every field so well that a few random starts are check enough."""
         if self.free or not (self.all_read and self.climber.peaks):
             return False
         laplace = self.climber.peaks[0].laplace
@@ -100,10 +109,11 @@ class Search:
         params = self.study.spread_out(natural(self.study.first, self.survey.lengths))
         if self.all_read:
             params, self.climber.unique = matched(stretch, [one.mean for one in guesses], params, self.rng)
-        return Start(params, share, guesses)
+        return Start(params, share, guesses, self.all_read)
 
     def _first_starts(self) -> Iterator[Start]:
         study, declared = self.study, not np.isnan(self.study.parameters.declared).all()
+        read = [one.name for one in study.first.observed]
         self.options.progress("fitting the data alone")
         if not self.free:
             if self.all_read and not study.first.curves:
@@ -114,14 +124,19 @@ class Search:
                 if all(guesses[0].noise[one.name] < tuning.NEAR * one.spread for one in study.first.direct()):
                     yield Start(params, 1.0, guesses, patient=False)
             if declared:
-                yield replace(self._opening, params=self.natural)
+                yield replace(self._opening, params=self.natural, patient=True)
             yield self._opening
-        if self.free or (study.first.direct() and study.parameters.names):
+            if not np.array_equal(self.begin.unsized.scales, study.first.scales):  # it may outgrow its start
+                params = natural(self.begin.unsized, self.survey.lengths)
+                yield replace(self._opening, params=study.spread_out(params))
+        if self.free or (study.parameters.names and not all(map(study.first.is_integral, read))):
             yield from self._tightened()
         if self.few and self._relaxed:
             yield from self._explanations(self._relaxed)
         elif not self.free and not declared:
-            yield replace(self._opening, params=self.natural)
+            yield replace(
+                self._opening, params=self.natural, patient=self.all_read or not self.climber.closest
+            )
 
     def _tightened(self) -> Iterator[Start]:
         """Fits under ever tighter equations, until two agree. With a hidden field, random starts compete."""

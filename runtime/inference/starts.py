@@ -1,6 +1,7 @@
 """Starting values of the parameters."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -71,22 +72,31 @@ def natural(problem: Problem, lengths: Array | None = None) -> Array:
 
 
 def hidden_sizes(problem: Problem, lengths: Array) -> Array:
-    """A factor for each field's scale. That of one which is not read follows from the model, if it is far
-    from that of the readings, as an air speed's is from a pressure's.
+    """A factor for each field's scale. One that is not read is as large as its conditions say or, failing
+    that, as the balance of terms does, if that is far from the readings, as a speed is from a pressure.
     """
-    spec, params = problem.spec, natural(problem, lengths)
-    hidden = ~np.isin(spec.fields, [one.name for one in problem.direct()])
-    flags = np.append(np.isnan(problem.parameters.declared) & (params != 0), hidden)
-    factors = _balancing(problem, spec.equations, params, flags, lengths)[len(params) :]
-    factors = np.where(np.abs(np.log(factors)) > np.log(_UNLIKE), factors, 1.0)
+    spec, params, stated = problem.spec, natural(problem, lengths), np.zeros(len(problem.scales))
+    hidden, typical = (
+        ~np.isin(spec.fields, [one.name for one in problem.direct()]),
+        _typical(problem, lengths),
+    )
     for index in (index for index in problem.constraints if not problem.is_equation(index)):
-        (field, *others), points = spec.relations[index].terms, places_of(problem, index, 8)
-        stated = problem.relation(index, points, 0 * problem.typical_values(len(points)), params)
-        if not others and field < len(hidden) and hidden[field] and not stated.by_params.any():
-            least = np.nan_to_num(np.abs(stated.value / stated.by_terms[field]).max(), posinf=0.0)
-            if least > _UNLIKE * factors[field] * np.abs(problem.scales[field]).max():
-                factors[field] = least / np.abs(problem.scales[field]).max()
-    return factors
+        (term, *others), points = spec.relations[index].terms, places_of(problem, index, 8)
+        relation = problem.relation(index, points, 0 * problem.typical_values(len(points)), params)
+        if not others and not relation.by_params.any():
+            size = np.abs(relation.value / relation.by_terms[term] / typical[term]).max()
+            np.fmax.at(stated, problem.terms[term, 0], size if size < np.inf else 0.0)
+    factors = np.where(hidden & (stated > 0), stated, 1.0)
+    flags = np.append(np.isnan(problem.parameters.declared) & (params != 0), hidden & (stated == 0))
+    sized = replace(problem, scales=factors[:, None] * problem.scales)
+    balance = _balancing(sized, spec.equations, params, flags, lengths)[len(params) :]
+    return factors * np.where(np.abs(np.log(balance)) > np.log(_UNLIKE), balance, 1.0)
+
+
+def _typical(problem: Problem, lengths: Array | None) -> Array:
+    if lengths is None:
+        return problem.typical
+    return problem.typical * np.prod((problem.widths / lengths).clip(1) ** problem.terms[:, 1:], axis=1)
 
 
 def _balancing(
@@ -96,9 +106,7 @@ def _balancing(
 
     Beside these relations, each `let` that is read must be about as large as its readings.
     """
-    chosen, count, typical, places = np.flatnonzero(free), len(params), problem.typical, []
-    if lengths is not None:
-        typical = typical * np.prod((problem.widths / lengths).clip(1) ** problem.terms[:, 1:], axis=1)
+    chosen, count, typical, places = np.flatnonzero(free), len(params), _typical(problem, lengths), []
     lets = {problem.spec.lets[one.name]: one for one in problem.observed if one.name in problem.spec.lets}
     read = {index: np.exp(o.values).std() if o.logged else o.spread for index, o in lets.items()}
     for index in (*relations, *(index for index in read if not problem.spec.relations[index].integral)):

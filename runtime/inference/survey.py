@@ -16,6 +16,7 @@ from pdekern.runtime.problem.study import Study
 from pdekern.runtime.solvers.base import Solver
 
 _ORDER = 4  # of the differences, which then pass 2% of a signal that is read 12 times a cycle
+_LETS = 3  # that are regressed on, where no field is read
 
 
 def noise_of(observed: Observed, time: int | None) -> float:
@@ -43,11 +44,20 @@ def robust_sd(errors: Array) -> float:
 
 
 def guess_of(problem: Problem, sites: int, steps: int = 25, lengths: Array | None = None) -> Guess:
-    """By regression or, if no field is read directly, level."""
+    """By regression. If no field is read directly, the `let`s give the lengths, and the fields are level."""
+    problem, fields = replace(problem, box=problem.core), problem.spec.fields
     if problem.direct():
-        return regress(replace(problem, box=problem.core), sites, steps, lengths).guess()
-    hyper = np.tile(np.log(np.append(1.0, 0.25 * problem.widths)), (len(problem.scales), 1))
-    return Guess(Level(problem.scales[:, 0]), hyper)
+        return regress(problem, sites, steps, lengths).guess()
+    hyper, noise = np.tile(np.log(np.append(1.0, 0.25 * problem.widths)), (len(fields), 1)), {}
+    for one in (one for one in problem.observed[:_LETS] if not problem.is_integral(one.name)):
+        scales = np.tile([one.values.mean(), one.spread], (len(fields), 1))
+        alone = replace(problem, observed=(replace(one, name=fields[0], logged=False),), scales=scales)
+        found = regress(alone, sites, steps, lengths).guess()
+        hyper[:, 1:], noise[one.name] = (
+            np.minimum(hyper[:, 1:], np.log(found.lengths)),
+            found.noise[fields[0]],
+        )
+    return Guess(Level(problem.typical[: len(fields)]), hyper, noise)
 
 
 class Survey:
@@ -108,7 +118,7 @@ class Survey:
 
     def _regression_noise(self, study: Study, guesses: list[Guess]) -> Array:
         return self._by_key([
-            np.nan if one.logged else guess.noise.get(part.problem.field_read_by(one) or "", np.nan)
+            guess.noise_of(part.problem, one) or np.nan
             for part, guess in zip(study.parts, guesses, strict=False)
             for one in part.problem.observed
         ])  # fmt: skip

@@ -41,6 +41,7 @@ ABOVE_NOISE = 2.0  # times the noise of the data alone: a fit that leaves more h
 CORRELATED = 8.0  # the same for noise whose neighbours have a correlation of up to 0.98
 UNEXPLAINED = 0.7  # of a series' spread: a fit that leaves more of a plain signal is refused
 SEARCH_ROUNDS, FREE_ROUNDS = 6, 2  # of random starts, and with unknown faces, where each costs far more
+FLAT_ROUNDS = 2  # more, before a parameter is called unidentifiable
 CONFIRMED = 4  # starts that must reach the same poor fit before it counts as the best
 NEARLY = 7.0  # the cost above the best at which another mode still matters to a 99.9% interval
 OUTCLASSED = 30.0  # the same on first meshes, whose error adds to the difference

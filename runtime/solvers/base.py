@@ -59,8 +59,8 @@ class Marginal(Protocol):
     """With the field integrated out, minus the log likelihood of the sites' means after a step in the
     unknowns is |residual + jacobian @ step|^2 / 2 + log_det, up to a constant.
 
-    `log_det` holds every site's log sd and any correlation's term, but nothing for repeats. A soft prior gives
-    honest sds only once its hyperparameters are tuned.
+    `log_det` holds every site's log sd and any correlation's term, but nothing for repeats. A soft prior
+    gives honest sds only once its hyperparameters are tuned.
     """
 
     @property

@@ -37,7 +37,8 @@ class Start:
     params: Array
     share: float = 1.0  # of the record that it is fitted to first
     guesses: Sequence[Guess] = ()  # for the first parts of that stretch
-    patient: bool = True
+    patient: bool = False  # with a solution that has far more detail than the readings
+    checked: bool = False  # whether its first mesh is
     least_noise: float = tuning.LEAST_NOISE
 
 
@@ -87,7 +88,7 @@ class Climber:
         try:
             iterate = self.begin.iterate(start.params, start.share, start.guesses, start.patient, relaxation)
             iterate = replace(iterate, least_noise=least)
-            checked = start.patient and not soft and start.share <= self.begin.opening
+            checked = start.checked and not soft and start.share <= self.begin.opening
             first = self.begin.resolved(iterate) if checked else iterate
             return descend(first, steps, 1.0 if soft else tuning.ROUGH_TOLERANCE, self._is_known)[0]
         except FAILURES as failure:
@@ -179,7 +180,7 @@ class Climber:
         """People write their equations so that the parameters are positive."""
         positive = laplace.study.parameters.positive(laplace.estimate)
         if not (self.unique or self.free) and np.any(positive - laplace.estimate > 6 * laplace.quadratic.sd):
-            self.climb(Start(positive, 1.0, guesses_of(laplace), patient=False))
+            self.climb(Start(positive, 1.0, guesses_of(laplace)))
 
     def _rank(self, peak: Peak) -> float:
         """Of equal fits, that with fewer negative parameters leads, or else the first found."""

@@ -13,10 +13,13 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import spread_points
 from pdekern.runtime.problem.study import Study
 
+_UNLIKE = 1e5  # the ratio from which two parameters are hardly rates that one record could both show
+
 
 def modes_of(climber: Climber) -> list[Peak]:
-    least = climber.peaks[0].laplace.peak_cost
-    return [p for p in climber.peaks if climber.few or p.laplace.peak_cost < least + NEARLY * p.inflation]
+    best = climber.peaks[0]
+    most = np.inf if climber.few else best.laplace.peak_cost + NEARLY * best.inflation
+    return [peak for peak in climber.peaks if peak.laplace.peak_cost < most]
 
 
 def exchange(climber: Climber, all_read: bool) -> None:
@@ -30,6 +33,8 @@ def exchange(climber: Climber, all_read: bool) -> None:
         guesses, allowed = guesses_of(peak.laplace), max(0.1, 2 * unexplained(peak.laplace).max())
         for pair in combinations(range(min(len(study.first.parameters.names), EXCHANGED)), 2):
             params = peak.laplace.estimate.copy()
+            if np.ptp(np.log(np.abs(params[study.parts[0].columns[list(pair)]]))) > np.log(_UNLIKE):
+                continue
             for columns in (part.columns[list(pair)] for part in study.parts):
                 params[columns] = peak.laplace.estimate[columns[::-1]]
             if (
@@ -38,7 +43,7 @@ def exchange(climber: Climber, all_read: bool) -> None:
                 and not _same_model(study, peak.laplace.estimate, params)
             ):
                 continue
-            start = Start(params, 1.0, guesses, patient=False)
+            start = Start(params, 1.0, guesses)
             if study.parameters.inside(params).all() and (laplace := climber.fitted(start, 0)):
                 # After one step in the others, however long, a twin explains nearly everything.
                 noise = np.max(laplace.noise[0] / study.spreads[study.key_of[0]])

@@ -50,7 +50,7 @@ class Search:
         for start in self._first_starts():
             self._centres.append(start.params)
             climber.climb(start)
-            if (climber.is_content and not self.few) or self._is_close():
+            if (self._is_done(0) and not self.few) or self._is_close():
                 break
         if self.study.parameters.names and not self._is_certain():
             self.options.progress("searching other starts")
@@ -58,11 +58,7 @@ class Search:
                 self._scatter(number)
                 for params in self._revived():
                     climber.climb(self._start_at(params))
-                if (
-                    self._is_close()
-                    or self._is_models_fault()
-                    or (climber.is_content and not self._is_flat(number))
-                ):
+                if self._is_done(number) or self._is_close() or self._is_models_fault():
                     break
         climber.finish()
         if climber.peaks and not ((climber.unique and self.shown) or self.free):
@@ -83,10 +79,12 @@ class Search:
         weak = (laplace.quadratic.sd > 0.15 * np.abs(laplace.params))[: len(self.study.parameters.names)]
         return self.few or self.begin.solver.time is None or not (weak.any() or self.study.first.few_sensors)
 
-    def _is_flat(self, rounds: int) -> bool:
-        """Whether the best peak may yet be a plateau, on which a term has been lost."""
+    def _is_done(self, rounds: int) -> bool:
+        """Whether the best peak leaves only noise, and is not a plateau that more rounds may get off."""
+        if not self.climber.is_content:
+            return False
         local = self.climber.peaks[0].laplace.quadratic
-        return rounds < tuning.FLAT_ROUNDS and not self.free and bool(np.any(local.sd > local.scales))
+        return self.free or rounds >= tuning.FLAT_ROUNDS or bool(np.all(local.sd < local.scales))
 
     def _is_close(self) -> bool:
         """Whether the best peak follows every field so well that a few random starts are check enough."""
@@ -109,7 +107,7 @@ class Search:
         params = self.study.spread_out(natural(self.study.first, self.survey.lengths))
         if self.all_read:
             params, self.climber.unique = matched(stretch, [one.mean for one in guesses], params, self.rng)
-        return Start(params, share, guesses, self.all_read)
+        return Start(params, share, guesses, patient=self.all_read, checked=True)
 
     def _first_starts(self) -> Iterator[Start]:
         study, declared = self.study, not np.isnan(self.study.parameters.declared).all()
@@ -122,7 +120,7 @@ class Search:
                 means = [guess.mean for guess in guesses]
                 params, self.climber.unique = matched(study, means, self.natural, self.rng, agreeing=1)
                 if all(guesses[0].noise[one.name] < tuning.NEAR * one.spread for one in study.first.direct()):
-                    yield Start(params, 1.0, guesses, patient=False)
+                    yield Start(params, 1.0, guesses)
             if declared:
                 yield replace(self._opening, params=self.natural, patient=True)
             yield self._opening
@@ -147,14 +145,18 @@ class Search:
             if not (stage or self.all_read) and np.isnan(self.study.parameters.declared).any():
                 starts += [replace(start, params=self._jittered(start.params, 1.5)) for _ in range(5)]
             fits = [climber.fitted(one, 4 if self.all_read else tuning.STEPS, solver) for one in starts]
-            if not (laplace := min(filter(None, fits), key=lambda one: one.peak_cost, default=None)):
+            if not (ranked := sorted(filter(None, fits), key=lambda one: one.peak_cost)):
                 return
+            laplace = ranked[0]
             log.debug("under a soft equation: %s, %s", laplace.estimate, np.exp(laplace.hyper))
             before = start.params
             start = self._relaxed = replace(start, params=laplace.params, guesses=guesses_of(laplace))
             if self.free and not stage and len(self.relaxations) > 1 and self._is_too_soft(laplace, before):
                 continue
             yield start
+            for k, other in enumerate(() if self.free else ranked[1:], 1):
+                if not any(np.allclose(other.params, better.params, 0.5, 0) for better in ranked[:k]):
+                    yield replace(start, params=other.params, guesses=guesses_of(other))
             if last is not None and last is climber.closest and climber.confirmed > 1:
                 return  # the same again, so the model itself is off
             # A short first length lets the field ignore the equation between one time and the next.
@@ -190,7 +192,7 @@ class Search:
     def _start_at(self, params: Array, share: float | None = None) -> Start:
         start = (self.free and self._relaxed) or self._opening
         share = min(start.share, self.survey.opening) if self.free else share or start.share
-        return replace(start, params=params, share=share, patient=False)
+        return replace(start, params=params, share=share, patient=False, checked=False)
 
     def _scatter(self, number: int) -> None:
         """One round of random starts, ranked by their cost after a linear step. The best are climbed from."""
@@ -211,11 +213,14 @@ class Search:
         for k in range(draws):
             params = self._jittered(next(centres), 0.3 + 3 * k / draws, flips=0.15 * (number > 1))
             params = study.spread_out(drawn(study.first, self.rng, k / draws)) if k % 4 == 3 else params
-            start = Start(params, patient=False) if brief else self._start_at(params, share)
+            start = Start(params) if brief else self._start_at(params, share)
             if laplace := climber.fitted(start, 0):
                 ranked.append((laplace.peak_cost, k, start, laplace))
         for *_, start, laplace in sorted(ranked)[: 2 if brief else 4 + count // 2 + number]:
-            climber.climb(start, laplace)
+            if number and not self.free:  # a coarse mesh may have led the first round astray
+                climber.climb(replace(start, checked=True))
+            else:
+                climber.climb(start, laplace)
 
     def _revived(self) -> Iterator[Array]:
         """The best fit, with each term that has been switched off made as large as the others again."""

@@ -159,7 +159,7 @@ def periodic(fit: SeriesFit, innovations: Array, alarm: float) -> bool:
         return False
     power = np.abs(np.fft.rfft(innovations[fit.tracks.order]))[1:] ** 2
     bands = power[: len(power) // 32 * 32].reshape(-1, 32)
+    # A fitted function leaves some bands nearly empty, which does not make their edges a pattern.
+    levels = np.maximum(np.median(bands, axis=1) / np.log(2), 0.5 * power.mean())
     # Twice the bound for a known level, since a median of 32 is itself uncertain.
-    return bool(
-        np.any(bands.max(axis=1) > 2 * np.log(len(power) / alarm) * np.median(bands, axis=1) / np.log(2))
-    )
+    return bool(np.any(bands.max(axis=1) > 2 * np.log(len(power) / alarm) * levels))

@@ -7,7 +7,15 @@ import numpy as np
 
 from pdekern.runtime.gp.fields import Level
 from pdekern.runtime.gp.regression import Guess, regress
-from pdekern.runtime.inference.tuning import ABOVE_NOISE, FREE_SITES, OPENING, SITES, SURVEYED_RUNS
+from pdekern.runtime.inference.tuning import (
+    ABOVE_NOISE,
+    FREE_SITES,
+    NEAR,
+    OPENING,
+    QUICK_SITES,
+    SITES,
+    SURVEYED_RUNS,
+)
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.correlation import tracks_of
 from pdekern.runtime.problem.observed import Observed
@@ -16,6 +24,7 @@ from pdekern.runtime.problem.study import Study
 from pdekern.runtime.solvers.base import Solver
 
 _ORDER = 4  # of the differences, which then pass 2% of a signal that is read 12 times a cycle
+_HELD_OUT = 60  # readings, which give a gross error to a tenth
 _LETS = 3  # that are regressed on, where no field is read
 
 
@@ -47,17 +56,29 @@ def guess_of(problem: Problem, sites: int, steps: int = 25, lengths: Array | Non
     """By regression. If no field is read directly, the `let`s give the lengths, and the fields are level."""
     problem, fields = replace(problem, box=problem.core), problem.spec.fields
     if problem.direct():
-        return regress(problem, sites, steps, lengths).guess()
+        return _regressed(problem, sites, steps, lengths)
     hyper, noise = np.tile(np.log(np.append(1.0, 0.25 * problem.widths)), (len(fields), 1)), {}
     for one in (one for one in problem.observed[:_LETS] if not problem.is_integral(one.name)):
         scales = np.tile([one.values.mean(), one.spread], (len(fields), 1))
         alone = replace(problem, observed=(replace(one, name=fields[0], logged=False),), scales=scales)
-        found = regress(alone, sites, steps, lengths).guess()
+        found = _regressed(alone, sites, steps, lengths)
         hyper[:, 1:], noise[one.name] = (
             np.minimum(hyper[:, 1:], np.log(found.lengths)),
             found.noise[fields[0]],
         )
     return Guess(Level(problem.typical[: len(fields)]), hyper, noise)
+
+
+def _regressed(problem: Problem, sites: int, steps: int, lengths: Array | None) -> Guess:
+    """A few of the readings of a fast wave can look like a slow one, so a careful fit is tried on others."""
+    guess = regress(problem, sites, steps, lengths).guess()
+    noise = dict(guess.noise)
+    for one in (one for one in problem.direct() if len(one.points) > sites > QUICK_SITES):
+        rows = np.random.default_rng(0).integers(len(one.points), size=_HELD_OUT)
+        fitted = guess.mean.values(problem.terms[[problem.spec.fields.index(one.name)]], one.points[rows])[0]
+        if (missed := robust_sd(one.values[rows] - fitted)) > NEAR * one.spread:
+            noise[one.name] = max(noise[one.name], missed)
+    return replace(guess, noise=noise)
 
 
 class Survey:

@@ -65,7 +65,9 @@ def _parameters(module: ModuleType, given: Mapping[str, Any], constants: tuple[s
     }
     bounds |= dict.fromkeys(constants, (-np.inf, np.inf))
     for name in given.keys() - {*bounds, *(r["name"] for r in module.RELATIONS if not r["terms"])}:
-        raise DataError(f"the model has no parameter '{name}'. It has: {', '.join(bounds) or 'none'}.")
+        plain = name.partition("[")[0]
+        hint = f" One run is simulated at a time, so give its value as '{plain}'." * (plain in bounds)
+        raise DataError(f"the model has no parameter '{name}'. It has: {', '.join(bounds) or 'none'}.{hint}")
     sizes, values = [noise["size"] for noise in module.NOISE.values()], {}
     for index, (name, (lower, upper)) in enumerate(bounds.items()):
         if ("param", index) in sizes:
@@ -73,7 +75,8 @@ def _parameters(module: ModuleType, given: Mapping[str, Any], constants: tuple[s
         try:
             values[name] = float(given[name])
         except (KeyError, TypeError, ValueError):
-            raise DataError(f"the parameter '{name}' needs a number, as in {name}=0.1.") from None
+            kind, where = ("const", " among the parameters") if name in constants else ("parameter", "")
+            raise DataError(f"the {kind} '{name}' needs a number{where}, as in {name}=0.1.") from None
         if not (np.isfinite(values[name]) and lower <= values[name] <= upper):
             raise DataError(f"{name} = {values[name]:g} is outside its bounds, {lower:g} to {upper:g}.")
     return values

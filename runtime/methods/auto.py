@@ -3,6 +3,7 @@
 import numpy as np
 
 from pdekern.errors import FitError
+from pdekern.runtime.gp.prior import MOST_NODES
 from pdekern.runtime.inference.beginning import Beginning
 from pdekern.runtime.inference.climbing import Climber
 from pdekern.runtime.inference.modes import weighed
@@ -47,6 +48,8 @@ def _require_explained(climber: Climber, limit: float) -> None:
             f"the search found no fit: the best explains {max(1 - left.max() ** 2, 0):.0%} of the readings' "
             "variance, although their noise is far smaller than the rest"
         )
+        if any(prior.size > 0.75 * MOST_NODES for prior in best.iterate.priors):
+            cause += f". An unknown function may need more than its {MOST_NODES} nodes: fit a shorter record"
         raise _failure(climber, cause)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.linalg import block_diag, cho_solve, cholesky, qr, solve_triangular
+from scipy.linalg import block_diag, cholesky, qr, solve_triangular
 
 from pdekern.runtime.gp.prior import FunctionPrior
 from pdekern.runtime.numerics.arrays import Array
@@ -35,7 +35,7 @@ class LinearPosterior:
         if not priors:
             self.white, self.log_det = columns / sd[:, None], float(np.log(sd).sum())
             return
-        roots = [cholesky(p.covariance(h), lower=True) for p, h in zip(priors, self._hypers, strict=True)]
+        roots = [np.linalg.cholesky(p.covariance(h)) for p, h in zip(priors, self._hypers, strict=True)]
         self._root = roots[0] if len(roots) == 1 else block_diag(*roots)
         self._seen = design @ self._root
         if np.max(np.einsum("ij,ij->i", self._seen, self._seen) / sd**2) < _SQUARED:
@@ -67,11 +67,17 @@ class LinearPosterior:
         """A square root of the covariance of c, at a known step."""
         if not self.priors:
             return np.zeros((0, 0))
-        upper = qr(np.vstack([self._seen / self.sd[:, None], np.eye(len(self._root))]), mode="r")[0]
-        return solve_triangular(upper[: len(self._root)], self._root.T, trans="T").T
+        upper = qr(
+            np.vstack([self._seen / self.sd[:, None], np.eye(len(self._root))]), mode="r", check_finite=False
+        )[0]
+        return solve_triangular(upper[: len(self._root)], self._root.T, trans="T", check_finite=False).T
 
     def prior_cost(self, coefficients: Array) -> float:
-        return 0.5 * float(coefficients @ cho_solve((self._root, True), coefficients)) if self.priors else 0.0
+        if not self.priors:
+            return 0.0
+        return 0.5 * float(
+            np.sum(solve_triangular(self._root, coefficients, lower=True, check_finite=False) ** 2)
+        )
 
     def derivatives(self, directions: Array, groups: Array) -> tuple[Array, Array, Array]:
         """As a `Marginal`'s: by the log sd of each of the (groups, rows) `groups`, then by `hyper`."""

@@ -118,6 +118,8 @@ class Laplace:
         self._rest = sum(marginal.log_det for marginal in marginals) + self.functions.log_det
         self._rest += repeats @ np.log(sd) + 0.5 * self._scatter.sum()
         self.cost = 0.5 * float(local.residual @ local.residual) + self._rest  # minus the log posterior here
+        if not np.isfinite(self.cost + local.jacobian.sum()):
+            raise Unsolved("the likelihood is not finite")
         if iterate.tilt is not None:
             scaled = local.jacobian * local.scales
             lacking = np.linalg.lstsq(scaled.T, iterate.tilt * local.scales, rcond=1e-4)[0]
@@ -390,8 +392,12 @@ def descend(
     """Towards the nearest peak, until `stop` says so. Also says whether it converged."""
     descent = Descent(start, tolerance)
     try:
-        converged = gauss_newton(descent, steps, tolerance, stop and (lambda: stop(descent.laplace)))[1]
+        local, converged = gauss_newton(descent, steps, tolerance, stop and (lambda: stop(descent.laplace)))
     except FAILURES as failure:
         log.debug("the descent ended at %s: %s", descent.laplace.params, failure)
-        converged = False
-    return descent.laplace, converged
+        return descent.laplace, False
+    laplace = descent.laplace
+    if local.stationary:
+        laplace = laplace.at_hyper(laplace.hyper)
+        laplace.quadratic = replace(laplace.quadratic, stationary=True)
+    return laplace, converged

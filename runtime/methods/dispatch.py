@@ -17,6 +17,7 @@ from pdekern.runtime.problem.settings import whole
 from pdekern.runtime.problem.spec import Spec
 from pdekern.runtime.problem.study import Study
 from pdekern.runtime.results.outcome import Findings
+from pdekern.runtime.solvers.base import Unsolved
 from pdekern.runtime.solvers.select import require_served
 
 # Each is a module with a function fit(study, options, **settings), imported when it is used.
@@ -53,6 +54,10 @@ def run(
             study = Study.of(spec, runs)
             require_served(study.first, method, options.solver)
             return _method(method)(study, options, **own)
+    except Unsolved as failure:
+        raise FitError(
+            f"examining the fit failed: {failure}. Bound its parameters, as in 'param k > 0'."
+        ) from None
     except np.linalg.LinAlgError:
         raise FitError(
             "the fit ran into values that are not finite. Check the model for a division by zero or a root "

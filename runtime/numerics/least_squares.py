@@ -13,6 +13,7 @@ from pdekern.runtime.numerics.steps import bounded_step
 _TO_BOUND = 0.8  # of the way: stopping short keeps a divisor or a logarithm finite
 _DAMPING = 0.02  # what a step across the whole trust region costs, as a share of the predicted decrease
 _SHORTEST = 1e-3  # step length, below which a step is given up
+_FOLD = 0.5  # the most promised decrease that is put down to the curvature which Gauss-Newton leaves out
 _ROUNDING = 1e-5  # of a scale: with exact data, rounding error hides what a shorter step gains
 
 
@@ -26,12 +27,14 @@ class Quadratic:
     limits: tuple[Array, Array]  # the least and the greatest step that the bounds allow
     trust: Array  # (p,): the longest step for which the quadratic is believed
     pending: float = 0.0  # the decrease still expected from whatever has been eliminated
+    stationary: bool = False  # no step lowers the cost, although a nearly singular Jacobian promises it
 
     def with_rows(self, residual: Array, jacobian: Array) -> "Quadratic":
         return replace(
             self,
             residual=np.concatenate([self.residual, residual]),
             jacobian=np.concatenate([self.jacobian, jacobian]),
+            stationary=False,
         )
 
     def step(self, radius: float = 1.0, damping: float = 0.0) -> Array:
@@ -47,7 +50,7 @@ class Quadratic:
 
     @cached_property
     def best_step(self) -> Array:
-        return self.step()
+        return np.zeros(len(self.scales)) if self.stationary else self.step()
 
     @cached_property
     def root(self) -> Array:
@@ -95,7 +98,10 @@ def gauss_newton(
         while not objective.advance(step, length):
             radius, length = np.max(np.abs(step) / local.trust, initial=0.0) / 4, length / 4
             if length < _SHORTEST:
-                return local, bool(stalled or decrease + local.pending < 10 * tolerance)
+                near = bool(decrease < _FOLD and local.pending < 10 * tolerance)
+                return replace(local, stationary=near), bool(
+                    stalled or near or decrease + local.pending < 10 * tolerance
+                )
             step = local.step(radius, damping)
         radius, previous = min(1.0, 3 * radius), step
     raise AssertionError

@@ -111,7 +111,7 @@ class Refactorised:
         self._rows, self._mixed, self._weight = rows, mixed, weights[-1]
         count = len(rows) - len(mixed)
         partials = [one.at(params, z).by_terms for one in rows]
-        self._held, self._slack = partials[:count], nugget * _prior_variance(rows, partials)
+        self._held, self._nugget = partials[:count], nugget * _prior_variance(rows, partials)
         # The joint density counts the conditions at the equations' weight, and these make up the difference.
         extra = [weight - self._weight for weight in weights[:count]]
         self._conditions = Constraints(rows[:count], extra, nugget, params, z) if count else None
@@ -150,7 +150,7 @@ class Refactorised:
         return (
             linearised,
             partials,
-            _cholesky(_discarded(self._rows, partials, self._rows, partials, lower=True), self._slack),
+            _cholesky(_discarded(self._rows, partials, self._rows, partials, lower=True), self._nugget),
         )
 
 

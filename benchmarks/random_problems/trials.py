@@ -12,7 +12,7 @@ import pandas as pd
 
 import pdekern
 
-ROUNDS = ("round1", "round2", "round3")  # modules beside this one, each with a list FAMILIES
+ROUNDS = ("round1", "round2", "round3", "round4")  # modules beside this one, each with a list FAMILIES
 
 VERDICTS = ("right", "vague", "wrong", "refused", "crashed", "slow")
 SAMPLINGS = ("even", "random", "logarithmic", "gapped")

@@ -179,7 +179,8 @@ class Climber:
     def _try_positive(self, laplace: Laplace) -> None:
         """People write their equations so that the parameters are positive."""
         positive = laplace.study.parameters.positive(laplace.estimate)
-        if not (self.unique or self.free) and np.any(positive - laplace.estimate > 6 * laplace.quadratic.sd):
+        sure = self.is_content and not self.peaks[0].examination.misfit if self.free else self.unique
+        if not sure and np.any(positive - laplace.estimate > 6 * laplace.quadratic.sd):
             self.climb(Start(positive, 1.0, guesses_of(laplace)))
 
     def _rank(self, peak: Peak) -> float:

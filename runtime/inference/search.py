@@ -152,6 +152,9 @@ class Search:
             before = start.params
             start = self._relaxed = replace(start, params=laplace.params, guesses=guesses_of(laplace))
             if self.free and not stage and len(self.relaxations) > 1 and self._is_too_soft(laplace, before):
+                # A parameter that has run off would never come back.
+                lost = laplace.quadratic.scales > 1e3 * np.abs(self.natural)
+                start = replace(start, params=np.where(lost, self.natural, start.params))
                 continue
             yield start
             for k, other in enumerate(() if self.free else ranked[1:], 1):

@@ -60,7 +60,7 @@ def _same_model(study: Study, first: Array, second: Array) -> bool:
     return True
 
 
-def weighed(climber: Climber, sizes: Array) -> tuple[list[Peak], Array]:
+def weighed(climber: Climber, sizes: Array | float) -> tuple[list[Peak], Array]:
     """With their weights. Mirror images count as one. No mode is taken to be wider than these `sizes`."""
     modes, few, costs = list[Peak](), climber.few, []
     # The volume of a mode counts only where a declared prior gives it a meaning.
@@ -68,7 +68,7 @@ def weighed(climber: Climber, sizes: Array) -> tuple[list[Peak], Array]:
     for peak in modes_of(climber):
         if not any(alike(peak.laplace, other.laplace, few, np.abs) for other in modes):
             modes.append(peak)
-            sd = np.minimum(peak.laplace.quadratic.sd, sizes if few else np.inf)[counted]
+            sd = np.minimum(peak.laplace.quadratic.sd, sizes)[counted]
             costs.append(peak.laplace.peak_cost + peak.laplace.hyper_cost * few - np.log(sd).sum())
     # With few readings, each peak is flattered by the hyperparameters that were tuned to it.
     weights = np.exp((min(costs) - np.array(costs)) / (2.0 if few else modes[0].inflation))

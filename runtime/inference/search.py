@@ -117,8 +117,11 @@ class Search:
             if self.all_read and not study.first.curves:
                 parts = study.parts[: tuning.SURVEYED_RUNS]
                 guesses = [guess_of(part.problem, tuning.QUICK_SITES, tuning.QUICK_STEPS) for part in parts]
-                means = [guess.mean for guess in guesses]
-                params, self.climber.unique = matched(study, means, self.natural, self.rng, agreeing=1)
+                means, rough = (
+                    [one.mean for one in guesses],
+                    study.spread_out(natural(study.first, quick=True)),
+                )
+                params, self.climber.unique = matched(study, means, rough, self.rng, agreeing=1)
                 if all(guesses[0].noise[one.name] < tuning.NEAR * one.spread for one in study.first.direct()):
                     yield Start(params, 1.0, guesses)
             if declared:

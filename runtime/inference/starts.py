@@ -15,6 +15,7 @@ from pdekern.runtime.problem.study import Part, Study
 
 _TRIES = 24  # of least squares on the equation, where that is not convex
 _AGREEING = 4  # tries that must reach the best cost before a careful search stops
+_DECADES = 16  # on either side, over which a knee is sought
 _UNLIKE = 20.0  # times: a balance of terms is no surer than this of a field's size
 _WILD = 1e12  # times a balanced value: a relation can often be met by letting a parameter grow without limit
 
@@ -64,11 +65,34 @@ def balanced(problem: Problem, params: Array, free: Array, lengths: Array | None
     return np.where(problem.parameters.inside(moved), moved, params)
 
 
-def natural(problem: Problem, lengths: Array | None = None) -> Array:
-    """Declared starts, and balanced values for the other parameters."""
-    declared = problem.parameters.declared
-    params = np.where(np.isnan(declared), ordinary(problem), declared)
-    return balanced(problem, params, np.isnan(declared), lengths)
+def natural(problem: Problem, lengths: Array | None = None, quick: bool = False) -> Array:
+    """Declared starts. Any other parameter is at its knee, unless `quick`, or else balances the terms."""
+    free = np.isnan(problem.parameters.declared)
+    params = np.where(free, ordinary(problem), problem.parameters.declared)
+    for k in () if quick else np.flatnonzero(free):
+        if knee := _knee(problem, params, k):
+            params[k], free[k] = knee, False
+    return balanced(problem, params, free, lengths)
+
+
+def _knee(problem: Problem, params: Array, k: int) -> float | None:
+    """Where a parameter matches what it is added to, as K does in K + u, if it is far from that now.
+
+    There a coefficient bends most from one power of the parameter to another.
+    """
+    values, bends = params[k] * 10.0 ** np.arange(-_DECADES, _DECADES + 1), []
+    for index in (*problem.constraints, *problem.spec.lets.values()):
+        at = index, (points := places_of(problem, index, 4)), problem.typical_values(len(points))
+        if problem.spec.relations[index].terms and problem.relation(*at, params).by_params[k].any():
+            each = [problem.relation(*at, np.where(np.arange(len(params)) == k, v, params)) for v in values]
+            with np.errstate(all="ignore"):
+                logs = np.log10(np.median(np.abs([relation.by_terms for relation in each]), axis=2))
+                bends.append(np.nan_to_num(np.abs(np.diff(logs, 2, axis=0)), posinf=0.0).max(axis=1))
+    bend, values = np.max([np.zeros(len(values) - 2), *bends], axis=0), values[1:-1]
+    inside = (problem.parameters.lower[k] < values) & (values < problem.parameters.upper[k])
+    misses = np.where(inside & (bend > 0.1) & (bend < 3), np.abs(bend - 0.5), np.inf)  # a sum's peak is 0.5
+    near = misses[_DECADES - 2 : _DECADES + 1].min() < np.inf
+    return None if near or misses.min() == np.inf else float(values[misses.argmin()])
 
 
 def hidden_sizes(problem: Problem, lengths: Array) -> Array:

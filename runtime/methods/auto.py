@@ -32,7 +32,7 @@ def fit(study: Study, options: Options) -> Findings:
             )
             raise _failure(climber, f"{stage} failed: {climber.failure}")
         _require_explained(climber, UNEXPLAINED)
-        findings = findings_of(*weighed(climber, np.abs(search.natural)))
+        findings = findings_of(*weighed(climber, np.abs(search.natural) if search.few else np.inf))
         # Far from the data any parameter may have no effect, which says nothing of the model.
         if len(findings.outcomes[0].unidentified):
             _require_explained(climber, NEAR)

@@ -33,7 +33,7 @@ def first_stage(study: Study, problem: Problem, rng: np.random.Generator, sites:
         )
     regression = regress(problem.with_series(own), sites)
     field, known = regression.field, regression.guess().noise
-    params = matched(study, [field], start := natural(problem), rng)[0]
+    params = matched(study, [field], start := natural(problem, quick=True), rng)[0]
     if params is start:
         raise FitError(
             "the equation is not finite at any parameter values that were tried. Check it for a root or a "

@@ -88,3 +88,11 @@ def test_a_good_start_is_not_taken_for_a_plateau():
     h = pdekern.simulate(text, {"S": 0.15, "K": 7e-5}, {"t": t, "x": x})["h"].to_numpy()
     fit = pdekern.fit(text + "; param K = 100; param S = 3e5", noisy({"t": t, "x": x, "h": h}, 0.008, 8, "h"))
     assert_covers(fit, S=0.15, K=7e-5)
+
+
+def test_a_small_parameter_that_is_added_to_the_field():
+    """At 1, which is far above the field, only its ratio to the other would matter."""
+    t = np.linspace(1, 200, 50)
+    u = 1e-9 * solved(lambda u: [-0.02 * u * (u / 3 + 0.4)], [5], t)[0]
+    text = "eta*u_t + u*(u/3 + slip) = 0; u = 5e-9 at t = 0"
+    assert_covers(pdekern.fit(text, noisy({"t": t, "u": u}, 1e-11, 9)), eta=5e-8, slip=4e-10)

@@ -1,16 +1,21 @@
 """Which combinations of the parameters the data leave unidentifiable."""
 
+import logging
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
 
+from pdekern.runtime.inference.objective import FAILURES, Laplace
 from pdekern.runtime.inference.peak import Peak
 from pdekern.runtime.inference.tuning import CURVED, NOISE_SHARE, NOISE_SHARE_ALONE
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.least_squares import Quadratic
 
 _DRAWS = 5  # of noise, which give the information that it accounts for to about a fifth
+_SHAKE = 0.3  # of its size, so that the field follows it linearly
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -67,32 +72,21 @@ class Axes:
         """Noise in a free field adds to the Jacobian, and can make a flat axis look fixed."""
         laplace, rng, steps = peak.laplace, np.random.default_rng(0), self.directions * self.units
         vague = np.any(np.abs(steps * self.sd[:, None]) > 0.1 * np.abs(laplace.params))
-        if (
-            not laplace.iterate.solver.free_axes
-            or laplace.iterate.priors
-            or not (vague or self.sd.max(initial=0) > CURVED)
-        ):
+        free = laplace.iterate.solver.free_axes and not laplace.iterate.priors
+        if not (free and (vague or self.sd.max(initial=0) > CURVED)):
             return self
-        information, own_hyper = np.zeros(len(steps)), laplace.iterate.split(laplace.hyper)[1]
-        for k, (part, state) in enumerate(zip(peak.study.parts, laplace.iterate.states, strict=True)):
-            problem, unknowns, found = part.problem, laplace.params[part.columns], []
-            for size in [0.0] + [1.0] * _DRAWS:
-                each = zip(problem.observed, laplace.noise[k], strict=True)
-                shaken = [
-                    replace(o, values=rng.normal(o.values, size * sd / np.sqrt(o.counts))) for o, sd in each
-                ]
-                other = state.with_problem(problem.with_series(shaken), unknowns)
-                for again in (True, False):
-                    marginal = other.linearise().condition(laplace.noise[k], own_hyper)
-                    other = marginal.advance(0 * unknowns, 1.0, unknowns)[0] if again else other
-                found.append(marginal.at_sites(0 * unknowns).jacobian @ steps[:, part.columns].T)
-            for change in found[1:] - found[0]:
+        information = np.zeros(len(steps))
+        for k, part in enumerate(peak.study.parts):
+            try:
+                first, *others = (_shaken(laplace, k, size, rng) for size in [0.0] + [_SHAKE] * _DRAWS)
+            except FAILURES as failure:
+                log.debug("noise could not be added to the run '%s': %s", part.label, failure)
+                continue
+            for change in ((other - first) @ steps[:, part.columns].T / _SHAKE for other in others):
                 information += np.sum(change * peak.precision(k, change), axis=0) / _DRAWS
         alone = np.abs(self.directions).max(axis=1) > 0.99  # it has no other parameter to trade with
-        return replace(
-            self,
-            flat=self.flat | (information * self.sd**2 > np.where(alone, NOISE_SHARE_ALONE, NOISE_SHARE)),
-        )
+        noisy = information * self.sd**2 > np.where(alone, NOISE_SHARE_ALONE, NOISE_SHARE)
+        return replace(self, flat=self.flat | noisy)
 
     def describe(self, names: list[str], params: Array) -> str:
         unfixed = self.unfixed[: len(names)]
@@ -108,6 +102,17 @@ class Axes:
         if combinations:
             message += f" separately, only {' and '.join(combinations)}"
         return message + ". Give one as a 'const', or add data or a condition that depends on it."
+
+
+def _shaken(laplace: Laplace, part: int, size: float, rng: np.random.Generator) -> Array:
+    """A part's (sites, parameters) Jacobian, once its field has followed this many sds of fresh noise."""
+    problem, noise = laplace.study.parts[part].problem, laplace.noise[part]
+    params, hyper = laplace.params[laplace.study.parts[part].columns], laplace.iterate.split(laplace.hyper)[1]
+    each = zip(problem.observed, size * noise, strict=True)
+    shaken = [replace(one, values=rng.normal(one.values, sd / np.sqrt(one.counts))) for one, sd in each]
+    state = laplace.iterate.states[part].with_problem(problem.with_series(shaken), params)
+    state = state.linearise().condition(noise, hyper).advance(0 * params, 1.0, params)[0]
+    return state.linearise().condition(noise, hyper).at_sites(0 * params).jacobian
 
 
 def _echelon(rows: Array) -> Array:

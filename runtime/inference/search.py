@@ -99,45 +99,52 @@ class Search:
         return bool(closest and agreed and is_near(closest, self.survey) and not is_weak(closest))
 
     @cached_property
+    def _balanced(self) -> Array:
+        """As `natural`, but over the field's own lengths."""
+        return self.study.spread_out(natural(self.study.first, self.survey.lengths))
+
+    @cached_property
     def _opening(self) -> Start:
         """From regression on the first stretch."""
-        share = self.begin.opening
+        share, params = self.begin.opening, self._balanced
         stretch, (resolved, guesses) = self.begin.stretch(share), self.survey.resolved
         guesses = guesses if share == resolved else self.survey.guesses(stretch, self.survey.lengths)
-        params = self.study.spread_out(natural(self.study.first, self.survey.lengths))
         if self.all_read:
             params, self.climber.unique = matched(stretch, [one.mean for one in guesses], params, self.rng)
         return Start(params, share, guesses, patient=self.all_read, checked=True)
 
+    def _quick(self) -> Iterator[Start]:
+        """From a rough regression on the whole record, if that follows the readings."""
+        study, parts = self.study, self.study.parts[: tuning.SURVEYED_RUNS]
+        guesses = [guess_of(part.problem, tuning.QUICK_SITES, tuning.QUICK_STEPS) for part in parts]
+        if all(guesses[0].noise[one.name] < tuning.NEAR * one.spread for one in study.first.direct()):
+            params = study.spread_out(natural(study.first, quick=True))
+            params, self.climber.unique = matched(
+                study, [g.mean for g in guesses], params, self.rng, agreeing=1
+            )
+            yield Start(params, 1.0, guesses)
+
     def _first_starts(self) -> Iterator[Start]:
         study, declared = self.study, not np.isnan(self.study.parameters.declared).all()
-        read = [one.name for one in study.first.observed]
         self.options.progress("fitting the data alone")
         if not self.free:
             if self.all_read and not study.first.curves:
-                parts = study.parts[: tuning.SURVEYED_RUNS]
-                guesses = [guess_of(part.problem, tuning.QUICK_SITES, tuning.QUICK_STEPS) for part in parts]
-                means, rough = (
-                    [one.mean for one in guesses],
-                    study.spread_out(natural(study.first, quick=True)),
-                )
-                params, self.climber.unique = matched(study, means, rough, self.rng, agreeing=1)
-                if all(guesses[0].noise[one.name] < tuning.NEAR * one.spread for one in study.first.direct()):
-                    yield Start(params, 1.0, guesses)
+                yield from self._quick()
             if declared:
                 yield replace(self._opening, params=self.natural, patient=True)
             yield self._opening
+            if self.all_read and study.parameters.names:
+                yield replace(self._opening, params=self._balanced, patient=False)
             if not np.array_equal(self.begin.unsized.scales, study.first.scales):  # it may outgrow its start
                 params = natural(self.begin.unsized, self.survey.lengths)
                 yield replace(self._opening, params=study.spread_out(params))
-        if self.free or (study.parameters.names and not all(map(study.first.is_integral, read))):
+        pointwise = not all(study.first.is_integral(one.name) for one in study.first.observed)
+        if self.free or (study.parameters.names and pointwise):
             yield from self._tightened()
         if self.few and self._relaxed:
             yield from self._explanations(self._relaxed)
         elif not self.free and not declared:
-            yield replace(
-                self._opening, params=self.natural, patient=self.all_read or not self.climber.closest
-            )
+            yield replace(self._opening, params=self.natural, patient=not self.climber.closest)
 
     def _tightened(self) -> Iterator[Start]:
         """Fits under ever tighter equations, until two agree. With a hidden field, random starts compete."""

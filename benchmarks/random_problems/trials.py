@@ -12,7 +12,8 @@ import pandas as pd
 
 import pdekern
 
-ROUNDS = ("round1", "round2", "round3", "round4")  # modules beside this one, each with a list FAMILIES
+# Modules beside this one, each with a list FAMILIES.
+ROUNDS = ("round1", "round2", "round3", "round4", "round5")
 
 VERDICTS = ("right", "vague", "wrong", "refused", "crashed", "slow")
 SAMPLINGS = ("even", "random", "logarithmic", "gapped")

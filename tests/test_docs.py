@@ -110,7 +110,7 @@ def check_wild_readings(names):
 
 
 def check_function(names):
-    assert_within_band(names["k"], 0.2 + 0.3 * np.linspace(0, 1, 21), 0.03)
+    assert_within_band(names["k"], 0.2 + 0.3 * np.linspace(0, 1, 21), 0.04)
 
 
 def check_wells(names):

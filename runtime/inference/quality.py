@@ -63,7 +63,5 @@ def heads_for(laplace: Laplace, peak: Laplace) -> bool:
     sd, size = peak.quadratic.sd, np.abs(peak.estimate)
     if laplace.study.readings == peak.study.readings and laplace.peak_cost < peak.peak_cost - OUTCLASSED:
         return False
-    allowed = np.minimum(10 * sd, 0.03 * size) + 0.5 * np.minimum(
-        sd, np.maximum(size, 0.1 * peak.quadratic.scales)
-    )
+    allowed = np.minimum(10 * sd, 0.03 * size) + 0.5 * np.minimum(sd, size)
     return bool(np.all(np.abs(laplace.estimate - peak.estimate) < allowed))

@@ -12,6 +12,7 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.spec import Spec
 
 _QUANTILES = 40  # equally likely noises that stand for their posterior
+_PLAUSIBLE = 0.05  # the probability of white noise above which `sample` keeps to the model as written
 _SLOW = 0.05  # of a series' duration: correlation as long as this cannot be told from a smooth misfit
 
 
@@ -23,6 +24,7 @@ class Examination:
     factor: float = 1.0  # for the whole covariance
     field_factor: float = 1.0  # for the variance of a free field
     freedom: float = np.inf  # the degrees of freedom behind it, if fewer than the fit's
+    plain: bool = True  # whether white noise of one size is still plausible
 
 
 def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Examination:
@@ -31,7 +33,7 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
     added, likeliest, places, freedom, field = np.zeros((1, count, count)), {}, [], np.inf, 1.0
     # With exact data, what is left is the solver's own error.
     noisy = [fit for fit in fits if fit.sd * np.abs(fit.residuals).max() > 3 * EXACT * fit.observed.spread]
-    alarm = FALSE_ALARM / max(len(noisy) / 2, 1)
+    alarm, plain = FALSE_ALARM / max(len(noisy) / 2, 1), True
     for key in dict.fromkeys(fit.key for fit in noisy):
         group = [replace(fit, unevenness=unevenness(fit, alarm)) for fit in noisy if fit.key == key]
         noises = candidates(group, absorbing)
@@ -41,6 +43,7 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
             each = np.array([sum(fit.covariance(noise) for fit in group) for noise in noises])
             shares = np.cumsum([noise.weight for noise in noises])
             own = each[shares.searchsorted((np.arange(_QUANTILES) + 0.5) / _QUANTILES * shares[-1])]
+        plain &= noises[0].weight > _PLAUSIBLE and not uneven
         if best.share and not absorbing:
             field = max(field, *(fit.inflation(best) for fit in group))
         if uneven and count:  # by Satterthwaite's rule, since a few loud readings may decide the variance
@@ -58,10 +61,10 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
             f"the model does not fully describe the data: {'; '.join(places[:4])}. The intervals are "
             "widened to allow for it. A term or a condition may be missing."
         )
-        return Examination(added, likeliest, message, 1.0, field, freedom)
+        return Examination(added, likeliest, message, 1.0, field, freedom, False)
     excess = (_excess(fit, likeliest[fit.key], alarm) for fit in noisy)
     message, factor = next(filter(None, excess), ("", 1.0))
-    return Examination(added, likeliest, message or None, factor, field, freedom)
+    return Examination(added, likeliest, message or None, factor, field, freedom, plain and not message)
 
 
 def _pattern(spec: Spec, fit: SeriesFit, noise: Candidate, alarm: float) -> tuple[str, Array] | None:

@@ -15,9 +15,13 @@ from pdekern.runtime.problem.study import Part, Study
 
 _TRIES = 24  # of least squares on the equation, where that is not convex
 _AGREEING = 4  # tries that must reach the best cost before a careful search stops
+_POOR = 0.1  # of a leading term's square: if a relation is off by more, each parameter is scanned
+_SCAN = np.geomspace(1e-3, 1e3, 121)  # in steps of 12%, over which three cycles keep their phase
 _DECADES = 16  # on either side, over which a knee is sought
 _UNLIKE = 20.0  # times: a balance of terms is no surer than this of a field's size
 _WILD = 1e12  # times a balanced value: a relation can often be met by letting a parameter grow without limit
+
+_Sample = tuple[Part, int, Array, Array, float]  # a relation, its points, the terms there and a weight
 
 
 def drawn(problem: Problem, rng: np.random.Generator, wildness: float) -> Array:
@@ -195,11 +199,32 @@ def matched(
             break
     if not found:
         return start, False
+    if not unique and agreeing > 1 and best > _POOR * len(means):
+        for k in study.parts[0].columns:
+            error = _scanned(study, samples, start, k)
+            gauss_newton(error, 30, 1e-4)
+            if error.cost < best and np.all(np.abs(error.params) <= _WILD * np.abs(start)):
+                found.append((best := error.cost, error.params))
     _, params = next(one for one in found if one[0] <= best * (1 + 1e-2) + 1e-12)
     params, median = params.copy(), np.median([params[p.columns] for p in study.parts[: len(means)]], axis=0)
     for part in study.parts[len(means) :]:
         params[part.columns] = median
     return params, unique
+
+
+def _scanned(study: Study, samples: list[_Sample], start: Array, k: int) -> "_EquationError":
+    """At the value of one parameter for which a linear step in the others leaves least, as for a frequency."""
+    best = np.inf, _EquationError(study, samples, start)
+    for factor in _SCAN:
+        params = start * np.where(np.arange(len(start)) == k, factor, 1.0)
+        if study.parameters.inside(params).all() and np.isfinite(
+            (error := _EquationError(study, samples, params)).cost
+        ):
+            others = np.delete(error.jacobian, k, axis=1)
+            others = others / (np.linalg.norm(others, axis=0) + 1e-300)
+            left = np.linalg.norm(error.residual - others @ np.linalg.lstsq(others, error.residual, 1e-6)[0])
+            best = min(best, (left, error), key=lambda pair: pair[0])
+    return best[1]
 
 
 def _samples(part: Part, mean: Mean, start: Array) -> list[tuple[int, Array, Array, float]]:
@@ -226,9 +251,7 @@ def _samples(part: Part, mean: Mean, start: Array) -> list[tuple[int, Array, Arr
 class _EquationError:
     """An objective: each relation as a fraction of its leading term."""
 
-    def __init__(
-        self, study: Study, samples: list[tuple[Part, int, Array, Array, float]], params: Array
-    ) -> None:
+    def __init__(self, study: Study, samples: list[_Sample], params: Array) -> None:
         self.study, self.samples, self.params = study, samples, params
         residuals, jacobians, self.scales = [], [], np.full(len(params), np.inf)
         for part, index, points, values, weight in samples:

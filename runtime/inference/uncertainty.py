@@ -24,8 +24,9 @@ class Uncertainty:
         self.axes = axes = Axes.of(laplace.quadratic, shown, UNIDENTIFIABLE).without_noise(peak)
         hidden = max(bins.hidden(fitted) for bins, fitted in zip(peak.bins, peak.fitted, strict=True))
         factor, base = found.factor / max(1 - hidden, 0.01), axes.cov
-        added = axes.projected(factor * found.added + _from_inputs(peak))
-        self.widened = bool(np.any(np.diag(factor * base + added.mean(axis=0)) > 1.1 * base.diagonal()))
+        added = axes.projected(factor * found.added + (inputs := _from_inputs(peak)))
+        total = factor * base + (inputs if found.plain else added.mean(axis=0))
+        self.widened = bool(np.any(total.diagonal() > 1.1 * base.diagonal()))
         added = added + np.diag((peak.shift * ~axes.unfixed) ** 2)
         self.tables, stretch = dict[str, Array](), np.ones(len(base))
         for k, quantity in enumerate(quantities):

@@ -51,9 +51,9 @@ def module(request):
 def test_the_constants() -> None:
     module = pdekern.compile(EXPERIMENT).module
     assert [tuple(function.values()) for function in module.FUNCTIONS] == [
-        ("Q", "const", (), False, -inf, inf),
-        ("f", "input", (0,), True, -inf, inf),
-        ("k", "unknown", (1,), False, 0, inf),
+        ("Q", "const", (), False, False, -inf, inf),
+        ("f", "input", (0,), True, False, -inf, inf),
+        ("k", "unknown", (1,), False, False, 0, inf),
     ]
     assert module.GIVEN == ((0, 0, 0, 0), (1, 0, 0, 0), (2, 0, 0, 0), (2, 0, 1, 0))
     assert (module.PARAMETERS, module.RUNS) == (("a", "s"), ("sample",))

@@ -64,6 +64,24 @@ def switching_functions(expression: sp.Expr, coordinates: int) -> list[tuple[str
     ]
 
 
+def period(expressions: list[sp.Expr], symbol: sp.Symbol) -> float | None:
+    """The shift of a symbol that changes nothing, if it stands only as a phase, with a plain number's rate."""
+    periods = set()
+    for expression in expressions:
+        waves = [node for node in expression.atoms(sp.sin, sp.cos, sp.tan, sp.cot) if node.has(symbol)]
+        rates = [sp.diff(wave.args[0], symbol) for wave in waves]
+        if expression.xreplace({wave: sp.Dummy() for wave in waves}).has(symbol):
+            return None
+        if not all(rate.is_number and rate for rate in rates):
+            return None
+        turns = [sp.pi if isinstance(wave, sp.tan | sp.cot) else 2 * sp.pi for wave in waves]
+        periods |= {float(abs(turn / rate)) for turn, rate in zip(turns, rates, strict=True)}
+    longest = max(periods, default=None)
+    return (
+        longest if longest and all(abs(longest / p - round(longest / p)) < 1e-12 for p in periods) else None
+    )
+
+
 def _jumps(expression: sp.Expr) -> list[sp.Expr]:
     tests = [test.lhs - test.rhs for test in expression.atoms(sp.core.relational.Relational)]
     return tests + [node.args[0] for node in expression.atoms(sp.sign, sp.Heaviside)]

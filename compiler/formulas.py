@@ -16,7 +16,7 @@ from pdekern.compiler.blocks import (
     scale_of,
     shared_fields,
 )
-from pdekern.compiler.calculus import slope, switches, switching_functions
+from pdekern.compiler.calculus import period, slope, switches, switching_functions
 from pdekern.compiler.kernels import Kernel, factor, kernel_for, length_factor
 from pdekern.compiler.operators import (
     Operator,
@@ -92,6 +92,7 @@ class Formulas:
     loops: tuple[Block, ...]  # the same, in the form that is fastest for each entry
     residuals: tuple[Residual, ...]
     switches: tuple[Switch, ...]
+    periods: tuple[float | None, ...]  # of the model, in each parameter
     sums: tuple[FieldSum, ...]
     augmented: Augmented
     augmented_rows: tuple[Routine, ...]  # each right side, by each augmented field, by each parameter
@@ -125,6 +126,10 @@ def derive(system: System, kernel_name: str) -> Formulas:
             for number, relation in enumerate(relations, 1)
         ),
         switches=_switches(system, jets),
+        periods=tuple(
+            period([r.expression for relations in kinds.values() for r in relations], symbol)
+            for symbol in parameters[: len(system.parameters)]
+        ),
         sums=_field_sums(system, kernel, jets),
         augmented=augmented,
         augmented_rows=tuple(

@@ -112,6 +112,12 @@ class Climber:
             laplace = self.fitted(start, tuning.STEPS // 2)
         if not laplace:
             return
+        if laplace.study.parameters.periods.any():
+            params = laplace.study.parameters.principal(laplace.params)
+            if not np.allclose(params, laplace.params):
+                laplace = (
+                    self.fitted(replace(start, params=params, guesses=guesses_of(laplace)), 2) or laplace
+                )
         if laplace.iterate.priors:
             laplace = descend(laplace.uncapped(), 2, tuning.ROUGH_TOLERANCE)[0]
         log.debug("a peak at %s, of cost %.6g", laplace.estimate, laplace.peak_cost)
@@ -177,16 +183,31 @@ class Climber:
         return peak
 
     def _try_positive(self, laplace: Laplace) -> None:
-        """People write their equations so that the parameters are positive."""
-        positive = laplace.study.parameters.positive(laplace.estimate)
+        """People write their equations so that the parameters are positive, and their angles small."""
+        parameters, estimate, sd = laplace.study.parameters, laplace.estimate, laplace.quadratic.sd
+        positive, periods = parameters.positive(estimate), parameters.periods
         sure = self.is_content and not self.peaks[0].examination.misfit if self.free else self.unique
-        if not sure and np.any(positive - laplace.estimate > 6 * laplace.quadratic.sd):
-            self.climb(Start(positive, 1.0, guesses_of(laplace)))
+        if not sure and np.any((positive - estimate > 6 * sd) & (periods == 0)):
+            # The sign of a wave goes with half a turn of its phase, and that of its frequency with the phase's.
+            phases = (
+                [estimate + periods / 2, -estimate, periods / 2 - estimate] if periods.any() else [estimate]
+            )
+            for phase in phases:
+                if self.peaks[0].laplace is laplace:
+                    params = parameters.principal(np.where(periods > 0, phase, positive))
+                    self.climb(Start(params, 1.0, guesses_of(laplace)))
+        elif np.any(late := (periods > 0) & (estimate > periods / 2) & np.isnan(parameters.declared)):
+            if parameters.inside(mirrored := np.where(late, periods - estimate, estimate)).all():
+                self.climb(Start(mirrored, 1.0, guesses_of(laplace)))
 
     def _rank(self, peak: Peak) -> float:
         """Of equal fits, that with fewer negative parameters leads, or else the first found."""
         cost = peak.laplace.objective if self.few else peak.laplace.peak_cost
-        return cost + 0.3 * np.sum(peak.laplace.estimate < 0) + 0.1 * (peak not in self.peaks[:1])
+        return (
+            cost
+            + 0.3 * peak.study.parameters.oddness(peak.laplace.estimate)
+            + 0.1 * (peak not in self.peaks[:1])
+        )
 
     def _is_known(self, laplace: Laplace) -> bool:
         comparable = laplace.iterate.solver is self.solver and laplace.study.parameters.names and not self.few

@@ -61,15 +61,30 @@ def _same_model(study: Study, first: Array, second: Array) -> bool:
 
 
 def weighed(climber: Climber, sizes: Array | float) -> tuple[list[Peak], Array]:
-    """With their weights. Mirror images count as one. No mode is taken to be wider than these `sizes`."""
-    modes, few, costs = list[Peak](), climber.few, []
-    # The volume of a mode counts only where a declared prior gives it a meaning.
-    counted = climber.begin.study.parameters.has_prior | few
+    """With their weights. No mode is taken to be wider than these `sizes`.
+
+    Mirror images count as one, whatever their phases, and the one with the plainest values stands for them.
+    """
+    modes, few, parameters = list[Peak](), climber.few, climber.begin.study.parameters
+
+    def seen(params: Array) -> Array:
+        return np.abs(params) * (parameters.periods == 0)
+
     for peak in modes_of(climber):
-        if not any(alike(peak.laplace, other.laplace, few, np.abs) for other in modes):
+        twin = next(
+            (k for k, other in enumerate(modes) if alike(peak.laplace, other.laplace, few, seen)), None
+        )
+        if twin is None:
             modes.append(peak)
-            sd = np.minimum(peak.laplace.quadratic.sd, sizes)[counted]
-            costs.append(peak.laplace.peak_cost + peak.laplace.hyper_cost * few - np.log(sd).sum())
+        elif parameters.oddness(peak.laplace.estimate) < parameters.oddness(modes[twin].laplace.estimate):
+            modes[twin] = peak if peak.laplace.peak_cost < modes[twin].laplace.peak_cost + 3 else modes[twin]
+    # The volume of a mode counts only where a declared prior gives it a meaning.
+    volumes = [
+        np.log(np.minimum(p.laplace.quadratic.sd, sizes))[parameters.has_prior | few].sum() for p in modes
+    ]
+    costs = [
+        p.laplace.peak_cost + p.laplace.hyper_cost * few - v for p, v in zip(modes, volumes, strict=True)
+    ]
     # With few readings, each peak is flattered by the hyperparameters that were tuned to it.
     weights = np.exp((min(costs) - np.array(costs)) / (2.0 if few else modes[0].inflation))
     order = np.argsort(-weights, kind="stable") if few else np.arange(len(modes))

@@ -50,7 +50,8 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
             parts = np.concatenate([fit.loud_influence**2 for fit in group])
             sizes = (parts.sum(axis=0) ** 2 + 1e-300) / (np.sum(parts**2, axis=0) + 1e-300)
             freedom = min(freedom, max(sizes.min(), 5.0))
-        if found := [pattern for fit in group if (pattern := _pattern(spec, fit, best, alarm))]:
+        sure = noises[0].weight < _PLAUSIBLE / 10
+        if found := [pattern for fit in group if (pattern := _pattern(spec, fit, best, sure, alarm))]:
             places += [place for place, _ in found]
             smooth = np.sum([covariance for _, covariance in found], axis=0)
             harms = [np.log(one.diagonal().clip(1e-300)).sum() for one in (smooth, own.mean(axis=0))]
@@ -67,14 +68,19 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
     return Examination(added, likeliest, message or None, factor, field, freedom, plain and not message)
 
 
-def _pattern(spec: Spec, fit: SeriesFit, noise: Candidate, alarm: float) -> tuple[str, Array] | None:
-    """Where the residuals have structure that this noise does not explain, and its harm to the estimates."""
+def _pattern(
+    spec: Spec, fit: SeriesFit, noise: Candidate, sure: bool, alarm: float
+) -> tuple[str, Array] | None:
+    """Where the residuals have structure that this noise does not explain, and its harm to the estimates.
+
+    `sure` says that the noise is not white.
+    """
     if len(fit.residuals) < 12:
         return None
     innovations, cells = fit.innovations(fit.residuals, noise), Cells(spec, fit)
     local = local_pattern(fit, innovations, alarm)
     slow = False
-    if fit.tracks and noise.share:
+    if fit.tracks and sure:
         # Misfit is smooth, so that most of the change from one reading to the next is then white noise.
         rough = noise.share * -np.expm1(-fit.tracks.spacing / noise.length)
         slow = noise.length > _SLOW * fit.tracks.duration and rough < 1 - noise.share

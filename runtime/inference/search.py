@@ -154,8 +154,14 @@ class Search:
             starts = [start]
             if not (stage or self.all_read) and np.isnan(self.study.parameters.declared).any():
                 starts += [replace(start, params=self._jittered(start.params, 1.5)) for _ in range(5)]
-            fits = [climber.fitted(one, 4 if self.all_read else tuning.STEPS, solver) for one in starts]
-            if not (ranked := sorted(filter(None, fits), key=lambda one: one.peak_cost)):
+            ranked = list[Laplace]()
+            for fit in filter(
+                None, (climber.fitted(s, 4 if self.all_read else tuning.STEPS, solver) for s in starts)
+            ):
+                ranked = sorted([*ranked, fit], key=lambda one: one.peak_cost)
+                if len(ranked) > 1 and np.allclose(ranked[1].params, ranked[0].params, 0.1, 0):
+                    break
+            if not ranked:
                 return
             laplace = ranked[0]
             log.debug("under a soft equation: %s, %s", laplace.estimate, np.exp(laplace.hyper))

@@ -233,6 +233,11 @@ def _samples(part: Part, mean: Mean, start: Array) -> list[tuple[int, Array, Arr
     sites = problem.sites[thinned(len(problem.sites), 400)]
     for index in problem.constraints:
         points = sites if problem.is_equation(index) else places_of(problem, index, 20)
+        if problem.is_equation(index) and (time := problem.spec.time) in problem.spec.axes_of(index):
+            # At even readings, a drive of any alias of its frequency would serve.
+            points, gap = points.copy(), problem.widths[time] / len(np.unique(problem.sites[:, time]))
+            shifts = gap * np.random.default_rng(0).uniform(-0.5, 0.5, len(points))
+            points[:, time] = (points[:, time] + shifts).clip(*problem.span[:, time])
         probe = problem.relation(index, points, problem.typical_values(len(points)), params)
         if samples and not problem.is_equation(index) and not probe.by_params.any():
             continue

@@ -62,6 +62,23 @@ class Parameters:
         """As far as the bounds allow."""
         return np.where(self.inside(np.abs(params)), np.abs(params), params)
 
+    @cached_property
+    def periods(self) -> Array:
+        """Zero unless it is a phase whose every turn is as likely."""
+        return np.array([one.period or 0.0 for one in self.each]) * ~self.has_prior
+
+    def principal(self, params: Array) -> Array:
+        """With each phase in the turn nearest to its start or to zero, as far as the bounds allow."""
+        periods = np.where(self.periods > 0, self.periods, 1.0)
+        lowest = np.nan_to_num(self.declared) - periods / 2
+        lowest = np.maximum(np.minimum(lowest, self.upper - periods), self.lower)
+        turned = lowest + (params - lowest) % periods
+        return np.where((self.periods > 0) & self.inside(turned), turned, params)
+
+    def oddness(self, params: Array) -> int:
+        """How many are negative, or are phases past half a turn."""
+        return int(np.sum(np.where(self.periods > 0, params > self.periods / 2, params < 0)))
+
     def within(self, lower: Sequence[float] | Array, upper: Sequence[float] | Array) -> "Parameters":
         bounds = zip(self.each, lower, upper, strict=True)
         return replace(self, each=tuple(replace(one, lower=a, upper=b) for one, a, b in bounds))

@@ -29,6 +29,7 @@ class Parameter:
     start: float | None = None
     prior: tuple[str, float, float] | None = None  # "normal" or "lognormal", a mean and an sd
     per_run: bool = False
+    period: float | None = None  # if it is a phase
     reciprocal: bool = False  # it enters only as its reciprocal, in which steps are then taken
 
 

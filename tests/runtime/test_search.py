@@ -96,3 +96,16 @@ def test_a_small_parameter_that_is_added_to_the_field():
     u = 1e-9 * solved(lambda u: [-0.02 * u * (u / 3 + 0.4)], [5], t)[0]
     text = "eta*u_t + u*(u/3 + slip) = 0; u = 5e-9 at t = 0"
     assert_covers(pdekern.fit(text, noisy({"t": t, "u": u}, 1e-11, 9)), eta=5e-8, slip=4e-10)
+
+
+@pytest.mark.parametrize("declared", ["", "; param A, w > 0; param phase in [0.01, 1e4]"])
+def test_a_drive_of_unknown_frequency_and_phase(declared):
+    """Any number of turns would fit, and so would a negative amplitude."""
+    t = np.linspace(0.1, 40, 300)
+    steady = 3 * np.exp(1j * (2.7 * t + 0.9)) / (1 + 2.7j)
+    u = steady.real - np.exp(-t) * (3 * np.exp(0.9j) / (1 + 2.7j)).real
+    fit = pdekern.fit(
+        "u_t = A*cos(w*t + phase) - u; u = 0 at t = 0" + declared, noisy({"t": t, "u": u}, 0.05, 10)
+    )
+    assert_covers(fit, A=3, w=2.7, phase=0.9)
+    assert not fit.warnings

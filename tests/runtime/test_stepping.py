@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from references import assert_covers, noisy
+from scipy.linalg import expm
+from scipy.optimize import brentq
 from scipy.special import erfc
 
 import pdekern
@@ -94,3 +96,21 @@ def test_a_nonlinear_system_that_starts_at_zero():
     t = np.linspace(0, 20, 801)
     outlet = pdekern.simulate(text, {"K": 3}, {"t": t, "x": 1.0})["c"]
     assert np.trapezoid(1 - outlet, t) == pytest.approx(1 + 2 / 4, rel=1e-3)
+
+
+def test_a_stress_that_needs_no_condition_at_a_wall():
+    """A standing wave in a Maxwell fluid with a solvent: the stress's own equation holds at the walls."""
+    text = """domain t, y in [0, 1]; u_t = 0.1*u_yy + s_y; s_t + s = G*u_y
+        u = sin(pi*y) at t = 0; s = 0 at t = 0; u = 0 at y = 0; u = 0 at y = 1"""
+    t = np.linspace(0, 3, 16)
+    rates = np.array([[-0.1 * np.pi**2, -np.pi], [2 * np.pi, -1]])
+    u = pdekern.simulate(text, {"G": 2}, {"t": t, "y": 0.5})["u"]
+    np.testing.assert_allclose(u, [expm(rates * time)[0, 0] for time in t], atol=1e-5)
+
+
+def test_a_two_point_problem_that_newton_misses_from_a_level_start():
+    """Two beams that run against each other and exchange power, whose difference is constant."""
+    text = "domain z in [0, 1]; S_z = g*P*S; P_z = g*S*P; S = 0.001 at z = 0; P = 1 at z = 1"
+    solved = pdekern.simulate(text, {"g": 12}, {"z": np.linspace(0, 1, 9)})
+    gap = brentq(lambda c: 0.001 * np.exp(12 * c) - (1 - c) * (0.001 + c), 0.05, 0.99)
+    np.testing.assert_allclose(solved["P"] - solved["S"], gap, atol=1e-6)

@@ -3,7 +3,7 @@ method needs them, which is finite at zero and differentiable across a switch.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,8 @@ class Forcing:
     pinned: Callable[[Pin], Array | float] = lambda pin: 0.0
     front: float = 0.0  # the mesh's, or zero if jumps are located in time
     diffusion: tuple[int, int, int] | None = None  # a nonlinear equation of it, with its u_t and its u_xx
+    lenient: bool = False  # a free start may be negative by any amount, where a root is taken of it
+    stretch: float = 1.0  # the domain's size over the true one, which is less on the way to a steady field
     magnitude: float = 0.0  # the largest of the fields so far
 
     @cached_property
@@ -43,6 +45,10 @@ class Forcing:
 
     def relation(self, index: int, points: Array, values: Array) -> Linearised:
         """A jump becomes a steep ramp, whose slope carries the switch's movement into the sensitivities."""
+        if self.stretch < 1:
+            factors = self.stretch ** -self.problem.terms[:, 1:].sum(axis=1, keepdims=True)
+            relation = replace(self, stretch=1.0).relation(index, points, factors * values)
+            return replace(relation, by_terms=factors * relation.by_terms)
         relation = self._forward(index, points, values)
         for number, width in self.widths.items():
             if self.problem.spec.switches[number].relation != index:
@@ -93,7 +99,7 @@ class Forcing:
         if np.isfinite(relation.value.sum() + relation.by_terms.sum() + relation.by_params.sum()):
             return relation
         fields, clipped = len(self.problem.scales), values.copy()
-        least = -_UNDERSHOOT * max(self.magnitude, np.abs(values[:fields]).max())
+        least = -np.inf if self.lenient else -_UNDERSHOOT * max(self.magnitude, np.abs(values[:fields]).max())
         clipped[:fields][(values[:fields] < 0) & (values[:fields] >= least) & np.isnan(relation.value)] = 0.0
         relation = self.problem.relation(index, points, clipped, self.unknowns)
         for partials in (relation.by_terms, relation.by_params, *(relation.by_coefficients or ())[1:]):

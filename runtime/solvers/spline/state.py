@@ -71,6 +71,7 @@ class Discrete:
             partial(self.faces.values, self.free),
             front,
             self.structure.diffusion,
+            bool(self.faces.size),
         )
 
     @property

@@ -21,6 +21,7 @@ _SHORTEST = 1e-13  # of the range of time: a step that fails at this length ends
 _FORCED = 1e-10  # a step as short is taken whatever its local error, as at the root of a square root
 _UNCHECKED = 0.02  # of a field's range: the most that it may change over such steps
 _DEEPEST = 4.0**-6  # of a mesh's own step: with a space coordinate, so deep a failure is the elements' fault
+_STRETCHES = (0.02, 0.06, 0.15, 0.3, 0.45, 0.6, 0.8, 1.0)
 _ACROSS = 0.4  # the part of a switch's half-width that one step may cover
 
 
@@ -41,7 +42,13 @@ def integrate(
     field, space = guess.copy(), system.space
     extremes = np.array([[np.inf], [-np.inf]]).repeat(len(space.columns), axis=1)
     if not system.newton(system.parts[0], field, forcing, extremes):
-        raise Diverged("Newton's method did not converge")
+        # A steady field may still be reached from that of a smaller domain, on which it varies less.
+        stretches, field = _STRETCHES if len(system.parts) == 1 and not system.linear else (), guess.copy()
+        solved = (
+            system.newton(system.parts[0], field, replace(forcing, stretch=s), extremes) for s in stretches
+        )
+        if not (stretches and all(solved)):
+            raise Diverged("Newton's method did not converge")
     if len(system.parts) == 1:
         return system, field
     march, rows, start = _March(system, forcing, control, field[0]), system.parts[1], field[:1].copy()

@@ -250,8 +250,16 @@ class Structure:
                 )
                 # A bounded field obeys the limit of its equation at a singular end.
                 own = [i for i in self.equations if self._singular(i, axis, side, field)] if singular else []
+                if orders[field] == 1 and not far:
+                    used = {index for slot in slots for index in slot.relations}
+                    own += [index for index in self._of_lower_order(axis) if index not in used]
                 slots.append(Slot(axis, side, tuple(own[:1]), pin, free=not (far or own)))
         return slots
+
+    def _of_lower_order(self, axis: int) -> list[int]:
+        """The equations that hold no field's highest derivative. Each is a wall's condition as it stands."""
+        terms = {i: self.problem.terms[list(self.problem.spec.relations[i].terms)] for i in self.equations}
+        return [i for i, own in terms.items() if np.all(own[:, 1 + axis] < self.orders[own[:, 0], axis])]
 
     def _shares(self, axis: int) -> np.ndarray:
         """How many conditions each field needs at each end, as (2, fields)."""

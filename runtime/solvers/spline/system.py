@@ -89,12 +89,29 @@ class System:
             straying = (iteration > 0 and size > 0.25) or (iteration > 1 and size > previous)
             if not np.isfinite(size) or (rows.marching and straying):
                 return False
-            # A steady field has no earlier time to lean on, so its long steps are shortened instead.
-            field += change[..., 0] * (0.5 if not rows.marching and iteration and size > 0.3 else 1.0)
+            steady = self.space.structure.time is None and not self.linear
+            length = self._damping(rows, field, forcing, solve, change) if steady and size > 0.1 else 1.0
+            field += length * change[..., 0]
             if self.linear or size < 1e-5 * strictness or size < min(3e-4 * strictness, 0.03 * previous):
                 return True
             previous = size
         return False
+
+    def _damping(self, rows: Rows, field: Array, forcing: Forcing, solve: Solve, change: Array) -> float:
+        """A steady field has no earlier time to lean on, so its step is cut until the next one is shorter.
+
+        That is Deuflhard's natural monotonicity test.
+        """
+        sizes = np.abs(field[0]) + np.abs(change[0, :, 0])
+        units = np.array([sizes[own].max() + 1e-300 for own in self.space.columns])[self.space.owner]
+        for length in 0.5 ** np.arange(8):
+            following = -rows.linearise(field + length * change[..., 0], forcing).residual[..., None]
+            solve(following, False)
+            if np.linalg.norm(following[0, :, 0] / units) < (1 - length / 4) * np.linalg.norm(
+                change[0, :, 0] / units
+            ):
+                return length
+        return 0.5
 
 
 def _factorised(rows: Rows, field: Array, forcing: Forcing) -> tuple[Linear, Solve]:

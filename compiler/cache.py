@@ -18,7 +18,7 @@ from pdekern import __version__
 from pdekern.files import write_atomically
 
 if TYPE_CHECKING:
-    from pdekern.compiler.formulas import Formulas
+    from pdekern.compiler.derive.formulas import Formulas
 
 MAX_BYTES = 250_000_000  # a fitted model takes about 1 MB, so this keeps some hundreds
 # What one model's files begin with. The folder may hold the user's own files too.
@@ -29,15 +29,15 @@ _loading = threading.Lock()
 
 def formulas_of(text: str, kernel: str) -> "Formulas":
     # SymPy, Lark and Jinja are imported only on a miss.
-    from pdekern.compiler.formulas import derive
-    from pdekern.compiler.reader import read
+    from pdekern.compiler.derive.formulas import derive
+    from pdekern.compiler.read.reader import read
 
     return derive(read(text), kernel)
 
 
 def generate(text: str, kernel: str, target: str = "numba", prefix: str = "model") -> str:
     """The source of a model's module, derived afresh."""
-    from pdekern.compiler.emit import emit
+    from pdekern.compiler.emit.targets import emit
 
     return emit(formulas_of(text, kernel), target, prefix)
 
@@ -111,7 +111,7 @@ def _compiler_digest() -> str:
     """Any change to the compiler retires what it made before."""
     digest = hashlib.sha256(__version__.encode())
     for folder in (Path(__file__).parent, Path(__file__).parent.with_name("grammar")):
-        for path in sorted([*folder.glob("*.py"), *folder.glob("*.lark"), *folder.glob("templates/*")]):
+        for path in sorted([*folder.rglob("*.py"), *folder.glob("*.lark"), *folder.rglob("*.jinja")]):
             digest.update(path.read_bytes())
     return digest.hexdigest()
 

@@ -65,7 +65,7 @@ def switching_functions(expression: sp.Expr, coordinates: int) -> list[tuple[str
 
 
 def period(expressions: list[sp.Expr], symbol: sp.Symbol) -> float | None:
-    """The shift of a symbol that changes nothing, if it stands only as a phase, with a plain number's rate."""
+    """The shift of a symbol that changes nothing, if it stands only as a phase with a fixed rate."""
     periods = set()
     for expression in expressions:
         waves = [node for node in expression.atoms(sp.sin, sp.cos, sp.tan, sp.cot) if node.has(symbol)]

@@ -40,7 +40,7 @@ class Model:
         Unless a prefix is given, names in C start with the file's: `heat.h` holds `heat_covariance`.
         """
         if target == "c" and prefix is None:
-            from pdekern.compiler.c_printing import prefix_from
+            from pdekern.compiler.emit.c_printing import prefix_from
 
             prefix = prefix_from(Path(path).stem)
         source = self.emit(target) if prefix is None else self.emit(target, prefix)
@@ -48,7 +48,7 @@ class Model:
 
     def explain(self, latex: bool = False) -> str:
         """The operators, the augmented system and the kernel formulas."""
-        from pdekern.compiler.explain import explain
+        from pdekern.compiler.emit.explain import explain
 
         return explain(cache.formulas_of(self.text, self.kernel), latex)
 

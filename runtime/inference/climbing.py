@@ -13,7 +13,8 @@ import numpy as np
 from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.inference import tuning
 from pdekern.runtime.inference.beginning import Beginning, guesses_of
-from pdekern.runtime.inference.objective import FAILURES, Laplace, descend
+from pdekern.runtime.inference.descent import descend
+from pdekern.runtime.inference.objective import FAILURES, Laplace
 from pdekern.runtime.inference.peak import Peak, Spurious
 from pdekern.runtime.inference.quality import (
     above_noise,
@@ -187,18 +188,15 @@ class Climber:
         parameters, estimate, sd = laplace.study.parameters, laplace.estimate, laplace.quadratic.sd
         positive, periods = parameters.positive(estimate), parameters.periods
         sure = self.is_content and not self.peaks[0].examination.misfit if self.free else self.unique
+        late = (periods > 0) & (estimate > periods / 2) & np.isnan(parameters.declared)
+        starts = [np.where(late, periods - estimate, estimate)] * int(late.any())
         if not sure and np.any((positive - estimate > 6 * sd) & (periods == 0)):
-            # The sign of a wave goes with half a turn of its phase, and that of its frequency with the phase's.
-            phases = (
-                [estimate + periods / 2, -estimate, periods / 2 - estimate] if periods.any() else [estimate]
-            )
-            for phase in phases:
-                if self.peaks[0].laplace is laplace:
-                    params = parameters.principal(np.where(periods > 0, phase, positive))
-                    self.climb(Start(params, 1.0, guesses_of(laplace)))
-        elif np.any(late := (periods > 0) & (estimate > periods / 2) & np.isnan(parameters.declared)):
-            if parameters.inside(mirrored := np.where(late, periods - estimate, estimate)).all():
-                self.climb(Start(mirrored, 1.0, guesses_of(laplace)))
+            # A wave's sign goes with half a turn of its phase, and its frequency's with the phase's sign.
+            phases = [estimate + periods / 2, -estimate, periods / 2 - estimate][: 3 if periods.any() else 1]
+            starts = [parameters.principal(np.where(periods > 0, phase, positive)) for phase in phases]
+        for params in starts:
+            if self.peaks[0].laplace is laplace and parameters.inside(params).all():
+                self.climb(Start(params, 1.0, guesses_of(laplace)))
 
     def _rank(self, peak: Peak) -> float:
         """Of equal fits, that with fewer negative parameters leads, or else the first found."""

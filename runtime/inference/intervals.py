@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr
 
-from pdekern.runtime.inference.objective import FAILURES, Descent, Laplace
+from pdekern.runtime.inference.descent import Descent
+from pdekern.runtime.inference.objective import FAILURES, Laplace
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.least_squares import gauss_newton
 

@@ -55,7 +55,8 @@ def _same_model(study: Study, first: Array, second: Array) -> bool:
     problem, own = study.first, study.parts[0].columns
     for index in problem.constraints:
         at = index, (points := spread_points(problem.region(index), 8)), problem.typical_values(len(points))
-        if not np.allclose(*(problem.relation(*at, params[own]).value for params in (first, second)), atol=0):
+        before, after = (problem.relation(*at, params[own]).value for params in (first, second))
+        if not np.allclose(before, after, atol=0):
             return False
     return True
 

@@ -1,11 +1,10 @@
-"""The posterior of a study about one point, and Gauss-Newton steps on it.
+"""The posterior of a study about one point.
 
 Each solver integrates out its own field. The coefficients of unknown functions, which runs share, are
 integrated out here, which leaves least squares in the parameters.
 """
 
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,17 +15,12 @@ from pdekern.runtime.gp.linear import LinearPosterior
 from pdekern.runtime.gp.prior import FunctionPrior
 from pdekern.runtime.inference.tuning import FEW_READINGS, LEAST_NOISE, MOST_NOISE
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.least_squares import Quadratic, gauss_newton
 from pdekern.runtime.numerics.scoring import Hyperprior, score
 from pdekern.runtime.numerics.steps import compressed
 from pdekern.runtime.problem.study import Study
 from pdekern.runtime.solvers.base import Linearisation, Marginal, Solver, State, Unsolved
 
 FAILURES = (Unsolved, np.linalg.LinAlgError)
-
-Penalty = Callable[[Array], tuple[Array, Array]]  # from the parameters: more residuals, and their Jacobian
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -333,71 +327,3 @@ class Laplace:
                 other = state.linearise().condition(noise, own_hyper)
                 tilt[columns[k]] += (other.log_det - marginal.log_det) / step[k]
         return Laplace(replace(self.iterate, tilt=tilt), self.linearisations, self.hyper, self.marginals)
-
-
-class Descent:
-    """An objective for `gauss_newton`. With a `tolerance`, the hyperparameters follow the evidence."""
-
-    def __init__(
-        self, start: Iterate | Laplace, tolerance: float | None, penalty: Penalty | None = None
-    ) -> None:
-        self.next: Iterate | None = None
-        self.laplace = start if isinstance(start, Laplace) else start.linearised()
-        self.tolerance, self.penalty = tolerance, penalty
-
-    def linearise(self) -> Quadratic:
-        laplace, gain = self.next.linearised() if self.next else self.laplace, 0.0
-        if self.tolerance is not None:
-            laplace, gain = laplace.tuned(self.tolerance)
-            if len(laplace.params) and (laplace.is_sparse or laplace.iterate.tilt is not None):
-                laplace = laplace.tilted()
-        self.laplace, self.next, local = laplace, None, laplace.quadratic
-        trust = local.trust
-        if self.penalty or np.any(np.abs(local.best_step) > 0.1 * np.abs(laplace.params)):
-            first, parameters = laplace.study.parts[0], laplace.study.parameters
-            own = 2 * first.problem.bends(laplace.params[first.columns])[0]
-            trust = np.where(parameters.reciprocal, trust, np.minimum(trust, laplace.study.spread_out(own)))
-        if gain or not np.array_equal(trust, local.trust):
-            local = replace(local, trust=trust, pending=local.pending + gain)
-        return local.with_rows(*self.penalty(laplace.params)) if self.penalty else local
-
-    def advance(self, step: Array, length: float) -> bool:
-        laplace, parameters, tried = self.laplace, self.laplace.study.parameters, []
-        # The log determinant is far from linear over a long step, so there the cost itself must fall.
-        exact = laplace.iterate.tilt is not None and self.tolerance is not None and not laplace.is_sparse
-        now = laplace.cost if exact else laplace.merit + self._prior_cost(laplace.params)
-        for params in parameters.paths(laplace.params, step):
-            try:
-                iterate, merit = laplace.advanced(step, length, params)
-                merit = iterate.linearised().cost if exact else merit + self._prior_cost(params)
-            except FAILURES as failure:
-                log.debug("no step to %s: %s", params, failure)
-                continue
-            if merit <= now + 0.1 * (self.tolerance or 0.01):
-                tried.append((merit, iterate))
-                if np.all(params * laplace.params > 0):  # a straight step that changes no sign is good enough
-                    break
-        self.next = min(tried, key=lambda pair: pair[0])[1] if tried else None
-        return bool(tried)
-
-    def _prior_cost(self, params: Array) -> float:
-        tilt, cost = self.laplace.iterate.tilt, self.laplace.study.parameters.cost(params)
-        cost += 0.5 * float(np.sum(self.penalty(params)[0] ** 2)) if self.penalty else 0.0
-        return cost + (0.0 if tilt is None else float(tilt @ params))
-
-
-def descend(
-    start: Iterate | Laplace, steps: int, tolerance: float, stop: Callable[[Laplace], bool] | None = None
-) -> tuple[Laplace, bool]:
-    """Towards the nearest peak, until `stop` says so. Also says whether it converged."""
-    descent = Descent(start, tolerance)
-    try:
-        local, converged = gauss_newton(descent, steps, tolerance, stop and (lambda: stop(descent.laplace)))
-    except FAILURES as failure:
-        log.debug("the descent ended at %s: %s", descent.laplace.params, failure)
-        return descent.laplace, False
-    laplace = descent.laplace
-    if local.stationary:
-        laplace = laplace.at_hyper(laplace.hyper)
-        laplace.quadratic = replace(laplace.quadratic, stationary=True)
-    return laplace, converged

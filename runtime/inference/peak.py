@@ -16,7 +16,8 @@ from pdekern.runtime.gp.prior import carried
 from pdekern.runtime.inference import tuning
 from pdekern.runtime.inference.binning import Bins
 from pdekern.runtime.inference.correlation import SeriesFit, series_fits
-from pdekern.runtime.inference.objective import Iterate, Laplace, descend
+from pdekern.runtime.inference.descent import descend
+from pdekern.runtime.inference.objective import Iterate, Laplace
 from pdekern.runtime.inference.residuals import Examination, examine
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.progress import Progress

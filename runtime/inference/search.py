@@ -16,10 +16,11 @@ from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.inference import tuning
 from pdekern.runtime.inference.beginning import Beginning, guesses_of
 from pdekern.runtime.inference.climbing import Climber, Start
+from pdekern.runtime.inference.matching import matched
 from pdekern.runtime.inference.modes import exchange
 from pdekern.runtime.inference.objective import Laplace
 from pdekern.runtime.inference.quality import above_noise, is_near, is_weak, unexplained
-from pdekern.runtime.inference.starts import balanced, drawn, matched, natural
+from pdekern.runtime.inference.starts import balanced, drawn, natural
 from pdekern.runtime.inference.survey import guess_of
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.options import Options

@@ -1,27 +1,16 @@
-"""Starting values of the parameters."""
+"""Starting values of the parameters that need no field: at random, and from the sizes of the terms."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from pdekern.runtime.gp.fields import Mean
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.least_squares import Quadratic, gauss_newton
-from pdekern.runtime.numerics.points import thinned
 from pdekern.runtime.problem.domain import places_of
 from pdekern.runtime.problem.problem import Problem
-from pdekern.runtime.problem.study import Part, Study
 
-_TRIES = 24  # of least squares on the equation, where that is not convex
-_AGREEING = 4  # tries that must reach the best cost before a careful search stops
-_POOR = 0.1  # of a leading term's square: if a relation is off by more, each parameter is scanned
-_SCAN = np.geomspace(1e-3, 1e3, 121)  # in steps of 12%, over which three cycles keep their phase
 _DECADES = 16  # on either side, over which a knee is sought
 _UNLIKE = 20.0  # times: a balance of terms is no surer than this of a field's size
-_WILD = 1e12  # times a balanced value: a relation can often be met by letting a parameter grow without limit
-
-_Sample = tuple[Part, int, Array, Array, float]  # a relation, its points, the terms there and a weight
 
 
 def drawn(problem: Problem, rng: np.random.Generator, wildness: float) -> Array:
@@ -73,7 +62,7 @@ def natural(problem: Problem, lengths: Array | None = None, quick: bool = False)
     """Declared starts. Any other parameter is at its knee, unless `quick`, or else balances the terms."""
     free = np.isnan(problem.parameters.declared)
     params = np.where(free, ordinary(problem), problem.parameters.declared)
-    for k in () if quick else np.flatnonzero(free):
+    for k in () if quick else np.flatnonzero(free).tolist():
         if knee := _knee(problem, params, k):
             params[k], free[k] = knee, False
     return balanced(problem, params, free, lengths)
@@ -168,123 +157,3 @@ def _balancing(
             if np.abs(step).max() < 0.05:
                 break
     return np.exp(logs)
-
-
-def matched(
-    study: Study, means: Sequence[Mean], start: Array, rng: np.random.Generator, agreeing: int = _AGREEING
-) -> tuple[Array, bool]:
-    """Least squares on the relations, with these fields of the first runs put in. Other runs get the median.
-
-    Also says whether they are linear in the parameters, so that one field has one set of them. If they are
-    nowhere finite, `start` itself comes back.
-    """
-    pairs = zip(study.parts, means, strict=False)
-    samples = [(part, *sample) for part, mean in pairs for sample in _samples(part, mean, start)]
-    found, unique = [], False
-    for attempt in range(_TRIES):
-        first = study.spread_out(drawn(study.first, rng, attempt / _TRIES)) if attempt else start
-        error = _EquationError(study, samples, first)
-        if not np.isfinite(error.cost):
-            continue
-        jacobian = error.linear_jacobian
-        gauss_newton(error, 30, 1e-4)
-        if np.all(np.abs(error.params) <= _WILD * np.abs(start)):
-            found.append((error.cost, error.params))
-            moved = np.abs(error.params - first) > 1e-3 * np.abs(first)
-            constant = np.allclose(error.linear_jacobian, jacobian, 1e-9, 0)
-            unique = constant and bool(np.all(moved | ~jacobian.any(axis=0)))
-        best = min((cost for cost, _ in found), default=np.inf)
-        agreed = sum(cost <= best * (1 + 1e-2) + 1e-12 for cost, _ in found)
-        if unique or (agreed >= agreeing and best < 0.9 * len(study.spec.fields) * len(means)):
-            break
-    if not found:
-        return start, False
-    if not unique and agreeing > 1 and best > _POOR * len(means):
-        for k in study.parts[0].columns:
-            error = _scanned(study, samples, start, k)
-            gauss_newton(error, 30, 1e-4)
-            if error.cost < best and np.all(np.abs(error.params) <= _WILD * np.abs(start)):
-                found.append((best := error.cost, error.params))
-    _, params = next(one for one in found if one[0] <= best * (1 + 1e-2) + 1e-12)
-    params, median = params.copy(), np.median([params[p.columns] for p in study.parts[: len(means)]], axis=0)
-    for part in study.parts[len(means) :]:
-        params[part.columns] = median
-    return params, unique
-
-
-def _scanned(study: Study, samples: list[_Sample], start: Array, k: int) -> "_EquationError":
-    """At the value of one parameter for which a linear step in the others leaves least, as for a frequency."""
-    best = np.inf, _EquationError(study, samples, start)
-    for factor in _SCAN:
-        params = start * np.where(np.arange(len(start)) == k, factor, 1.0)
-        if study.parameters.inside(params).all() and np.isfinite(
-            (error := _EquationError(study, samples, params)).cost
-        ):
-            others = np.delete(error.jacobian, k, axis=1)
-            others = others / (np.linalg.norm(others, axis=0) + 1e-300)
-            left = np.linalg.norm(error.residual - others @ np.linalg.lstsq(others, error.residual, 1e-6)[0])
-            best = min(best, (left, error), key=lambda pair: pair[0])
-    return best[1]
-
-
-def _samples(part: Part, mean: Mean, start: Array) -> list[tuple[int, Array, Array, float]]:
-    """Each relation with points, the terms there and a weight. Regression is best at the data's sites."""
-    problem, params, samples = part.problem, start[part.columns], list[tuple[int, Array, Array, float]]()
-    sites = problem.sites[thinned(len(problem.sites), 400)]
-    for index in problem.constraints:
-        points = sites if problem.is_equation(index) else places_of(problem, index, 20)
-        if problem.is_equation(index) and (time := problem.spec.time) in problem.spec.axes_of(index):
-            # At even readings, a drive of any alias of its frequency would serve.
-            points, gap = points.copy(), problem.widths[time] / len(np.unique(problem.sites[:, time]))
-            shifts = gap * np.random.default_rng(0).uniform(-0.5, 0.5, len(points))
-            points[:, time] = (points[:, time] + shifts).clip(*problem.span[:, time])
-        probe = problem.relation(index, points, problem.typical_values(len(points)), params)
-        if samples and not problem.is_equation(index) and not probe.by_params.any():
-            continue
-        values = mean.values(problem.terms, points)
-        # A site may lie where a coefficient is infinite, as r = 0 does.
-        finite = np.isfinite(problem.relation(index, points, values, params).value)
-        keep = finite if finite.any() else ~finite
-        inside = samples[0][2] if samples else values[:, keep]
-        size = np.sqrt(np.mean(inside[problem.lead(index)] ** 2)) or 1.0
-        # Regression is poor at the edges, so conditions decide only what the equations do not.
-        weight = (1.0 if problem.is_equation(index) else 0.03) / (size * np.sqrt(keep.sum()))
-        samples.append((index, points[keep], values[:, keep], weight))
-    return samples
-
-
-class _EquationError:
-    """An objective: each relation as a fraction of its leading term."""
-
-    def __init__(self, study: Study, samples: list[_Sample], params: Array) -> None:
-        self.study, self.samples, self.params = study, samples, params
-        residuals, jacobians, self.scales = [], [], np.full(len(params), np.inf)
-        for part, index, points, values, weight in samples:
-            relation = part.problem.monic(index, points, values, params[part.columns])
-            residuals.append(weight * relation.value)
-            jacobians.append(np.zeros((len(points), len(params))))
-            jacobians[-1][:, part.columns] = weight * relation.by_params.T
-            self.scales[part.columns] = np.minimum(
-                self.scales[part.columns], relation.scales(values, part.problem.slight_terms)
-            )
-        self.residual, self.jacobian = np.concatenate(residuals), np.concatenate(jacobians)
-        self.cost = float(self.residual @ self.residual + 0 * self.jacobian.sum())
-
-    @property
-    def linear_jacobian(self) -> Array:
-        """By each parameter or its reciprocal."""
-        return self.jacobian * np.where(self.study.parameters.reciprocal, self.params**2, 1.0)
-
-    def linearise(self) -> Quadratic:
-        size, parameters = np.sqrt(self.cost) + 1e-8, self.study.parameters
-        scales = np.where(np.isfinite(self.scales), self.scales, np.abs(self.params) + 1)
-        return Quadratic(
-            self.residual / size, self.jacobian / size, scales, parameters.limits(self.params), 30 * scales
-        )
-
-    def advance(self, step: Array, length: float) -> bool:
-        for params in self.study.parameters.paths(self.params, step):
-            if (trial := _EquationError(self.study, self.samples, params)).cost < self.cost:
-                vars(self).update(vars(trial))
-                return True
-        return False

@@ -7,7 +7,8 @@ import numpy as np
 from pdekern.errors import DataError, FitError
 from pdekern.runtime.gp.dense import KernelField
 from pdekern.runtime.gp.regression import regress
-from pdekern.runtime.inference.starts import drawn, matched, natural
+from pdekern.runtime.inference.matching import matched
+from pdekern.runtime.inference.starts import drawn, natural
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import spread_points
 from pdekern.runtime.problem.observed import Observed

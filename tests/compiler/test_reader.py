@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import sympy as sp
 
-from pdekern.compiler.reader import read
+from pdekern.compiler.read.reader import read
 from pdekern.compiler.system import (
     Coordinate,
     Jet,

@@ -3,7 +3,7 @@
 import pytest
 
 from pdekern import ModelError
-from pdekern.compiler.reader import read
+from pdekern.compiler.read.reader import read
 
 HEAT = "domain t in [0, 1], x in [0, 1], y in [0, 1]; u_t = lap(u); "
 

@@ -6,7 +6,7 @@ import pytest
 import sympy as sp
 
 from pdekern import ModelError
-from pdekern.compiler.reader import read
+from pdekern.compiler.read.reader import read
 from pdekern.compiler.system import Jet, Noise, coordinate_symbol, parameter_symbol
 
 BOX = "domain t in [0, 1], x in [-2, 2], y in [-2, 2]; u_t = lap(u); "

@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pdekern import ModelError
-from pdekern.compiler.arithmetic import EXTREMES, FUNCTIONS
-from pdekern.compiler.reader import read
+from pdekern.compiler.read.arithmetic import EXTREMES, FUNCTIONS
+from pdekern.compiler.read.reader import read
 from pdekern.compiler.system import MAX_ORDER, jets_in
 
 seeded = settings(

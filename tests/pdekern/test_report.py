@@ -12,8 +12,8 @@ from stand_in_fit import StandInFit
 
 import pdekern
 from pdekern.report import fit_html, model_html, rounded, write_report
+from pdekern.report.typeset import typeset
 from pdekern.runtime.results.outcome import Notice
-from pdekern.typeset import typeset
 
 
 class Page(HTMLParser):

@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 
 from pdekern.errors import DataError
 from pdekern.layout import layout_of
-from pdekern.plot_curves import Curve, draw_agreement, draw_curves, draw_levels, draw_residuals, whole_curve
-from pdekern.plot_maps import Plane, draw_field, draw_residual_map, draw_uncertainty
-from pdekern.plot_style import COLOURS
-from pdekern.plot_views import View
+from pdekern.plots.curves import Curve, draw_agreement, draw_curves, draw_levels, draw_residuals, whole_curve
+from pdekern.plots.maps import Plane, draw_field, draw_residual_map, draw_uncertainty
+from pdekern.plots.style import COLOURS
+from pdekern.plots.views import View
 from pdekern.runtime.problem.data import Run
 from pdekern.tables import find_label, label_of
 from pdekern.tables.runs import listed

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from pdekern.compiler.expressions import RESCALE, Evaluator
-from pdekern.compiler.names import FUNCTION_KINDS
+from pdekern.compiler.read.expressions import RESCALE, Evaluator
+from pdekern.compiler.read.names import FUNCTION_KINDS
 from pdekern.compiler.system import Coordinate, Function, Parameter, Place, Prior
 from pdekern.grammar import tree
 from pdekern.grammar.tree import Node, Span

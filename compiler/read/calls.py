@@ -3,8 +3,8 @@
 import difflib
 from collections.abc import Sequence
 
-from pdekern.compiler.arithmetic import EXTREMES, FUNCTIONS
-from pdekern.compiler.names import CALLABLE, Names
+from pdekern.compiler.read.arithmetic import EXTREMES, FUNCTIONS
+from pdekern.compiler.read.names import CALLABLE, Names
 from pdekern.errors import ModelError
 from pdekern.grammar import tree
 from pdekern.grammar.tree import Node, Span

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from pdekern.plot_style import COLOURS, label, legend, plain
-from pdekern.plot_views import MOST_RESIDUALS, Z95, Rows, View, thinned
+from pdekern.plots.style import COLOURS, label, legend, plain
+from pdekern.plots.views import MOST_RESIDUALS, Z95, Rows, View, thinned
 from pdekern.runtime.numerics.arrays import Array
 
 MOST_DOTS = 3000  # in a panel

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import sympy as sp
 
-from pdekern.compiler.arithmetic import FUNCTIONS, Arithmetic, check_count, order_too_high
-from pdekern.compiler.calls import check_arguments, check_own_coordinates, check_varies, not_a_function
-from pdekern.compiler.deferred import Deferred
-from pdekern.compiler.names import CALLABLE, RESERVED, Names
+from pdekern.compiler.read.arithmetic import FUNCTIONS, Arithmetic, check_count, order_too_high
+from pdekern.compiler.read.calls import check_arguments, check_own_coordinates, check_varies, not_a_function
+from pdekern.compiler.read.deferred import Deferred
+from pdekern.compiler.read.names import CALLABLE, RESERVED, Names
 from pdekern.compiler.system import (
     MAX_ORDER,
     Jet,

@@ -14,7 +14,7 @@ import jinja2
 from pdekern import __version__
 from pdekern.files import write_output
 from pdekern.layout import layout_of
-from pdekern.typeset import typeset
+from pdekern.report.typeset import typeset
 
 if TYPE_CHECKING:
     from pdekern.model import Model
@@ -95,8 +95,8 @@ def _facts(fit: "Fit") -> dict[str, Any]:
 
 def _figures(fit: "Fit") -> list[dict[str, Any]]:
     # Showing a model in a notebook should not wait for Matplotlib to load.
-    from pdekern.plot_sections import sections_of
     from pdekern.plots import figure_of
+    from pdekern.plots.sections import sections_of
 
     figures = []
     for section in sections_of(fit):

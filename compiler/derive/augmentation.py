@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import sympy as sp
 
 from pdekern.compiler.calculus import slope
-from pdekern.compiler.operators import field_jets, has_parameters, linear_terms
+from pdekern.compiler.derive.operators import field_jets, has_parameters, linear_terms
 from pdekern.compiler.system import Jet, System, givens_in, jets_in
 
 

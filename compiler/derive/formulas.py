@@ -5,8 +5,9 @@ from functools import partial
 
 import sympy as sp
 
-from pdekern.compiler.augmentation import Augmented, augment
-from pdekern.compiler.blocks import (
+from pdekern.compiler.calculus import period, slope, switches, switching_functions
+from pdekern.compiler.derive.augmentation import Augmented, augment
+from pdekern.compiler.derive.blocks import (
     Block,
     Factors,
     Steps,
@@ -16,9 +17,8 @@ from pdekern.compiler.blocks import (
     scale_of,
     shared_fields,
 )
-from pdekern.compiler.calculus import period, slope, switches, switching_functions
-from pdekern.compiler.kernels import Kernel, factor, kernel_for, length_factor
-from pdekern.compiler.operators import (
+from pdekern.compiler.derive.kernels import Kernel, factor, kernel_for, length_factor
+from pdekern.compiler.derive.operators import (
     Operator,
     derivative_jets,
     field_jets,

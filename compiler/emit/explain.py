@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import sympy as sp
 
-from pdekern.compiler.augmentation import Row, needs_augmenting
-from pdekern.compiler.blocks import VARIANCE, Block, distance_symbols, scale_symbol
 from pdekern.compiler.calculus import slope
-from pdekern.compiler.formulas import Formulas, Residual
-from pdekern.compiler.kernels import Q, factor
-from pdekern.compiler.operators import has_coordinates, has_parameters
+from pdekern.compiler.derive.augmentation import Row, needs_augmenting
+from pdekern.compiler.derive.blocks import VARIANCE, Block, distance_symbols, scale_symbol
+from pdekern.compiler.derive.formulas import Formulas, Residual
+from pdekern.compiler.derive.kernels import Q, factor
+from pdekern.compiler.derive.operators import has_coordinates, has_parameters
 from pdekern.compiler.system import (
     Function,
     Jet,

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pdekern.errors import DataError
-from pdekern.plot_style import COLOURS, label, new_figure, plain
+from pdekern.plots.style import COLOURS, label, new_figure, plain
 from pdekern.runtime.numerics.arrays import Array
 
 MOST_TRACES, MOST_PAIRED = 16, 8

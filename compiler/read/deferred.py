@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import sympy as sp
 
-from pdekern.compiler.arithmetic import Arithmetic
 from pdekern.compiler.calculus import is_layered_flux, slope
+from pdekern.compiler.read.arithmetic import Arithmetic
 from pdekern.compiler.system import axes_of, jets_in
 from pdekern.grammar.tree import Span
 

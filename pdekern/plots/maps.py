@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm, LogNorm, Normalize
 
-from pdekern.plot_curves import sample_note
-from pdekern.plot_style import label, plain
-from pdekern.plot_views import View
+from pdekern.plots.curves import sample_note
+from pdekern.plots.style import label, plain
+from pdekern.plots.views import View
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.observed import distinct_sites
 from pdekern.runtime.results.prediction import Prediction

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from pdekern.compiler.arithmetic import FUNCTIONS
+from pdekern.compiler.read.arithmetic import FUNCTIONS
 from pdekern.errors import ModelError
 from pdekern.grammar import tree
 from pdekern.grammar.tokens import DEFAULT_COORDINATES

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pdekern.compiler.expressions import Evaluator
-from pdekern.compiler.names import RESERVED, Names
+from pdekern.compiler.read.expressions import Evaluator
+from pdekern.compiler.read.names import RESERVED, Names
 from pdekern.compiler.system import Noise, Parameter
 from pdekern.grammar import tree
 from pdekern.grammar.tree import Node

@@ -9,10 +9,10 @@ import jinja2
 import sympy as sp
 
 from pdekern import __version__
-from pdekern.compiler.blocks import Steps
-from pdekern.compiler.c_printing import CPrinter, c_comment, c_string
-from pdekern.compiler.formulas import Formulas, Routine
-from pdekern.compiler.printing import (
+from pdekern.compiler.derive.blocks import Steps
+from pdekern.compiler.derive.formulas import Formulas, Routine
+from pdekern.compiler.emit.c_printing import CPrinter, c_comment, c_string
+from pdekern.compiler.emit.printing import (
     ArrayPrinter,
     CudaPrinter,
     NumpyPrinter,
@@ -80,7 +80,7 @@ def emit(formulas: Formulas, target: str = "numba", prefix: str = "model") -> st
     return environment.get_template(TARGETS[target].template).render().replace(_NO_LINE + "\n", "")
 
 
-_TEMPLATES = __file__.removesuffix("emit.py") + "templates"
+_TEMPLATES = __file__.removesuffix("targets.py") + "templates"
 _NO_LINE = "\0"  # never in a model's text as it is printed
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import sympy as sp
 
-from pdekern.compiler.kernels import Kernel, Q, factor, length_factor
-from pdekern.compiler.operators import Operator, varies_by_point
+from pdekern.compiler.derive.kernels import Kernel, Q, factor, length_factor
+from pdekern.compiler.derive.operators import Operator, varies_by_point
 
 Steps = tuple[tuple[sp.Symbol, sp.Expr], ...]  # assignments, in order
 Orders = tuple[int, ...]

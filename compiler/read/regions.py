@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import sympy as sp
 
-from pdekern.compiler.deferred import Integral
-from pdekern.compiler.expressions import RESCALE, Evaluator, Normal
+from pdekern.compiler.read.deferred import Integral
+from pdekern.compiler.read.expressions import RESCALE, Evaluator, Normal
 from pdekern.compiler.system import Coordinate
 from pdekern.grammar import tree
 from pdekern.grammar.tree import Node, Span

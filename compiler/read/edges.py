@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import sympy as sp
 
-from pdekern.compiler.declarations import place_of
-from pdekern.compiler.expressions import RESCALE, Evaluator, Normal
-from pdekern.compiler.regions import is_curved
+from pdekern.compiler.read.declarations import place_of
+from pdekern.compiler.read.expressions import RESCALE, Evaluator, Normal
+from pdekern.compiler.read.regions import is_curved
 from pdekern.compiler.system import Relation, axes_of, givens_in, jets_in, parameter_symbol
 from pdekern.grammar import tree
 from pdekern.grammar.tree import Node, Span

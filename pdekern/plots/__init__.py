@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pdekern.errors import Error
-from pdekern.plot_draws import plot_pairs, plot_trace
-from pdekern.plot_sections import Panel, Section, sections_of
-from pdekern.plot_style import new_figure, space_ticks
+from pdekern.plots.draws import plot_pairs, plot_trace
+from pdekern.plots.sections import Panel, Section, sections_of
+from pdekern.plots.style import new_figure, space_ticks
 
 if TYPE_CHECKING:
     from pdekern.result import Fit

@@ -4,7 +4,7 @@ import re
 
 import sympy as sp
 
-from pdekern.compiler.printing import NumpyPrinter, comment_lines, distinct
+from pdekern.compiler.emit.printing import NumpyPrinter, comment_lines, distinct
 from pdekern.errors import Error
 
 

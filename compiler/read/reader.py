@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import sympy as sp
 
-from pdekern.compiler.declarations import place_of, read_coordinates, read_functions, read_parameters
-from pdekern.compiler.edges import Shape
-from pdekern.compiler.experiment import as_noise_size, noise_parameters, read_noises, read_runs
-from pdekern.compiler.expressions import Evaluator
-from pdekern.compiler.names import Names
-from pdekern.compiler.regions import check_limits, outward_normal, read_region
+from pdekern.compiler.read.declarations import place_of, read_coordinates, read_functions, read_parameters
+from pdekern.compiler.read.edges import Shape
+from pdekern.compiler.read.experiment import as_noise_size, noise_parameters, read_noises, read_runs
+from pdekern.compiler.read.expressions import Evaluator
+from pdekern.compiler.read.names import Names
+from pdekern.compiler.read.regions import check_limits, outward_normal, read_region
 from pdekern.compiler.system import Coordinate, Relation, System, givens_in, jets_in, parameter_symbol
 from pdekern.grammar import parse, tree
 from pdekern.grammar.characters import lines_of

@@ -1,0 +1,1 @@
+"""From a system to the formulas of its kernels and relations."""

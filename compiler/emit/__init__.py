@@ -1,0 +1,1 @@
+"""From formulas to source code, or to an explanation."""

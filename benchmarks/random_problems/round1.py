@@ -3,10 +3,7 @@
 import numpy as np
 from scipy.special import erfcx, wrightomega
 from solvers import diffuse, evolve, integrate, respond
-from trials import Family, Series, UnknownFunction, sensors
-
-# A logarithmic record would skip whole cycles of an oscillation, or most of an unknown history.
-NOT_LOGARITHMIC = ("even", "random", "gapped")
+from trials import NOT_LOGARITHMIC, Family, Series, UnknownFunction, sensors
 
 SUBSTRATE = {"low": 1e-4, "middle": 2.5e-4, "high": 5e-4}
 

@@ -4,10 +4,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expn, j0, j1, jn_zeros
 from solvers import equilibrate, integrate, invert
-from trials import Family, Series, UnknownFunction, sensors
-
-# A logarithmic record would skip whole cycles, or crowd its readings where nothing happens.
-NOT_LOGARITHMIC = ("even", "random", "gapped")
+from trials import NOT_LOGARITHMIC, Family, Series, UnknownFunction, sensors
 
 
 def influenza(t, p):

@@ -2,10 +2,7 @@
 
 import numpy as np
 from solvers import evolve, integrate, invert
-from trials import Family, Series, UnknownFunction, sensors
-
-# A logarithmic record would skip whole cycles, or crowd its readings where nothing happens.
-NOT_LOGARITHMIC = ("even", "random", "gapped")
+from trials import NOT_LOGARITHMIC, Family, Series, UnknownFunction, sensors
 
 
 def nutation(t, p):

@@ -2,11 +2,8 @@
 
 import numpy as np
 from scipy.interpolate import CubicSpline
-from solvers import equilibrate, integrate, respond
-from trials import Family, Series, UnknownFunction, sensors
-
-# A logarithmic record would skip whole cycles, or crowd its readings where nothing happens.
-NOT_LOGARITHMIC = ("even", "random", "gapped")
+from solvers import equilibrate, extrapolated, finite_volumes, integrate, respond
+from trials import NOT_LOGARITHMIC, Family, Series, UnknownFunction, sensors
 
 ACCELEROGRAM = np.linspace(0, 20, 2001)
 
@@ -235,17 +232,6 @@ CRYSTALLISER = Family(
     series=[Series("c"), Series("N")],
     solve=crystalliser,
 )
-
-
-def finite_volumes(length, cells):
-    """Even nodes from end to end, their spacing, and the length that each stands for."""
-    nodes, width = np.linspace(0, length, cells + 1, retstep=True)
-    return nodes, width, np.r_[width / 2, np.full(cells - 1, width), width / 2]
-
-
-def extrapolated(solve, cells):
-    """Richardson's extrapolation of solve(cells), whose error falls with the square of the spacing."""
-    return (4 * solve(2 * cells) - solve(cells)) / 3
 
 
 SCAN_TIMES = np.arange(3600.0, 21601, 3600)

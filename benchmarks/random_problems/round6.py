@@ -1,12 +1,11 @@
 """Round 6: diodes, chemical clocks, creep, tides, demixing and a round cell. Seven ODEs, five PDEs."""
 
 import numpy as np
-from round5 import NOT_LOGARITHMIC, extrapolated, finite_volumes
 from scipy.interpolate import CubicSpline
 from scipy.linalg import eigh_tridiagonal
 from scipy.special import iv, ivp
-from solvers import equilibrate, integrate
-from trials import Family, Series, UnknownFunction, sensors
+from solvers import equilibrate, extrapolated, finite_volumes, integrate
+from trials import NOT_LOGARITHMIC, Family, Series, UnknownFunction, sensors
 
 
 def rectifier(t, p):

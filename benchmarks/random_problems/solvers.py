@@ -93,3 +93,14 @@ def equilibrate(slope: Callable, ends: Callable, guess, points: np.ndarray, **op
     if not solution.success:
         raise RuntimeError(solution.message)
     return solution.sol(points)
+
+
+def finite_volumes(length, cells):
+    """Even nodes from end to end, their spacing, and the length that each stands for."""
+    nodes, width = np.linspace(0, length, cells + 1, retstep=True)
+    return nodes, width, np.r_[width / 2, np.full(cells - 1, width), width / 2]
+
+
+def extrapolated(solve, cells):
+    """Richardson's extrapolation of solve(cells), whose error falls with the square of the spacing."""
+    return (4 * solve(2 * cells) - solve(cells)) / 3

@@ -17,6 +17,8 @@ ROUNDS = ("round1", "round2", "round3", "round4", "round5", "round6")
 
 VERDICTS = ("right", "vague", "wrong", "refused", "crashed", "slow")
 SAMPLINGS = ("even", "random", "logarithmic", "gapped")
+# A logarithmic record would skip whole cycles, or crowd its readings where nothing happens.
+NOT_LOGARITHMIC = ("even", "random", "gapped")
 NOISE_SHARE = (0.005, 0.08)  # of the signal's sd
 LOOSEST_BOUND = 0.15  # the largest relative Cramer-Rao sd in a draw that counts
 FEWEST_CORRELATED = 50  # a shorter series cannot show that its noise is correlated

@@ -187,10 +187,9 @@ class Climber:
         """People write their equations so that the parameters are positive, and their angles small."""
         parameters, estimate, sd = laplace.study.parameters, laplace.estimate, laplace.quadratic.sd
         positive, periods = parameters.positive(estimate), parameters.periods
-        sure = self.is_content and not self.peaks[0].examination.misfit if self.free else self.unique
         late = (periods > 0) & (estimate > periods / 2) & np.isnan(parameters.declared)
         starts = [np.where(late, periods - estimate, estimate)] * int(late.any())
-        if not sure and np.any((positive - estimate > 6 * sd) & (periods == 0)):
+        if not self.unique and np.any((positive - estimate > 6 * sd) & (periods == 0)):
             # A wave's sign goes with half a turn of its phase, and its frequency's with the phase's sign.
             phases = [estimate + periods / 2, -estimate, periods / 2 - estimate][: 3 if periods.any() else 1]
             starts = [parameters.principal(np.where(periods > 0, phase, positive)) for phase in phases]

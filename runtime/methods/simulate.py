@@ -43,7 +43,10 @@ def solve_at(
     try:
         structure = Structure(replace(problem, parameters=stable), params)
     except Unsuited as reason:
-        raise ModelError(f"the spline solver cannot simulate this model: {reason}") from None
+        raise ModelError(
+            f"the spline solver, which alone simulates, cannot take this model: {reason}",
+            "Use any symmetry to write it on a box, or pass it to 'fit', which has a second solver.",
+        ) from None
     for slot in structure.free:
         wall, field = f"{spec.names[slot.axis]} = {box[slot.side, slot.axis]:g}", spec.fields[slot.pin[0]]
         raise ModelError(

@@ -113,12 +113,11 @@ class Climber:
             laplace = self.fitted(start, tuning.STEPS // 2)
         if not laplace:
             return
-        if laplace.study.parameters.periods.any():
-            params = laplace.study.parameters.principal(laplace.params)
-            if not np.allclose(params, laplace.params):
-                laplace = (
-                    self.fitted(replace(start, params=params, guesses=guesses_of(laplace)), 2) or laplace
-                )
+        if not np.array_equal(params := laplace.study.plainest(laplace.params), laplace.params):
+            unknowns = np.append(params, laplace.iterate.unknowns[len(params) :])
+            laplace = (
+                replace(laplace.iterate, unknowns=unknowns, tilt=None).with_study(laplace.study).linearised()
+            )
         if laplace.iterate.priors:
             laplace = descend(laplace.uncapped(), 2, tuning.ROUGH_TOLERANCE)[0]
         log.debug("a peak at %s, of cost %.6g", laplace.estimate, laplace.peak_cost)

@@ -10,8 +10,6 @@ from pdekern.runtime.inference.peak import Peak
 from pdekern.runtime.inference.quality import alike, unexplained
 from pdekern.runtime.inference.tuning import EXCHANGED, MOST_MODES, NEARLY
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.points import spread_points
-from pdekern.runtime.problem.study import Study
 
 _UNLIKE = 1e5  # the ratio from which two parameters are hardly rates that one record could both show
 
@@ -37,11 +35,7 @@ def exchange(climber: Climber, all_read: bool) -> None:
                 continue
             for columns in (part.columns[list(pair)] for part in study.parts):
                 params[columns] = peak.laplace.estimate[columns[::-1]]
-            if (
-                all_read
-                and len(study.spec.names) > 1
-                and not _same_model(study, peak.laplace.estimate, params)
-            ):
+            if all_read and len(study.spec.names) > 1 and not study.is_same(peak.laplace.estimate, params):
                 continue
             start = Start(params, 1.0, guesses)
             if study.parameters.inside(params).all() and (laplace := climber.fitted(start, 0)):
@@ -49,16 +43,6 @@ def exchange(climber: Climber, all_read: bool) -> None:
                 noise = np.max(laplace.noise[0] / study.spreads[study.key_of[0]])
                 if noise * np.sqrt(laplace.unbounded_squares() / study.readings) < allowed:
                     climber.climb(start, laplace)
-
-
-def _same_model(study: Study, first: Array, second: Array) -> bool:
-    problem, own = study.first, study.parts[0].columns
-    for index in problem.constraints:
-        at = index, (points := spread_points(problem.region(index), 8)), problem.typical_values(len(points))
-        before, after = (problem.relation(*at, params[own]).value for params in (first, second))
-        if not np.allclose(before, after, atol=0):
-            return False
-    return True
 
 
 def weighed(climber: Climber, sizes: Array | float) -> tuple[list[Peak], Array]:

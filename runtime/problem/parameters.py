@@ -72,7 +72,7 @@ class Parameters:
         periods = np.where(self.periods > 0, self.periods, 1.0)
         lowest = np.nan_to_num(self.declared) - periods / 2
         lowest = np.maximum(np.minimum(lowest, self.upper - periods), self.lower)
-        turned = lowest + (params - lowest) % periods
+        turned = params - periods * np.floor((params - lowest) / periods)
         return np.where((self.periods > 0) & self.inside(turned), turned, params)
 
     def oddness(self, params: Array) -> int:

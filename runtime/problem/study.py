@@ -8,7 +8,7 @@ import numpy as np
 
 from pdekern.errors import DataError
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.points import evenly, span_of
+from pdekern.runtime.numerics.points import evenly, span_of, spread_points
 from pdekern.runtime.problem.data import Run
 from pdekern.runtime.problem.domain import enclosing_box, require_inputs, require_inside
 from pdekern.runtime.problem.noise import NoiseModel
@@ -135,6 +135,31 @@ class Study:
         params = np.empty(len(self.parameters))
         for part in self.parts:
             params[part.columns] = own
+        return params
+
+    def is_same(self, first: Array, second: Array) -> bool:
+        """Whether two sets of parameters give one model, at typical values of the terms."""
+        problem = self.first
+        for index in (*problem.constraints, *self.spec.lets.values()):
+            at = (
+                index,
+                (points := spread_points(problem.region(index), 8)),
+                problem.typical_values(len(points)),
+            )
+            for own in (part.columns for part in self.parts if np.any((first != second)[part.columns])):
+                before, after = (problem.relation(*at, params[own]) for params in (first, second))
+                if not np.allclose(before.value, after.value, 1e-9, 0) or not np.allclose(
+                    before.by_terms, after.by_terms, 1e-9, 0
+                ):
+                    return False
+        return True
+
+    def plainest(self, params: Array) -> Array:
+        """The same model, with each phase in its first turn and each sign positive that does not matter."""
+        params = self.parameters.principal(params)
+        for k in np.flatnonzero((params < 0) & self.parameters.inside(-params) & ~self.parameters.has_prior):
+            flipped = np.where(np.arange(len(params)) == k, -params, params)
+            params = flipped if self.is_same(params, flipped) else params
         return params
 
     def alone(self, label: str) -> "Study":

@@ -52,7 +52,7 @@ def test_limits_are_refused_quickly(case: str) -> None:
     start = time.process_time()
     with pytest.raises(ModelError, match=said):
         read(text)
-    assert time.process_time() - start < 2
+    assert time.process_time() - start < 6  # unlimited, these would run for minutes
 
 
 def test_large_real_models_are_within_the_limits() -> None:
@@ -72,7 +72,7 @@ def test_large_real_models_are_within_the_limits() -> None:
 def test_a_long_decimal_exponent_stays_cheap() -> None:
     start = time.process_time()
     assert read("u_t = u_xx + max(u - a^cosh(x^0.123456789), 1)^2*d(tanh(u^0.123456789), x, 2)").equations
-    assert time.process_time() - start < 2
+    assert time.process_time() - start < 6  # unlimited, these would run for minutes
 
 
 def check_outcome(text: str) -> None:

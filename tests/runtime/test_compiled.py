@@ -41,7 +41,9 @@ def test_nowhere_to_write_is_no_error(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-def test_the_wait_for_the_compiler_is_named_once(capsys):
+def test_the_wait_for_the_compiler_is_named_once(capsys, monkeypatch):
+    monkeypatch.setattr("pdekern.runtime.numerics.compiled._FirstCompilation.printed", False)
+
     def compile_one():
         def function():
             return 1

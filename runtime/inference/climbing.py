@@ -113,11 +113,7 @@ class Climber:
             laplace = self.fitted(start, tuning.STEPS // 2)
         if not laplace:
             return
-        if not np.array_equal(params := laplace.study.plainest(laplace.params), laplace.params):
-            unknowns = np.append(params, laplace.iterate.unknowns[len(params) :])
-            laplace = (
-                replace(laplace.iterate, unknowns=unknowns, tilt=None).with_study(laplace.study).linearised()
-            )
+        laplace = self._plainest(laplace, start)
         if laplace.iterate.priors:
             laplace = descend(laplace.uncapped(), 2, tuning.ROUGH_TOLERANCE)[0]
         log.debug("a peak at %s, of cost %.6g", laplace.estimate, laplace.peak_cost)
@@ -135,6 +131,15 @@ class Climber:
         if self._dropped and not self.is_content:
             least = min(laplace.peak_cost for laplace in self._dropped)
             self.peaks = [peak for peak in self.peaks if peak.laplace.peak_cost < least + tuning.OUTCLASSED]
+
+    def _plainest(self, laplace: Laplace, start: Start) -> Laplace:
+        study, iterate = laplace.study, laplace.iterate
+        if np.array_equal(params := study.plainest(laplace.params), laplace.params):
+            return laplace
+        if not study.is_same(params, laplace.params):  # a field turns with them
+            return self.fitted(replace(start, params=params), tuning.STEPS) or laplace
+        unknowns = np.append(params, iterate.unknowns[len(params) :])
+        return replace(iterate, unknowns=unknowns, tilt=None).with_study(study).linearised()
 
     def _is_worth_lengthening(self, laplace: Laplace, share: float) -> bool:
         earlier, estimate = self._climbed.setdefault(share, []), laplace.estimate

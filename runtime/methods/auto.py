@@ -11,6 +11,7 @@ from pdekern.runtime.inference.quality import above_noise, unexplained
 from pdekern.runtime.inference.search import Search
 from pdekern.runtime.inference.starts import ordinary
 from pdekern.runtime.inference.tuning import ABOVE_NOISE, NEAR, UNEXPLAINED
+from pdekern.runtime.problem.angles import with_angles
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.signs import with_stable_signs
 from pdekern.runtime.problem.study import Study
@@ -22,6 +23,7 @@ from pdekern.runtime.solvers.select import choose
 def fit(study: Study, options: Options) -> Findings:
     reciprocal = study.first.bends(ordinary(study.first))[1]
     study = study.with_parameters(with_stable_signs(study.first).with_reciprocals(reciprocal))
+    study = with_angles(study, ordinary(study.first))
     choice = choose([part.problem for part in study.parts], ordinary(study.first), options)
     with np.errstate(all="ignore"):  # a wild trial may overflow, and is then rejected
         search = Search(Beginning(study, choice.solver, choice.budget), choice.relaxations, options)

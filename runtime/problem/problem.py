@@ -35,6 +35,11 @@ class Linearised:
         chain = chain and (chain[0], chain[1] * np.reshape(factor, (-1, 1)))
         return Linearised(factor * self.value, factor * self.by_terms, factor * self.by_params, chain)
 
+    def equals(self, other: "Linearised") -> bool:
+        """In its value and its derivatives by the terms, but for rounding."""
+        mine, theirs = (np.vstack([one.value, one.by_terms]) for one in (self, other))
+        return np.allclose(mine, theirs, 1e-9, 0)
+
     def by_unknowns(self, count: int) -> Array:
         """The (n, count) derivatives by the parameters, then by the coefficients."""
         shape = len(self.value), count - len(self.by_params)

@@ -125,10 +125,13 @@ class Study:
         return replace(self, parts=tuple(replace(part, problem=problem) for part, problem in pairs))
 
     def with_parameters(self, own: Parameters) -> "Study":
-        """With these bounds and reciprocals for each run's parameters."""
-        whole = self.parameters.within(self.spread_out(own.lower), self.spread_out(own.upper))
+        """With these for each run, but for their names."""
+        each = list(self.parameters.each)
+        for part in self.parts:
+            for column, one in zip(part.columns, own.each, strict=True):
+                each[column] = replace(one, name=each[column].name)
         study = self.mapped(lambda problem: replace(problem, parameters=own))
-        return replace(study, parameters=whole.with_reciprocals(self.spread_out(own.reciprocal) > 0))
+        return replace(study, parameters=replace(self.parameters, each=tuple(each)))
 
     def spread_out(self, own: Array) -> Array:
         """The study's parameters, if every run has these."""
@@ -141,16 +144,10 @@ class Study:
         """Whether two sets of parameters give one model, at typical values of the terms."""
         problem = self.first
         for index in (*problem.constraints, *self.spec.lets.values()):
-            at = (
-                index,
-                (points := spread_points(problem.region(index), 8)),
-                problem.typical_values(len(points)),
-            )
+            points = spread_points(problem.region(index), 8)
+            at = index, points, problem.typical_values(len(points))
             for own in (part.columns for part in self.parts if np.any((first != second)[part.columns])):
-                before, after = (problem.relation(*at, params[own]) for params in (first, second))
-                if not np.allclose(before.value, after.value, 1e-9, 0) or not np.allclose(
-                    before.by_terms, after.by_terms, 1e-9, 0
-                ):
+                if not problem.relation(*at, first[own]).equals(problem.relation(*at, second[own])):
                     return False
         return True
 

@@ -109,3 +109,14 @@ def test_a_drive_of_unknown_frequency_and_phase(declared):
     )
     assert_covers(fit, A=3, w=2.7, phase=0.9)
     assert not fit.warnings
+
+
+def test_a_hidden_angle_and_its_start():
+    """The bob's place is read in millimetres, and any number of turns would give it."""
+    t = np.linspace(0.05, 8, 120)
+    angle = solved(lambda angle, rate: (rate, -12 * np.sin(angle)), [0.8, 0], t)[0]
+    text = "a_tt = -k*sin(a); a = a0 at t = 0; a_t = 0 at t = 0; let y = 800*sin(a); let z = 800*cos(a)"
+    table = noisy(noisy({"t": t, "y": 800 * np.sin(angle), "z": 800 * np.cos(angle)}, 5, 11, "y"), 5, 12, "z")
+    fit = pdekern.fit(text, table)
+    assert_covers(fit, k=12, a0=0.8)
+    assert len(fit.modes) == 1

@@ -13,7 +13,7 @@ import pandas as pd
 import pdekern
 
 # Modules beside this one, each with a list FAMILIES.
-ROUNDS = ("round1", "round2", "round3", "round4", "round5", "round6", "round7")
+ROUNDS = ("round1", "round2", "round3", "round4", "round5", "round6", "round7", "round8")
 
 VERDICTS = ("right", "vague", "wrong", "refused", "crashed", "slow")
 SAMPLINGS = ("even", "random", "logarithmic", "gapped")

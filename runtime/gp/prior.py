@@ -115,7 +115,8 @@ class FunctionPrior:
         for trace, own in zip(self.traces, self.split(np.arange(self.size)), strict=True):
             if trace.walk is not None:
                 climbed = np.append(0.0, np.cumsum(trace.walk))
-                total[np.ix_(own, own)] += np.minimum.outer(climbed, climbed)
+                # The walk can dwarf the kernel's nugget, so it has one of its own.
+                total[np.ix_(own, own)] += np.minimum.outer(climbed, climbed) + np.diag(1e-11 * climbed)
         return total
 
     def gradient(self, hyper: Array) -> Array:

@@ -6,6 +6,7 @@ import shlex
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from numbers import Integral
 
 import numpy as np
@@ -35,6 +36,7 @@ def unit_of(column: Column) -> str:
     return split_unit(column.header)[1] or column.unit
 
 
+@lru_cache(4096)
 def loose_key(header: str) -> str:
     """A header without its unit and spaces."""
     return re.sub(r"[\s\u200b\ufeff]", "", unicodedata.normalize("NFKC", split_unit(header)[0]))

@@ -85,9 +85,10 @@ def regress(problem: Problem, sites: int, steps: int = 25, lengths: Array | None
     def at(hyper: Array) -> Regression:
         return Regression(problem, rows, hyper.clip(prior.lower, prior.upper))
 
+    shares = _LENGTHS if steps > len(_LENGTHS) else _LENGTHS[1:3]  # a few steps do not repay more starts
     starts = [
         np.log(np.append([0.1 * o.spread for o in observed], np.tile(np.append(1.0, each), len(spec.fields))))
-        for each in ([k * problem.widths for k in _LENGTHS] if lengths is None else [lengths])
+        for each in ([k * problem.widths for k in shares] if lengths is None else [lengths])
     ]
     if lengths is None and len(target) >= 3 * _SCOUTED * len(observed):  # most steps are then taken cheaply
         starts.append(regress(problem, _SCOUTED).hyper)

@@ -25,7 +25,7 @@ BINNED = 0.05  # of an sd: what another pass over a long table may move an estim
 STEEP, BENT = 0.2, 0.01  # of a series' spread: the field's sd in a bin, and its shift, past which it is split
 
 # The data alone.
-QUICK_SITES, QUICK_STEPS = 100, 3  # of the regression that gives the first start, which is usually enough
+QUICK_SITES, QUICK_STEPS = 80, 3  # of the regression that gives the first start, which is usually enough
 SITES, FREE_SITES = 200, 500  # of a careful one, and of one that must also give the missing conditions
 SURVEYED_RUNS = 8  # that give starts
 OPENING = 12.0  # lengths of the field in the first stretch: two or three cycles, which leave one peak

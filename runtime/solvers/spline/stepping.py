@@ -129,7 +129,7 @@ class _March:
             if limit == np.inf or good < passed:
                 factor = np.clip((0.6 / (errors[last] + 1e-300)) ** (1 / space.stages), 0.1, 4)
                 # A step that was cut short by a break or an event says little against a longer one.
-                cut_short = factor > 1.5 and length < np.inf
+                cut_short = factor > 1.5 and (length < np.inf or self.control.tolerance == np.inf)
                 length = max(space.steps[last] * factor, length if cut_short else 0.0)
             window = 2 * good if good == len(errors) else max(good, 1)
             if good:

@@ -26,7 +26,7 @@ class Descent:
 
     def linearise(self) -> Quadratic:
         laplace, gain = self.next.linearised() if self.next else self.laplace, 0.0
-        if self.tolerance is not None:
+        if self.tolerance is not None and not laplace.is_tuned:
             laplace, gain = laplace.tuned(self.tolerance)
             if len(laplace.params) and (laplace.is_sparse or laplace.iterate.tilt is not None):
                 laplace = laplace.tilted()

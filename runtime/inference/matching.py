@@ -14,6 +14,7 @@ from pdekern.runtime.problem.study import Part, Study
 
 _TRIES = 24  # of least squares on the equation, where that is not convex
 _AGREEING = 4  # tries that must reach the best cost before a careful search stops
+_POINTS = 100  # at which an equation is taken, for each of those tries
 _POOR = 0.1  # of a leading term's square: if a relation is off by more, each parameter is scanned
 _SCAN = np.geomspace(1e-3, 1e3, 121)  # in steps of 12%, over which three cycles keep their phase
 _WILD = 1e12  # times a balanced value: a relation can often be met by letting a parameter grow without limit
@@ -28,8 +29,8 @@ def matched(
     Also says whether they are linear in the parameters, so that one field has one set of them. If they are
     nowhere finite, `start` itself comes back.
     """
-    pairs = zip(study.parts, means, strict=False)
-    samples = [(part, *sample) for part, mean in pairs for sample in _samples(part, mean, start)]
+    pairs, count = zip(study.parts, means, strict=False), _POINTS * agreeing
+    samples = [(part, *sample) for part, mean in pairs for sample in _samples(part, mean, start, count)]
     found, unique = [], False
     for attempt in range(_TRIES):
         first = study.spread_out(drawn(study.first, rng, attempt / _TRIES)) if attempt else start
@@ -67,9 +68,8 @@ def _scanned(study: Study, samples: list[_Sample], start: Array, k: int) -> "_Eq
     best = np.inf, _EquationError(study, samples, start)
     for factor in _SCAN:
         params = start * np.where(np.arange(len(start)) == k, factor, 1.0)
-        if study.parameters.inside(params).all() and np.isfinite(
-            (error := _EquationError(study, samples, params)).cost
-        ):
+        error = _EquationError(study, samples, params)
+        if study.parameters.inside(params).all() and np.isfinite(error.cost):
             others = np.delete(error.jacobian, k, axis=1)
             others = others / (np.linalg.norm(others, axis=0) + 1e-300)
             left = float(
@@ -79,10 +79,10 @@ def _scanned(study: Study, samples: list[_Sample], start: Array, k: int) -> "_Eq
     return best[1]
 
 
-def _samples(part: Part, mean: Mean, start: Array) -> list[tuple[int, Array, Array, float]]:
+def _samples(part: Part, mean: Mean, start: Array, count: int) -> list[tuple[int, Array, Array, float]]:
     """Each relation with points, the terms there and a weight. Regression is best at the data's sites."""
     problem, params, samples = part.problem, start[part.columns], list[tuple[int, Array, Array, float]]()
-    sites = problem.sites[thinned(len(problem.sites), 400)]
+    sites = problem.sites[thinned(len(problem.sites), count)]
     for index in problem.constraints:
         points = sites if problem.is_equation(index) else places_of(problem, index, 20)
         if problem.is_equation(index) and (time := problem.spec.time) in problem.spec.axes_of(index):

@@ -78,6 +78,7 @@ class Laplace:
     ) -> None:
         self.iterate, self.linearisations, self.hyper = replace(iterate, hyper=hyper), linearisations, hyper
         self.study = study = iterate.study
+        self.is_tuned = False  # whether no choice of the hyperparameters could do better
         self.params, count, (noise, own, shared) = iterate.params, len(study.parameters), iterate.split(hyper)
         self.noise = [
             np.array([
@@ -268,6 +269,7 @@ class Laplace:
             best = best.at_hyper(hyper)
             gain = float(np.minimum(freedom, 10) @ change**2) * (keys > 1 or others)
             if keys == 1 and not others:
+                best.is_tuned = not self.study.parameters.has_prior.any()  # the update is then exact
                 break
         return score(self.at_hyper, best, prior, 2, tolerance) if others else (best, gain)
 

@@ -12,7 +12,7 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import ranks, renumbered
 from pdekern.runtime.problem.spec import Spec
 
-_CELLS = 256  # residuals are pooled into at most so many
+_CELLS, _POOLED = 256, 170  # more residuals than the first are pooled into about the second
 _NEARLY = 0.1  # of the gain in likelihood over white noise
 _CLEARLY_WHITE = 2.5  # standard deviations: below this no skew could raise an alarm, so none is computed
 _BLOCK = 12  # neighbours that give a local variance
@@ -24,7 +24,7 @@ class Cells:
     def __init__(self, spec: Spec, fit: SeriesFit) -> None:
         self.spec, self.fit, self.weights = spec, fit, np.sqrt(fit.observed.counts)
         ranked = np.array([_ranks(column) for column in fit.observed.points.T]).T
-        self.cell, side = np.arange(len(ranked)), int(_CELLS ** (1 / ranked.shape[1]))
+        self.cell, side = np.arange(len(ranked)), int(_POOLED ** (1 / ranked.shape[1]))
         if len(ranked) > _CELLS:
             grid = tuple((ranked.T * side * (1 - 1e-9)).astype(int))
             self.cell = renumbered(np.ravel_multi_index(grid, (side,) * len(grid)))

@@ -169,7 +169,7 @@ def _follow_sources(problem: Problem, mesh: Mesh, axis: int, params: Array) -> M
     between sites.
     """
     count = np.clip(
-        8 * len(problem.sites), 2048 if len(mesh.breaks) > 1 else 16384, 2**16 // len(mesh.breaks) ** 2
+        4 * len(problem.sites), 2048 if len(mesh.breaks) > 1 else 16384, 2**16 // len(mesh.breaks) ** 2
     )
     along = evenly(problem.core[:, axis], count + 1)
     along = (along[1:] + along[:-1]) / 2

@@ -22,6 +22,7 @@ _FORCED = 1e-10  # a step as short is taken whatever its local error, as at the 
 _UNCHECKED = 0.02  # of a field's range: the most that it may change over such steps
 _DEEPEST = 4.0**-6  # of a mesh's own step: with a space coordinate, so deep a failure is the elements' fault
 _STRETCHES = (0.02, 0.06, 0.15, 0.3, 0.45, 0.6, 0.8, 1.0)
+_WINDOW = 3  # steps solved at once at first: those that lead out of a given start
 _ACROSS = 0.4  # the part of a switch's half-width that one step may cover
 
 
@@ -99,7 +100,7 @@ class _March:
     def through(self, times: Array, start: Array) -> tuple[Array, Array]:
         """The breaks that it took, and the (nodes, coefficients) field."""
         system, span, spatial = self.system, times[-1] - times[0], bool(self.system.space.structure.space)
-        breaks, nodes, taken, length, window, limit = [times[:1]], [start], 0, np.inf, 1, np.inf
+        breaks, nodes, taken, length, window, limit = [times[:1]], [start], 0, np.inf, _WINDOW, np.inf
         while (now := breaks[-1][-1]) < times[-1]:
             if taken > self.control.most:
                 raise TooLarge("the solution has more detail in time than the limit on steps allows")

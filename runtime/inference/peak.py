@@ -45,7 +45,8 @@ class Peak:
     error: float
     stalls: int
     examined: int
-    refitted: bool
+    remeshing: bool  # whether the next stage is on a finer discretisation
+    moved: Array | float  # by the last such change
 
     def __init__(
         self,
@@ -64,15 +65,17 @@ class Peak:
         self.laplace, self.converged = descend(start, 5 if coarse else tuning.STEPS, tolerance)
         self.study, self.count = self.laplace.study, len(self.laplace.params)
         self.stalls, self.examined = (before.stalls, before.examined) if before else (0, 0)
-        self.moved = np.abs(self.laplace.estimate - before.laplace.estimate) if before else np.inf
+        self.moved = before.moved if before else np.inf
+        if before and before.remeshing:
+            self.moved = np.abs(self.laplace.estimate - before.laplace.estimate)
         self.gained = before.laplace.peak_cost - self.laplace.peak_cost if before else 0.0
         sites = sum(len(part.problem.sites) for part in self.study.parts)
         worse = self.gained < -(tuning.OUTCLASSED + 0.2 * sites)  # as a fifth more in the residuals is
         if worse and not patient and before and before.error > tuning.WORST_ERROR:
             raise Spurious
-        self.refitted = bool(before and (before.refitted or "errors" in vars(before)))
         self.error = 0.0
         self._next = self._reweighted() or self._finer()
+        self.remeshing = self.error > 1
         if not self._next and self.converged:
             self._next = self._correlated() or self._adapted() or self._rebinned() or self._tilted()
         if not self._next and (coarse or not self.converged):
@@ -264,7 +267,7 @@ class Peak:
         local, sizes = self.laplace.quadratic, np.array([error.size for error in self.errors])
         if self.errors[0].changes is None:  # only a second fit can tell
             moving = np.any(self.moved > np.maximum(tuning.REFITTED * local.sd, 1e-6 * local.scales))
-            sizes = sizes.clip(2.0 * (moving or not self.refitted))
+            sizes = sizes.clip(2.0 * (moving or np.ndim(self.moved) == 0))
         self.error, iterate = sizes.max(), self.laplace.iterate
         log.debug("the discretisation is off by %.3g tolerances", self.error)
         if not self.error > 1:

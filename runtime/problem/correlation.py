@@ -1,5 +1,6 @@
 """Noise that is correlated along each sensor's series: white, plus an Ornstein-Uhlenbeck part."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +10,7 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.compiled import arithmetic
 
 _SERIES = 8  # readings in a typical sensor's series, from which its order counts
+_LONG = 20_000  # sites
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,10 @@ def tracks_of(points: Array, time: int | None) -> Tracks | None:
     """Along time if sensors were read over it, or else along any other coordinate. None if scattered."""
     for axis in sorted(range(points.shape[1]), key=lambda axis: axis != time):
         others = np.delete(points, axis, axis=1)
+        if len(points) > _LONG:  # sensors would show as repeats in a sample, which is quick to sort
+            sample = others[np.random.default_rng(0).choice(len(points), 5 * math.isqrt(len(points)), False)]
+            if others.size and all(len(np.unique(column)) == len(sample) for column in sample.T):
+                continue
         order = np.lexsort([points[:, axis], *others.T])
         gaps, starts = np.diff(points[order, axis], prepend=0.0), np.arange(len(points)) == 0
         starts[1:] |= np.diff(others[order], axis=0).any(axis=1)

@@ -75,7 +75,9 @@ class Climber:
         )
         if self.unique and not (found.misfit or far.any() or correlated.any() or is_weak(laplace)):
             return True
-        allowed = np.where(correlated & (not found.misfit), tuning.CORRELATED, tuning.ABOVE_NOISE)
+        # A wrong peak leaves correlated residuals too, so a second start must agree on it.
+        trusted = not found.misfit and (self.unique or self.free or self.confirmed > 1)
+        allowed = np.where(correlated & trusted, tuning.CORRELATED, tuning.ABOVE_NOISE)
         # Sparse readings of a fast wave leave residuals that look like noise, but are as large as the signal.
         allowed = np.where(far, tuning.AT_NOISE * (self.confirmed > 1), allowed)
         return bool(np.all(above_noise(laplace, self.survey) <= allowed))
@@ -113,7 +115,10 @@ class Climber:
             laplace = self.fitted(start, tuning.STEPS // 2)
         if not laplace:
             return
-        laplace = self._plainest(laplace, start)
+        try:
+            laplace = self._plainest(laplace, start)
+        except FAILURES as failure:
+            return self._note(failure, laplace.params)
         if laplace.iterate.priors:
             laplace = descend(laplace.uncapped(), 2, tuning.ROUGH_TOLERANCE)[0]
         log.debug("a peak at %s, of cost %.6g", laplace.estimate, laplace.peak_cost)

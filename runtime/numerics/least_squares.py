@@ -14,6 +14,7 @@ _TO_BOUND = 0.8  # of the way: stopping short keeps a divisor or a logarithm fin
 _DAMPING = 0.02  # what a step across the whole trust region costs, as a share of the predicted decrease
 _SHORTEST = 1e-3  # step length, below which a step is given up
 _FOLD = 0.5  # the most promised decrease that is put down to the curvature which Gauss-Newton leaves out
+_FOLDED = 3.0  # the same in whatever has been eliminated, which has many more dimensions
 _ROUNDING = 1e-5  # of a scale: with exact data, rounding error hides what a shorter step gains
 
 
@@ -98,10 +99,9 @@ def gauss_newton(
         while not objective.advance(step, length):
             radius, length = np.max(np.abs(step) / local.trust, initial=0.0) / 4, length / 4
             if length < _SHORTEST:
-                near = bool(decrease < _FOLD and local.pending < 10 * tolerance)
-                return replace(local, stationary=near), bool(
-                    stalled or near or decrease + local.pending < 10 * tolerance
-                )
+                near = bool(decrease < _FOLD and local.pending < _FOLDED)
+                close = stalled or near or decrease + local.pending < 10 * tolerance
+                return replace(local, stationary=near), bool(close)
             step = local.step(radius, damping)
         radius, previous = min(1.0, 3 * radius), step
     raise AssertionError

@@ -43,9 +43,9 @@ def tracks_of(points: Array, time: int | None) -> Tracks | None:
     """Along time if sensors were read over it, or else along any other coordinate. None if scattered."""
     for axis in sorted(range(points.shape[1]), key=lambda axis: axis != time):
         others = np.delete(points, axis, axis=1)
-        if len(points) > _LONG:  # sensors would show as repeats in a sample, which is quick to sort
+        if len(points) > _LONG:  # sensors would give this sample 100 repeats, and it is quick to sort
             sample = others[np.random.default_rng(0).choice(len(points), 5 * math.isqrt(len(points)), False)]
-            if others.size and all(len(np.unique(column)) == len(sample) for column in sample.T):
+            if others.size and all(len(sample) - len(np.unique(column)) < 25 for column in sample.T):
                 continue
         order = np.lexsort([points[:, axis], *others.T])
         gaps, starts = np.diff(points[order, axis], prepend=0.0), np.arange(len(points)) == 0

@@ -1,11 +1,12 @@
 """Differentiation of expressions in coordinates, parameters and jets."""
 
+from collections.abc import Collection, Iterator
 from functools import cache
 from itertools import combinations
 
 import sympy as sp
 
-from pdekern.compiler.system import coordinate_symbol, givens_in, jets_in
+from pdekern.compiler.system import axes_of, coordinate_symbol, givens_in, jets_in
 
 
 class JumpError(ValueError):
@@ -42,6 +43,39 @@ def is_layered_flux(expression: sp.Expr, axis: int) -> bool:
         and all(test.free_symbols == {x} for test in crossed)
         and all(switches(part, axis) for test in crossed for part in test.atoms(sp.Rel))
     )
+
+
+def is_zoned(expression: sp.Expr, axis: int, space: Collection[int]) -> bool:
+    """Whether it is at most of first order in space, and an `if` fixed there switches along an axis."""
+    varying = _rates(expression, axis).keys()
+    tests = [test for node in expression.atoms(sp.Piecewise) for _, test in node.args]
+    crossed = [test for test in tests if test.free_symbols & varying]
+    fixed = all(not jets_in(test) and set(axes_of(test)) <= set(space) for test in crossed)
+    return bool(crossed) and fixed and order_in(expression, space) <= 1
+
+
+def order_in(expression: sp.Expr, axes: Collection[int]) -> int:
+    """The highest total order along these coordinates of any field's derivative in it."""
+    return max((sum(jet.orders[axis] for axis in axes) for jet in jets_in(expression)), default=0)
+
+
+def corners(expression: sp.Expr) -> list[sp.Expr]:
+    """Each function at whose zero the expression has a jump or a kink."""
+    return sorted({*_jumps(expression), *_kinks(expression)}, key=sp.default_sort_key)
+
+
+def branches(level: sp.Expr) -> Iterator[sp.Expr]:
+    """Smooth functions, one of which it equals at every point."""
+    node = next(
+        (n for n in sp.preorder_traversal(level) if isinstance(n, sp.Min | sp.Max | sp.Abs | sp.Piecewise)),
+        None,
+    )
+    if node is None:
+        yield level
+        return
+    values = [value for value, _ in node.args] if isinstance(node, sp.Piecewise) else node.args
+    for value in (node.args[0], -node.args[0]) if isinstance(node, sp.Abs) else values:
+        yield from branches(level.xreplace({node: value}))
 
 
 def switches(expression: sp.Expr, axis: int) -> tuple[float, ...]:

@@ -119,16 +119,18 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Function:
-    """An `input`, a `param k(x)` or a `const` per run."""
+    """An `input`, a `param k(x)`, a `const` per run, the distance out of a `shape`, or a normal's part."""
 
     name: str
-    kind: str  # "input", "unknown" or "const"
+    kind: str  # "input", "unknown", "const", "shape" or "normal"
     axes: tuple[int, ...]  # in the order written
     place: Place
     steps: bool = False
     lines: bool = False
     lower: float = -inf
     upper: float = inf
+    sd: float | None = None  # of an unknown function's prior, if stated
+    length: float | None = None
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,7 @@ class Noise:
 
 @dataclass(frozen=True)
 class Relation:
-    """An equation or a condition (left side minus right side), a `let`, a level function or a flux."""
+    """An equation or a condition (left side minus right side), a `let`, a level function or a term."""
 
     name: str  # a let's name; the statement's text otherwise
     expression: sp.Expr
@@ -150,7 +152,24 @@ class Relation:
     region: tuple[tuple[int, float, float], ...] = ()
     edge: int | None = None  # of a condition on a curved edge: which of `System.edges`
     integral: tuple[int, float, float] | None = None  # of a let: the axis and limits of its integrand
-    across: int | None = None  # of a flux: the axis along which it is continuous
+    across: int | None = None  # the axis of a flux, or of a source's place
+    inner: tuple[int, float, float] | None = None  # of an integral over an area: its other axis and limits
+    boundary: bool = False  # of a condition on all of a shape's boundary that no other covers
+    of: int | None = None  # of a part of the weak form: which relation it belongs to, or which source
+
+
+@dataclass(frozen=True)
+class WeakForm:
+    """For each equation and test function v, these sum to zero: the integral of v times its term and of
+    grad(v) times its flux, less that of v times the flux out of the boundary, and v at each point source.
+    """
+
+    terms: tuple[Relation, ...] = ()  # those with an axis make up a flux
+    sources: tuple[Relation, ...] = ()
+    places: tuple[Relation, ...] = ()  # each coordinate of each source
+    curves: tuple[Relation, ...] = ()  # smooth levels, along whose zeros a mesh should run
+    obstacle: str | None = None  # why the model has none
+    needed: str | None = None  # what the model uses that no other form holds
 
 
 @dataclass(frozen=True)
@@ -168,10 +187,28 @@ class System:
     functions: tuple[Function, ...] = ()
     runs: tuple[str, ...] = ()
     noises: tuple[Noise, ...] = ()
+    values: tuple[Relation, ...] = ()  # conditions on unknown functions
+    weak: WeakForm = WeakForm()
+
+    @property
+    def by_kind(self) -> dict[str, tuple[Relation, ...]]:
+        return {
+            "equation": self.equations,
+            "condition": self.conditions,
+            "let": self.lets,
+            "where": self.wheres,
+            "edge": self.edges,
+            "flux": self.fluxes,
+            "value": self.values,
+            "weak": self.weak.terms,
+            "source": self.weak.sources,
+            "place": self.weak.places,
+            "curve": self.weak.curves,
+        }
 
     @property
     def relations(self) -> tuple[Relation, ...]:
-        return self.equations + self.conditions + self.lets + self.wheres + self.edges + self.fluxes
+        return sum(self.by_kind.values(), ())
 
     @cached_property
     def givens(self) -> tuple[Given, ...]:

@@ -67,8 +67,15 @@ class Builder(lark.Transformer):
         _expect(by, "by", "runs by sample")
         return tree.Runs(word.span.up_to(end.span), columns)
 
-    def where(self, word: Token, tests: tuple[tree.Comparison, ...], end: Token) -> Node:
+    def where(self, word: Token, tests: tuple[tree.Test, ...], end: Token) -> Node:
         return tree.Where(word.span.up_to(end.span), tests)
+
+    def shape(self, word: Token, names: tuple[tree.Name, ...], end: Token) -> Node:
+        return tree.Shapes(word.span.up_to(end.span), names)
+
+    def prior(self, family: Token, *rest: Any) -> Node:
+        arguments = tuple(setting if setting.keyword else setting.value for setting in rest[1::2])
+        return tree.Call(_across(family, rest[-1]), family.text, arguments)
 
     def unknowns(self, *parts: Token | tree.Signature) -> tuple[tree.Name, ...]:
         return tuple(_name(part) if isinstance(part, Token) else part for part in parts[::2])
@@ -104,11 +111,24 @@ class Builder(lark.Transformer):
         lower, upper = (bound, None) if sign.text[0] == ">" else (None, bound)
         return tree.Interval(_across(sign, bound), lower, upper, sign.text == ">", sign.text == "<")
 
-    def region(self, *parts: Any) -> tuple[tree.Comparison, ...]:
-        return self.tests(*parts[1:])
+    def region(self, _at: Token | None = None, tests: tuple[tree.Test, ...] = ()) -> tuple[tree.Test, ...]:
+        return tests
 
-    def tests(self, *parts: Any) -> tuple[tree.Comparison, ...]:
-        return tuple(link for chain in parts[::2] for link in chain)
+    def tests(self, *parts: Any) -> tuple[tree.Test, ...]:
+        return parts[0].tests if len(parts) == 1 else (tree.Either(_across(parts[0], parts[-1]), parts[::2]),)
+
+    def both(self, *parts: Any) -> Node:
+        tests = tuple(link for chain in parts[::2] for link in chain)
+        return tree.Both(_across(tests[0], tests[-1]), tests)
+
+    def bracketed(self, _open: Token, tests: tuple[tree.Test, ...], _close: Token) -> tuple[tree.Test, ...]:
+        return tests
+
+    def shape_test(self, word: Token, _open: Token, name: Token, close: Token) -> list[Node]:
+        return [tree.ShapeTest(_across(word, close), word.text, name.text)]
+
+    def boundary(self, word: Token) -> list[Node]:
+        return [tree.Boundary(word.span)]
 
     def test(self, *parts: Any) -> list[tree.Comparison]:
         links = []

@@ -4,7 +4,7 @@ import unicodedata
 from itertools import pairwise
 
 from pdekern.errors import ModelError
-from pdekern.grammar.tokens import KEYWORDS, Token
+from pdekern.grammar.tokens import KEYWORDS, OPERAND_ENDS, Token
 
 _FORMS = {
     "domain": "domain t in [0, 1], x",
@@ -17,6 +17,7 @@ _FORMS = {
     "noise": "noise u ~ normal(0.1), or: noise u ~ student(sd, df=4)",
     "runs": "runs by sample",
     "where": "where x^2 + y^2 <= 1 and y > 0",
+    "shape": "shape lake, island",
 }
 _STRAY_FIXES = {
     **dict.fromkeys("{}", "Write u_xx for a subscript, and round brackets for grouping."),
@@ -32,7 +33,6 @@ _STRAY_FIXES = {
     "°": "Leave units out, or put them in a comment after #.",
     ".": "Write * for a product, and no full stop at the end.",
 }
-_OPERAND_ENDS = ("NAME", "NUMBER", "LEIBNIZ", "PRIMES", "SUPERSCRIPT", ")", "]")
 
 
 def check_tokens(tokens: list[Token]) -> None:
@@ -90,8 +90,10 @@ def explain(tokens: list[Token], index: int) -> ModelError:
         return token.span.error(
             _unexpected(token), f"A function is declared with its coordinates: {word} {tokens[1].text}(x)"
         )
+    if "SHAPE_TEST" in (token.kind, *kinds[-3:]):
+        return token.span.error(_unexpected(token), "A shape is named in a test, as in: where inside(lake)")
     keyword = before if before.kind == "if" else token
-    if keyword.kind in KEYWORDS and (keyword is before or before.kind not in _OPERAND_ENDS):
+    if keyword.kind in KEYWORDS and (keyword is before or before.kind not in OPERAND_ENDS):
         fix = "Write if(x < 1, a, b)" if keyword.kind == "if" else "Complete what stands before it"
         return keyword.span.error(
             f"'{keyword.text}' is a reserved word, and cannot stand here", f"{fix}, or choose another name."
@@ -102,7 +104,7 @@ def explain(tokens: list[Token], index: int) -> ModelError:
         or (_in_declaration(token, word) if word in _FORMS else _in_equation(token, kinds))
     )
     if token.kind == "END":
-        return (tokens[0].span.through(before.span) if before.kind in _OPERAND_ENDS else before.span).error(
+        return (tokens[0].span.through(before.span) if before.kind in OPERAND_ENDS else before.span).error(
             cause, fix
         )
     return token.span.error(cause, fix)
@@ -131,7 +133,7 @@ def _in_brackets(token: Token, kinds: list[str]) -> tuple[str, str] | None:
         return _unexpected(token), "A piecewise value is written if(0 < t < 3 and x < 1, then, otherwise)."
     if "in" in kinds:
         return None
-    if token.kind in (")", "]") and kinds[-1] in _OPERAND_ENDS:
+    if token.kind in (")", "]") and kinds[-1] in OPERAND_ENDS:
         return f"'{token.text}' closes a bracket of the other kind", "Pair ( with ), and [ with ]."
     if token.kind == ",":
         return _unexpected(

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from pdekern.grammar.characters import FRACTIONS, SUPERSCRIPT_DIGITS, Line, lines_of
@@ -17,6 +17,7 @@ DEFAULT_COORDINATES = ("t", "x", "y", "z", "r", "s")
 _NAMING = ("domain", "field", "periodic", "param", "const", "let", "input")
 DECLARATIONS = (*_NAMING, "noise", "runs", "where")
 KEYWORDS = ("at", "in", "and", "per", "if")
+OPERAND_ENDS = ("NAME", "NUMBER", "LEIBNIZ", "PRIMES", "SUPERSCRIPT", ")", "]", "boundary")
 
 _RAISED_LETTERS = "ªºʰ-ʸˠ-ˤᴬ-ᵡᶛ-ᶿ⁰-ⁿ"
 _LETTER = rf"[^\W\d_πΔ¹²³{_RAISED_LETTERS}¼-¾⅐-⅟]"
@@ -68,7 +69,7 @@ def scan(text: str) -> list[list[Token]]:
 
 def _declared_in(tokens: list[Token]) -> Iterator[tuple[str, str]]:
     word, depth = tokens[0].kind, 0
-    if word in _NAMING:
+    if word in (*_NAMING, "shape"):
         for before, token in pairwise(tokens):
             depth += (token.kind in ("(", "[")) - (token.kind in (")", "]"))
             if depth == 0 and before.kind in (word, ",") and token.kind in ("NAME", "CALL"):
@@ -94,10 +95,29 @@ class _Scanner:
                 elif tokens:
                     last = tokens[-1].span
                     yield [
-                        *tokens,
+                        *self._in_context(tokens),
                         Token("END", "", Span(last.line, last.column + last.width, 1, last.excerpt)),
                     ]
                     tokens = []
+
+    def _in_context(self, tokens: list[Token]) -> list[Token]:
+        """With the words that are special only where they could not be names."""
+        first, *rest = tokens
+        if first.text == "shape" and rest and all(token.kind in ("NAME", ",") for token in tokens):
+            return [replace(first, kind="shape"), *rest]
+        marked, seen = [first], {first.kind}
+        for token in rest:
+            kind, before = token.kind, marked[-1].kind
+            if kind in ("NAME", "CALL") and token.text not in self.declared and seen & {"where", "at", "if"}:
+                if token.text == "or" and before in OPERAND_ENDS:
+                    kind = "or"
+                elif token.text in ("inside", "outside", "edge") and kind == "CALL":
+                    kind = "SHAPE_TEST"
+                elif token.text == "boundary" and "at" in seen and before in ("at", "and", "or", "("):
+                    kind = "boundary"
+            marked.append(replace(token, kind=kind))
+            seen.add(kind)
+        return marked
 
     def _tokens(self, line: Line) -> Iterator[Token]:
         start = 0

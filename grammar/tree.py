@@ -131,8 +131,32 @@ class Comparison(Node):
 
 
 @dataclass(frozen=True)
+class ShapeTest(Node):
+    word: str  # "inside", "outside" or "edge"
+    shape: str
+
+
+@dataclass(frozen=True)
+class Boundary(Node):
+    pass
+
+
+@dataclass(frozen=True)
+class Both(Node):
+    tests: tuple["Test", ...]
+
+
+@dataclass(frozen=True)
+class Either(Node):
+    options: tuple[Both, ...]
+
+
+Test = Comparison | ShapeTest | Boundary | Either  # a tuple of them holds where all do
+
+
+@dataclass(frozen=True)
 class Choice(Node):
-    tests: tuple[Comparison, ...]
+    tests: tuple[Test, ...]
     then: Node
     otherwise: Node
 
@@ -159,14 +183,14 @@ class Equation(Node):
 
     left: Node
     right: Node
-    region: tuple[Comparison, ...]
+    region: tuple[Test, ...]
 
 
 @dataclass(frozen=True)
 class Let(Node):
     name: Name
     value: Node
-    region: tuple[Comparison, ...]
+    region: tuple[Test, ...]
 
 
 @dataclass(frozen=True)
@@ -213,7 +237,7 @@ class Input(Node):
 
 @dataclass(frozen=True)
 class Setting(Node):
-    """An argument of a noise: `0.1` or `df=4`."""
+    """An argument of a noise or a prior: `0.1` or `df=4`."""
 
     keyword: Node | None
     value: Node
@@ -233,7 +257,12 @@ class Runs(Node):
 
 @dataclass(frozen=True)
 class Where(Node):
-    tests: tuple[Comparison, ...]
+    tests: tuple[Test, ...]
+
+
+@dataclass(frozen=True)
+class Shapes(Node):
+    names: tuple[Name, ...]
 
 
 def ungrouped(node: Node) -> Node:

@@ -40,7 +40,7 @@ class Routine:
 
 @dataclass(frozen=True)
 class Residual:
-    kind: str  # "equation", "condition", "let", "where", "edge" or "flux"
+    kind: str  # a key of `System.by_kind`
     number: int  # among its kind, from 1
     relation: Relation
     uses: tuple[int, ...]  # which of the model's jets it holds
@@ -52,6 +52,14 @@ class Residual:
     @property
     def axes(self) -> tuple[int, ...]:
         return axes_of(self.relation.expression)
+
+    @property
+    def coefficient_axes(self) -> tuple[int, ...]:
+        """Those that its derivatives by the jets read."""
+        expression = self.relation.expression
+        return tuple(
+            sorted({a for jet in jets_in(expression) for a in axes_of(slope(expression, jet.symbol))})
+        )
 
 
 @dataclass(frozen=True)
@@ -104,8 +112,7 @@ def derive(system: System, kernel_name: str) -> Formulas:
     jets, operators, augmented = model_jets(system), named_operators(system), augment(system)
     parameters = [parameter_symbol(index) for index in range(len(system.parameters))]
     parameters += [given.symbol for given in system.givens]
-    kinds = {"equation": system.equations, "condition": system.conditions, "let": system.lets}
-    kinds |= {"where": system.wheres, "edge": system.edges, "flux": system.fluxes}
+    kinds = system.by_kind
     blocks = _blocks(system, kernel, operators)
     return Formulas(
         system=system,

@@ -21,11 +21,14 @@ from pdekern.compiler.system import (
 )
 
 Line = str | tuple[sp.Expr, sp.Expr]  # a sentence, or the two sides of a formula
+_WEAK_KINDS = ("weak", "source", "place", "curve")
 
 
 def explain(formulas: Formulas, latex: bool = False) -> str:
     page = _Page(formulas, latex)
     sections = [("Model", page.model()), ("Augmented system", page.augmented()), ("Kernel", page.kernel())]
+    if formulas.system.weak.terms:
+        sections.insert(1, ("Weak form", page.weak()))
     sections += [(f"Covariance of {b.left} with {b.right}", page.block(b)) for b in formulas.blocks]
     return "\n\n".join(page.section(title, list(lines)) for title, lines in sections) + "\n"
 
@@ -67,10 +70,25 @@ class _Page:
         if self.system.runs:
             yield "Runs by: " + ", ".join(self.system.runs)
         yield from map(self._noise, self.system.noises)
-        for residual in self.formulas.residuals:
+        for residual in (r for r in self.formulas.residuals if r.kind not in _WEAK_KINDS):
             title = f"{residual.kind.capitalize()} {residual.number}{self._region(residual)}"
             yield f"{title}: {self._meaning(residual)}."
             yield self._sides(residual)
+
+    def weak(self) -> Iterator[Line]:
+        weak, names = self.system.weak, [c.name for c in self.system.coordinates]
+        yield "For every test function v, the integral of v*f + grad(v).F over the domain, plus v*s at each"
+        yield "point source, equals the integral of v*F.n over the boundary."
+        for number in range(len(self.system.equations)):
+            yield f"Equation {number + 1}:"
+            for term in (term for term in weak.terms if term.of == number):
+                yield self._symbol("f" if term.across is None else f"F_{names[term.across]}"), term.expression
+        for number, source in enumerate(weak.sources):
+            yield f"Point source {number + 1}, of '{source.name}':"
+            yield sp.Symbol("s"), source.expression
+            yield from (
+                (self.coordinates[p.across or 0], p.expression) for p in weak.places if p.of == number
+            )
 
     def augmented(self) -> Iterator[Line]:
         if not needs_augmenting(self.system):
@@ -106,6 +124,10 @@ class _Page:
     def _function(self, function: Function) -> str:
         if function.kind == "const":
             return f"Const {function.name}: one known value for each run."
+        if function.kind == "normal":
+            return f"{function.name}: a component of the boundary's outward normal."
+        if function.kind == "shape":
+            return f"Shape {function.name}: in formulas, the distance outside it, which is negative inside."
         call = f"{function.name}({', '.join(self.system.coordinates[axis].name for axis in function.axes)})"
         if function.kind == "unknown":
             return f"Unknown function {call}: from {function.lower:g} to {function.upper:g}."
@@ -132,6 +154,8 @@ class _Page:
             return "the domain is where this level is at most zero"
         if residual.kind == "edge":
             return "a curved edge"
+        if residual.kind == "value":
+            return "a known value of an unknown function"
         if (axis := residual.relation.across) is not None:
             places = ", ".join(f"{place:g}" for place in residual.switches[axis])
             return f"continuous across {self.system.coordinates[axis].name} = {places}"
@@ -139,8 +163,7 @@ class _Page:
 
     def _sides(self, residual: Residual) -> tuple[sp.Expr, sp.Expr]:
         relation, value = residual.relation, residual.relation.expression
-        if relation.integral:
-            axis, *limits = relation.integral
+        for axis, *limits in filter(None, (relation.inner, relation.integral)):
             value = sp.Integral(value, (coordinate_symbol(axis), *(sp.Float(end, 6) for end in limits)))
         names = {"let": relation.name, "where": "level", "flux": "flux"}
         return (self._symbol(names[residual.kind]), value) if residual.kind in names else (value, sp.S.Zero)
@@ -170,6 +193,8 @@ class _Page:
         ]
         if residual.relation.edge is not None:
             parts.insert(0, f"edge {residual.relation.edge + 1}")
+        if residual.relation.boundary:
+            parts.insert(0, "the boundary")
         return " at " + " and ".join(parts) if parts else ""
 
     def _left_side(self, row: Row) -> sp.Expr:

@@ -52,7 +52,8 @@ def read_parameters(statements: Sequence[Node], evaluator: Evaluator) -> tuple[P
 
 def read_functions(statements: Sequence[Node], evaluator: Evaluator) -> tuple[Function, ...]:
     names, functions = evaluator.names, []
-    for statement in (s for s in statements if isinstance(s, tree.Param | tree.Input | tree.RunConst)):
+    declaring = tree.Param | tree.Input | tree.RunConst | tree.Shapes
+    for statement in (s for s in statements if isinstance(s, declaring)):
         for name in (name for name in statement.names if name.text in names.functions):
             kind = FUNCTION_KINDS[names.kinds[name.text]]
             function = Function(name.text, kind, names.functions[name.text], place_of(name.span))
@@ -60,8 +61,9 @@ def read_functions(statements: Sequence[Node], evaluator: Evaluator) -> tuple[Fu
                 function = replace(function, steps=statement.steps, lines=statement.lines)
             elif isinstance(statement, tree.Param):
                 _check_unknown(function, name.span, statement)
-                bounds = _parameter(statement, evaluator)
+                bounds, scales = _parameter(statement, evaluator), _scales(statement.prior, evaluator)
                 function = replace(function, lower=bounds.lower, upper=bounds.upper)
+                function = replace(function, sd=scales.get("sd"), length=scales.get("length"))
             functions.append(function)
     return tuple(functions)
 
@@ -72,20 +74,20 @@ def place_of(span: Span) -> Place:
 
 def _check_unknown(function: Function, span: Span, statement: tree.Param) -> None:
     name = function.name
-    if len(function.axes) > 1:
+    if len(function.axes) > 3:
         raise span.error(
-            f"the unknown function '{name}' has more than one coordinate",
-            f"Keep one, or combine several functions of one each: let {name} = a(x)*b(y).",
+            f"the unknown function '{name}' has more than three coordinates",
+            f"Combine functions of fewer: let {name} = a(t)*b(x, y, z).",
         )
     extras = {
         "a start": statement.start and statement.start.span,
-        "a prior": statement.prior and statement.prior.span,
+        "a prior": statement.prior and statement.prior.function != "gp" and statement.prior.span,
         "'per run'": statement.per_run,
     }
     for extra, where in extras.items():
         if where:
             raise where.error(
-                f"the unknown function '{name}' takes bounds only, not {extra}",
+                f"the unknown function '{name}' takes bounds only, and perhaps '~ gp(...)', but not {extra}",
                 "Remove it. Numbers that need it go in a 'param' of their own.",
             )
 
@@ -94,7 +96,8 @@ def _parameter(statement: tree.Param, evaluator: Evaluator) -> Parameter:
     bounds = statement.bounds or tree.Interval(statement.span, None, None, True, True)
     lower, upper = _ends(bounds, evaluator, "a bound", "Otherwise fit the gap: let b = {name} + gap.")
     excluded = [end for end, is_open in ((lower, bounds.lower_open), (upper, bounds.upper_open)) if is_open]
-    prior = _prior(statement.prior, evaluator) if statement.prior else None
+    functions = all(isinstance(name, tree.Signature) for name in statement.names)
+    prior = _prior(statement.prior, evaluator) if statement.prior and not functions else None
     if prior and prior.family == "lognormal":
         if upper <= 0:
             raise bounds.span.error(
@@ -133,12 +136,28 @@ def _finite(node: Node, evaluator: Evaluator, role: str) -> float:
 
 def _prior(call: tree.Call, evaluator: Evaluator) -> Prior:
     forms = "Write normal(mean, sd) or lognormal(mean of log, sd of log)."
-    if call.function not in ("normal", "lognormal") or len(call.arguments) != 2:
+    if call.function == "gp":
+        raise call.span.error("'gp' is a prior for unknown functions only", forms)
+    named = any(isinstance(argument, tree.Setting) for argument in call.arguments)
+    if call.function not in ("normal", "lognormal") or len(call.arguments) != 2 or named:
         raise call.span.error(f"'{call.span.text}' is not a known prior", forms)
     mean, sd = (_finite(argument, evaluator, "a prior's argument") for argument in call.arguments)
     if sd <= 0:
         raise call.arguments[1].span.error("a prior's standard deviation must be positive", forms)
     return Prior(call.function, mean, sd)
+
+
+def _scales(call: tree.Call | None, evaluator: Evaluator) -> dict[str, float]:
+    """Those that `gp(...)` states."""
+    scales, form = dict[str, float](), "Write gp(sd=1, length=20), or leave either out to have it estimated."
+    for setting in call.arguments if call else ():
+        name = setting.keyword.span.text if isinstance(setting, tree.Setting) and setting.keyword else ""
+        if not isinstance(setting, tree.Setting) or name not in ("sd", "length") or name in scales:
+            raise setting.span.error("'gp' takes 'sd' and 'length', each once and by name", form)
+        scales[name] = _finite(setting.value, evaluator, f"a prior's {name}")
+        if scales[name] <= 0:
+            raise setting.span.error(f"a prior's {name} must be positive", form)
+    return scales
 
 
 def _unit(name: tree.Name) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import sympy as sp
 
+from pdekern.compiler.read.arithmetic import check_count
 from pdekern.compiler.read.declarations import place_of
 from pdekern.compiler.read.expressions import RESCALE, Evaluator, Normal
 from pdekern.compiler.read.regions import is_curved
@@ -20,12 +21,7 @@ class Shape:
         self.wheres: list[Relation] = []
         self.edges: list[Relation] = []
         for test in (test for s in statements if isinstance(s, tree.Where) for test in s.tests):
-            if test.operator == "=":
-                raise test.span.error(
-                    "a 'where' with '=' leaves no inside",
-                    "Compare with <= or >=, as in: where x^2 + y^2 <= 1",
-                )
-            level = self._level(test, "a 'where'")
+            level = self._inside(test)
             for where in self.wheres:
                 other = where.expression
                 if _offset(other, level) == 0 or (_excludes(other, level) and _excludes(level, other)):
@@ -34,14 +30,18 @@ class Shape:
                     )
             self.wheres.append(Relation(test.span.text, level, place_of(test.span)))
 
-    def edge(self, tests: Sequence[tree.Comparison]) -> int | None:
+    def edge(self, tests: Sequence[tree.Test]) -> int | None:
         """Which of `edges` the tests after an `at` name, if they name a curved one."""
         curved = [test for test in tests if is_curved(test, self._evaluator)]
         for test in curved:
-            if test.operator != "=" or test is not curved[0]:
+            if (
+                not _is_edge(test)
+                or test is not curved[0]
+                or any(isinstance(t, tree.Boundary) for t in tests)
+            ):
                 raise test.span.error(
                     "a place takes one test on several coordinates, and that one has '='",
-                    "Bound the edge by single coordinates: at x^2 + y^2 = 1 and y > 0",
+                    "Bound the edge by single coordinates: at x^2 + y^2 = 1 and y > 0, or: at edge(lake)",
                 )
         if not curved:
             return None
@@ -56,6 +56,11 @@ class Shape:
             edge = Relation(span.text, wall.expression if wall else level, place_of(span))
             self.edges.append(edge)
         return self.edges.index(edge)
+
+    def has_gradient(self, edge: int | None) -> bool:
+        """Whether an edge's normal follows from a `where` that is one formula."""
+        level = None if edge is None else self.edges[edge].expression
+        return level is not None and not givens_in(level) and bool(_parallel(level, self.wheres))
 
     def normal(self, edge: int, span: Span) -> Normal:
         """The unit gradient in space of the `where` that an edge bounds."""
@@ -79,8 +84,24 @@ class Shape:
         scale = evaluator.arithmetic.power(square, -sp.S.Half, span)
         return {axis: scale * part for axis, part in gradient.items()}
 
-    def _level(self, test: tree.Comparison, role: str) -> sp.Expr:
+    def _inside(self, test: tree.Test) -> sp.Expr:
+        """A level that is at most zero where the test holds."""
+        if isinstance(test, tree.Either):
+            check_count(sum(len(option.tests) for option in test.options), test.span)
+            levels = [sp.Max(*map(self._inside, option.tests), evaluate=False) for option in test.options]
+            return sp.Min(*levels, evaluate=False)
+        if _is_edge(test):
+            raise test.span.error(
+                "a 'where' with '=' leaves no inside",
+                "Compare with <= or >=, as in: where x^2 + y^2 <= 1, or write: where inside(lake)",
+            )
+        return self._level(test, "a 'where'")
+
+    def _level(self, test: tree.Test, role: str) -> sp.Expr:
         evaluator = self._evaluator
+        if isinstance(test, tree.ShapeTest):
+            return evaluator.shape(test)
+        assert isinstance(test, tree.Comparison)
         level = evaluator.expression(test.left) - evaluator.expression(test.right)
         evaluator.deferred.check_absent(level, role, test.span)
         for index, name in enumerate(evaluator.names.parameters):
@@ -90,12 +111,20 @@ class Shape:
                     f"Declare 'const {name} = ...' if it is known, or the 'domain' if it is a coordinate. "
                     + RESCALE.format(name=name),
                 )
-        if jets_in(level) or givens_in(level) or not axes_of(level):
+        names = list(evaluator.names.functions)
+        images = (
+            evaluator.names.kinds[names[g.function]] == "input" and len(g.axes) > 1 for g in givens_in(level)
+        )
+        if jets_in(level) or not all(images) or not axes_of(level):
             raise test.span.error(
-                f"{role} is a test on the coordinates and known numbers only",
+                f"{role} is a test on the coordinates, known numbers and masks only",
                 "Write it as in: x^2 + y^2 <= 1",
             )
         return evaluator.arithmetic.checked(level, test.span)
+
+
+def _is_edge(test: tree.Test) -> bool:
+    return test.word == "edge" if isinstance(test, tree.ShapeTest) else getattr(test, "operator", "=") == "="
 
 
 def _parallel(level: sp.Expr, others: Sequence[Relation]) -> Relation | None:

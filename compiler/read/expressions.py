@@ -36,10 +36,14 @@ Normal = dict[int, sp.Expr]  # the outward unit normal where a condition holds, 
 
 
 class Evaluator:
-    def __init__(self, names: Names, statements: Sequence[Node]) -> None:
+    def __init__(
+        self, names: Names, statements: Sequence[Node], deferring: type[Deferred] = Deferred
+    ) -> None:
         self.names = names
         self.arithmetic = Arithmetic()
-        self.deferred = Deferred(self.arithmetic)
+        self.deferred = deferring(
+            self.arithmetic, names.space, any(isinstance(s, tree.Where) for s in statements)
+        )
         self._stepped = {
             name.text for s in statements if isinstance(s, tree.Input) and s.steps for name in s.names
         }
@@ -83,6 +87,15 @@ class Evaluator:
                     "Remove 'steps', or write 'lines' to join its values. For layers, use if(...).",
                 )
         return self.deferred.derivative(value, axis, span)
+
+    def shape(self, test: tree.ShapeTest) -> sp.Expr:
+        """A distance that is negative where the test holds, or zero on the edge."""
+        if self.names.kinds.get(test.shape) != "shape":
+            raise test.span.error(
+                f"'{test.shape}' is not a shape",
+                f"Declare 'shape {test.shape}', and give its corners as an input.",
+            )
+        return -self._values[test.shape] if test.word == "outside" else self._values[test.shape]
 
     def axes_in(self, node: Node) -> set[int]:
         """The coordinates that a piece of text names, itself or through a `let`."""
@@ -177,6 +190,10 @@ class Evaluator:
                 f"Write {text}(x), or choose another name for a quantity.",
             )
         base, by = self.names.resolve(name)
+        if self.names.kinds[base] == "shape":
+            raise name.span.error(
+                f"'{base}' is a shape, and has no value", f"Write if(inside({base}), a, b)."
+            )
         if base not in self._values:
             raise name.span.error(
                 f"'{base}' is a value at one place, so it cannot be used in an expression",
@@ -225,18 +242,28 @@ class Evaluator:
         return self.arithmetic.power(self._scalar(base), self._scalar(node.exponent), node.span)
 
     def _choice(self, node: tree.Choice) -> sp.Expr:
-        check_count(len(node.tests), node.span)
-        tests = []
-        for test in node.tests:
-            if test.operator == "=":
-                raise test.span.error(
-                    "a test with '=' holds at single points only",
-                    "Compare with < or >, or write a condition.",
-                )
-            sides = self._side_of_test(test.left), self._side_of_test(test.right)
-            relation = sp.Lt if test.operator == "<" else sp.Le
-            tests.append(relation(*sides, evaluate=all(side.is_number for side in sides)))
-        return sp.Piecewise((self._scalar(node.then), sp.And(*tests)), (self._scalar(node.otherwise), True))
+        test = self._all(node.tests, node.span)
+        return sp.Piecewise((self._scalar(node.then), test), (self._scalar(node.otherwise), True))
+
+    def _all(self, tests: Sequence[tree.Test], span: Span) -> sp.Basic:
+        check_count(len(tests), span)
+        return sp.And(*map(self._test, tests))
+
+    def _test(self, test: tree.Test) -> sp.Basic:
+        match test:
+            case tree.Either(options=options):
+                check_count(len(options), test.span)
+                return sp.Or(*(self._all(option.tests, option.span) for option in options))
+            case tree.ShapeTest(word="inside" | "outside"):
+                return sp.Lt(self.shape(test), 0, evaluate=False)
+            case tree.Comparison(operator="<" | "<="):
+                sides = self._side_of_test(test.left), self._side_of_test(test.right)
+                relation = sp.Lt if test.operator == "<" else sp.Le
+                return relation(*sides, evaluate=all(side.is_number for side in sides))
+        what = "a test with '='" if isinstance(test, tree.Comparison) else f"'{test.span.text}'"
+        raise test.span.error(
+            f"{what} holds at single points only", "Compare with < or >, or write a condition."
+        )
 
     def _side_of_test(self, node: Node) -> sp.Expr:
         value = self._scalar(node)
@@ -287,9 +314,11 @@ class Evaluator:
 
     def _call(self, node: tree.Call) -> sp.Expr | Vector:
         function = node.function
-        if self.names.functions.get(function):
+        if self.names.functions.get(function) and self.names.kinds[function] != "shape":
             check_own_coordinates(node, self.names)
             return self._values[function]
+        if function == "delta":
+            return sp.Mul(*(self.deferred.delta(self._scalar(each), node.span) for each in node.arguments))
         if function not in (*CALLABLE, "integral"):
             raise not_a_function(node, self.names)
         check_arguments(node)

@@ -16,7 +16,7 @@ MAX_COORDINATES = 4
 SPATIAL_OPERATORS = ("lap", "grad", "div", "dn")
 CALLABLE = (*FUNCTIONS, *SPATIAL_OPERATORS)
 RESERVED = (*CALLABLE, "integral", "pi", "inf")
-FUNCTION_KINDS = {"input": "input", "unknown function": "unknown", "const per run": "const"}
+FUNCTION_KINDS = {"input": "input", "unknown function": "unknown", "const per run": "const", "shape": "shape"}
 _DIFFERENTIABLE = ("field", "let", "input", "unknown function")
 
 
@@ -55,6 +55,7 @@ class Names:
             raise self.declared[self.coordinates[MAX_COORDINATES]].span.error(
                 f"a model has at most {MAX_COORDINATES} coordinates", "Remove one, or make it a 'const'."
             )
+        self.space = tuple(axis for axis, name in enumerate(self.coordinates) if name != "t")
         self._check_quotients()
         if not self._parameters_declared:
             self.kinds |= {name.text: "parameter" for name in self._mentions if self._is_free(name.text)}
@@ -153,6 +154,10 @@ class Names:
         self.declared[text], self.kinds[text] = name, kind
 
     def _arguments(self, name: tree.Name) -> tuple[int, ...]:
+        if self.kinds[name.text] == "shape":
+            if len(self.space) < 2:
+                raise name.span.error("a shape needs two coordinates in space", "Declare them: domain x, y")
+            return self.space[:2]
         axes: list[int] = []
         for argument in name.coordinates if isinstance(name, tree.Signature) else ():
             if argument.text not in self.coordinates:
@@ -262,6 +267,8 @@ def _declarations(statements: Sequence[Node]) -> Iterator[tuple[str, tree.Name]]
                 yield from (("input", name) for name in signatures)
             case tree.RunConst(names=names):
                 yield from (("const per run", name) for name in names)
+            case tree.Shapes(names=names):
+                yield from (("shape", name) for name in names)
             case tree.Const(name=name):
                 yield "const", name
             case tree.Let(name=name):

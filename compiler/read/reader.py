@@ -1,16 +1,19 @@
 """Model text to a `System`: parse it, resolve its names, evaluate each statement, and check the whole."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import sympy as sp
 
+from pdekern.compiler.calculus import is_layered_flux, slope
 from pdekern.compiler.read.declarations import place_of, read_coordinates, read_functions, read_parameters
 from pdekern.compiler.read.edges import Shape
 from pdekern.compiler.read.experiment import as_noise_size, noise_parameters, read_noises, read_runs
 from pdekern.compiler.read.expressions import Evaluator
 from pdekern.compiler.read.names import Names
-from pdekern.compiler.read.regions import check_limits, outward_normal, read_region
-from pdekern.compiler.system import Coordinate, Relation, System, givens_in, jets_in, parameter_symbol
+from pdekern.compiler.read.places import Places
+from pdekern.compiler.read.weak import weak_form
+from pdekern.compiler.system import Relation, System, coordinate_symbol, givens_in, jets_in, parameter_symbol
 from pdekern.grammar import parse, tree
 from pdekern.grammar.characters import lines_of
 from pdekern.grammar.tree import Node, Span
@@ -30,20 +33,28 @@ def read(text: str) -> System:
     parameters = read_parameters(statements, evaluator)
     shape = Shape(statements, evaluator)
 
-    relations = {}
+    relations = []
     for statement in equations:
-        relations[statement] = _relation(statement, coordinates, shape, evaluator)
-        _check_has_field(statement, relations[statement], names)
+        left, right = evaluator.expression(statement.left), evaluator.expression(statement.right)
+        value = evaluator.deferred.equation(left - right, statement.span)
+        relations.append((statement, Relation(statement.span.text, value, place_of(statement.span))))
+        _check_has_field(*relations[-1], names)
     if not coordinates:
         raise equations[0].span.error(
             "nothing is differentiated, so the model has no coordinates",
             "Write a derivative, such as u_t, or declare the 'domain'.",
         )
     names.check_field_count(equations)
-    for statement in (s for s in stated if s.region):
-        relations[statement] = _relation(statement, coordinates, shape, evaluator)
-        _check_has_field(statement, relations[statement], names)
-    _check_distinct(relations)
+    places = Places(coordinates, shape, evaluator, [relation for _, relation in relations])
+    placed, values = places.conditions([s for s in stated if s.region]), []
+    for statement, relation in placed:
+        if _is_value(statement, relation, names):
+            values.append(relation)
+        else:
+            _check_has_field(statement, relation, names)
+            relations.append((statement, relation))
+    lets = tuple(places.let(s) for s in statements if isinstance(s, tree.Let))
+    _check_distinct(placed + relations[: len(equations)])
 
     noises = read_noises(statements, evaluator)
     sizes = noise_parameters(noises)
@@ -52,49 +63,43 @@ def read(text: str) -> System:
         coordinates,
         names.fields,
         tuple(as_noise_size(p, names) if i in sizes else p for i, p in enumerate(parameters)),
-        equations=tuple(relations[s] for s in equations),
-        conditions=tuple(relations[s] for s in stated if s.region),
-        lets=tuple(
-            _relation(s, coordinates, shape, evaluator) for s in statements if isinstance(s, tree.Let)
-        ),
+        equations=tuple(relation for _, relation in relations[: len(equations)]),
+        conditions=tuple(relation for _, relation in relations[len(equations) :]),
+        lets=lets,
         wheres=tuple(shape.wheres),
         edges=tuple(shape.edges),
         fluxes=tuple(
             Relation(flux.span.text, flux.expression, place_of(flux.span), across=flux.axis)
             for flux in evaluator.deferred.continuous
+            if is_layered_flux(flux.expression, flux.axis)
         ),
-        functions=read_functions(statements, evaluator),
+        functions=read_functions(statements, evaluator) + places.normals,
         runs=read_runs(statements, names),
         noises=noises,
+        values=tuple(values),
     )
+    system = replace(system, weak=weak_form(system, [s for s, _ in relations], evaluator, statements))
     _check_all_used(system, names, statements)
     return system
 
 
-def _relation(
-    statement: tree.Equation | tree.Let, coordinates: Sequence[Coordinate], shape: Shape, evaluator: Evaluator
-) -> Relation:
-    span, normal, deferred = statement.span, None, evaluator.deferred
-    edge, region = shape.edge(statement.region), read_region(statement.region, coordinates, evaluator)
-    dn = next((n for n in statement.walk() if isinstance(n, tree.Call) and n.function == "dn"), None)
-    if dn and statement.region:
-        normal = outward_normal(
-            region, coordinates, dn.span, None if edge is None else shape.normal(edge, dn.span)
+def _is_value(statement: tree.Equation, relation: Relation, names: Names) -> bool:
+    """Whether a condition is on an unknown function, and no field."""
+    expression, kinds = relation.expression, [names.kinds[name] for name in names.functions]
+    givens = [one for one in givens_in(expression) if one.function < len(kinds)]
+    unknown = [one for one in givens if kinds[one.function] == "unknown function"]
+    if jets_in(expression) or not unknown:
+        return False
+    own = {unknown[0].symbol, *map(coordinate_symbol, unknown[0].axes)}
+    fixed = {axis for axis, lower, upper in relation.region if lower == upper}
+    plain = expression.free_symbols <= own and slope(expression, unknown[0].symbol).is_number
+    if not plain or any(unknown[0].orders) or not fixed <= set(unknown[0].axes):
+        name = list(names.functions)[unknown[0].function]
+        raise statement.span.error(
+            f"a condition on '{name}' gives it a known value, at a place in its own coordinates",
+            f"Write it as in: {name} = 2 at {names.coordinates[unknown[0].axes[0]]} = 0",
         )
-    if isinstance(statement, tree.Equation):
-        left, right = (evaluator.expression(side, normal) for side in (statement.left, statement.right))
-        settled = deferred.condition if statement.region else deferred.equation
-        return Relation(span.text, settled(left - right, span), place_of(span), region, edge)
-    if edge is not None or any(lower != upper for _, lower, upper in region):
-        raise span.error(
-            "a 'let' is read at a place, not over a range or a curve",
-            "After its 'at', set single coordinates to numbers with '='.",
-        )
-    value, integral = deferred.let(evaluator.expression(statement.value, normal), span)
-    limits = (integral.axis, integral.lower, integral.upper) if integral else None
-    if integral:
-        check_limits(integral, region, coordinates[integral.axis])
-    return Relation(statement.name.text, value, place_of(span), region, integral=limits)
+    return True
 
 
 def _check_has_field(statement: tree.Equation, relation: Relation, names: Names) -> None:
@@ -117,19 +122,20 @@ def _check_has_field(statement: tree.Equation, relation: Relation, names: Names)
     raise span.error(f"this holds none of the fields ({', '.join(names.fields)})", fix)
 
 
-def _check_distinct(relations: dict[tree.Equation, Relation]) -> None:
+def _check_distinct(relations: list[tuple[tree.Equation, Relation]]) -> None:
     """Refuse two statements for one place that differ at most in a number."""
-    seen: dict[tuple[object, object, sp.Expr], tuple[sp.Expr, int]] = {}
-    for statement, relation in relations.items():
+    seen: dict[tuple[object, sp.Expr], tuple[sp.Expr, int]] = {}
+    for statement, relation in relations:
+        place = relation.region, relation.edge, relation.boundary
         for expression in (relation.expression, -relation.expression):
             number, rest = expression.as_coeff_Add()
-            if (relation.region, relation.edge, rest) in seen:
-                earlier, line = seen[relation.region, relation.edge, rest]
+            if (place, rest) in seen:
+                earlier, line = seen[place, rest]
                 verb = "repeats" if number == earlier else "contradicts"
                 raise statement.span.error(
                     f"this {verb} a statement on line {line}", "Remove or correct one."
                 )
-        seen[relation.region, relation.edge, rest] = number, statement.span.line
+        seen[place, rest] = number, statement.span.line
 
 
 def _check_all_used(system: System, names: Names, statements: Sequence[Node]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import sympy as sp
 
-from pdekern.compiler.read.deferred import Integral
+from pdekern.compiler.read.arithmetic import check_count
 from pdekern.compiler.read.expressions import RESCALE, Evaluator, Normal
 from pdekern.compiler.system import Coordinate
 from pdekern.grammar import tree
@@ -14,17 +14,41 @@ from pdekern.grammar.tree import Node, Span
 Region = tuple[tuple[int, float, float], ...]
 
 
-def is_curved(test: tree.Comparison, evaluator: Evaluator) -> bool:
+def is_curved(test: tree.Test, evaluator: Evaluator) -> bool:
     """Whether a test ties coordinates together, as on a curved, slanted or moving edge."""
-    return len(evaluator.axes_in(test)) > 1
+    return isinstance(test, tree.ShapeTest) or len(evaluator.axes_in(test)) > 1
+
+
+def alternatives(tests: Sequence[tree.Test]) -> list[tuple[tree.Test, ...]]:
+    """The places that tests name, each with no `or` left in it."""
+    found: list[tuple[tree.Test, ...]] = [()]
+    for test in tests:
+        options = [(test,)]
+        if isinstance(test, tree.Either):
+            options = [each for option in test.options for each in alternatives(option.tests)]
+        check_count(len(found) * len(options), test.span)
+        found = [before + option for before in found for option in options]
+    return found
+
+
+def without(region: Region, other: Region) -> list[Region]:
+    """What is left of a region outside another that fixes the same coordinates."""
+    bounds, left = {axis: (lower, upper) for axis, lower, upper in region}, []
+    for axis, first, last in other:
+        lower, upper = bounds.get(axis, (-math.inf, math.inf))
+        if (first, last) != (lower, upper) and max(lower, first) >= min(upper, last):
+            return [region]
+        left += [bounds | {axis: ends} for ends in ((lower, first), (last, upper)) if ends[0] < ends[1]]
+        bounds[axis] = max(lower, first), min(upper, last)
+    return [tuple((axis, *each[axis]) for axis in sorted(each)) for each in left]
 
 
 def read_region(
-    tests: Sequence[tree.Comparison], coordinates: Sequence[Coordinate], evaluator: Evaluator
+    tests: Sequence[tree.Test], coordinates: Sequence[Coordinate], evaluator: Evaluator
 ) -> Region:
     """The bounds on each coordinate named, by axis. A side that no test bounds is infinite."""
     bounds: dict[int, tuple[float, float]] = {}
-    for test in (test for test in tests if not is_curved(test, evaluator)):
+    for test in (t for t in tests if isinstance(t, tree.Comparison) and not is_curved(t, evaluator)):
         axis, lower, upper = _read_test(test, evaluator)
         coordinate = coordinates[axis]
         _check_inside(coordinate, lower, upper, test)
@@ -37,7 +61,7 @@ def read_region(
                     "Give each place a statement of its own.",
                 )
         bounds[axis] = lower, upper
-    if tests and all(test.operator != "=" for test in tests):
+    if tests and all(isinstance(test, tree.Comparison) and test.operator != "=" for test in tests):
         raise (
             tests[0]
             .span.through(tests[-1].span)
@@ -71,14 +95,15 @@ def outward_normal(
     return normals[0]
 
 
-def check_limits(integral: Integral, region: Region, coordinate: Coordinate) -> None:
+def check_limits(
+    limits: tuple[int, float, float], region: Region, coordinate: Coordinate, span: Span
+) -> None:
+    """Those of an integral."""
     name, first, last = coordinate.name, coordinate.lower, coordinate.upper
-    if any(axis == integral.axis for axis, _, _ in region):
-        raise integral.span.error(
-            f"'{name}' is both integrated over and fixed by 'at'", "Remove one of the two."
-        )
-    if first is not None and last is not None and not first <= integral.lower < integral.upper <= last:
-        raise integral.span.error(
+    if any(axis == limits[0] for axis, _, _ in region):
+        raise span.error(f"'{name}' is both integrated over and fixed by 'at'", "Remove one of the two.")
+    if first is not None and last is not None and not first <= limits[1] < limits[2] <= last:
+        raise span.error(
             f"this integral reaches outside the domain, where {name} runs from {first!r} to {last!r}",
             "Correct the limits, or widen the range in 'domain'.",
         )

@@ -43,17 +43,19 @@ class Noise:
 @dataclass(frozen=True)
 class Function:
     name: str
-    kind: str  # "input", "unknown" or "const"
+    kind: str  # "input", "unknown", "const", "shape" or "normal"
     axes: tuple[int, ...]
     steps: bool
     lines: bool
     lower: float
     upper: float
+    sd: float | None = None  # of its prior, if stated
+    length: float | None = None
 
 
 @dataclass(frozen=True)
 class Relation:
-    kind: str  # "equation", "condition", "let", "where", "edge" or "flux"
+    kind: str  # as the module's comment on RELATIONS lists them
     name: str
     region: tuple[tuple[int, float, float], ...]  # an axis and its ends, for each coordinate after `at`
     terms: tuple[int, ...]  # the rows of `Spec.terms` that it reads
@@ -64,6 +66,15 @@ class Relation:
     edge: int | None
     integral: tuple[int, float, float] | None
     across: int | None
+    inner: tuple[int, float, float] | None  # of an integral over an area
+    boundary: bool  # it holds on all of a shape's boundary that no other condition covers
+    of: int | None
+    coefficient_axes: tuple[int, ...]  # those that its derivatives by the terms read
+
+    @property
+    def limits(self) -> list[tuple[int, float, float]]:
+        """The axis and the ends of each of its integrals."""
+        return [one for one in (self.integral, self.inner) if one]
 
 
 @dataclass(frozen=True)
@@ -86,6 +97,10 @@ class Spec:
         self.runs: tuple[str, ...] = module.RUNS
         self.terms = np.array(module.TERMS)
         self.time = self.names.index("t") if "t" in self.names else None
+        self.space = [axis for axis in range(len(self.names)) if axis != self.time]
+        # Why the model has no weak form, and what it uses that only a weak form holds.
+        self.obstacle: str | None = module.WEAK_FORM["obstacle"]
+        self.needs_weak: str | None = module.WEAK_FORM["needed"]
         self.coordinates = [Coordinate(n, **each) for n, each in zip(self.names, module.DOMAIN, strict=True)]
         self.parameters = [
             Parameter(name, **each)
@@ -96,9 +111,9 @@ class Spec:
         self.given: tuple[tuple[int, ...], ...] = module.GIVEN  # a function, then its order along each axis
         self.relations = [Relation(**each) for each in module.RELATIONS]
         self.switches = [Switch(**each) for each in module.SWITCHES]
-        self.equations, self.conditions = self._of_kind("equation"), self._of_kind("condition")
-        self.wheres, self.fluxes = self._of_kind("where"), self._of_kind("flux")
-        self.lets = {self.relations[index].name: index for index in self._of_kind("let")}
+        self.equations, self.conditions = self.of_kind("equation"), self.of_kind("condition")
+        self.wheres, self.fluxes = self.of_kind("where"), self.of_kind("flux")
+        self.lets = {self.relations[index].name: index for index in self.of_kind("let")}
         sizes = [noise.size for noise in self.noise.values()]
         self.in_formulas = [k for k in range(len(self.parameters)) if ("param", k) not in sizes]
 
@@ -118,7 +133,7 @@ class Spec:
     def place(self, point: Array) -> str:
         return ", ".join(f"{name} = {value:.4g}" for name, value in zip(self.names, point, strict=True))
 
-    def _of_kind(self, kind: str) -> tuple[int, ...]:
+    def of_kind(self, kind: str) -> tuple[int, ...]:
         return tuple(index for index, relation in enumerate(self.relations) if relation.kind == kind)
 
 

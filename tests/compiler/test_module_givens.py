@@ -50,7 +50,7 @@ def module(request):
 
 def test_the_constants() -> None:
     module = pdekern.compile(EXPERIMENT).module
-    assert [tuple(function.values()) for function in module.FUNCTIONS] == [
+    assert [tuple(function.values())[:7] for function in module.FUNCTIONS] == [
         ("Q", "const", (), False, False, -inf, inf),
         ("f", "input", (0,), True, False, -inf, inf),
         ("k", "unknown", (1,), False, False, 0, inf),

@@ -1,0 +1,166 @@
+"""Statements that hold at a place: conditions, with `or` and `boundary` written out, and `let`s."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import sympy as sp
+
+from pdekern.compiler.calculus import order_in
+from pdekern.compiler.read.declarations import place_of
+from pdekern.compiler.read.edges import Shape
+from pdekern.compiler.read.expressions import Evaluator, Normal
+from pdekern.compiler.read.regions import (
+    Region,
+    alternatives,
+    check_limits,
+    outward_normal,
+    read_region,
+    without,
+)
+from pdekern.compiler.system import (
+    Coordinate,
+    Function,
+    Relation,
+    coordinate_symbol,
+    given_value,
+    givens_in,
+    jets_in,
+)
+from pdekern.errors import ModelError
+from pdekern.grammar import tree
+
+Placed = tuple[tree.Equation, Relation]
+
+
+class Places:
+    """`normals` holds the components of the outward normal, once a statement needs them from a mesh."""
+
+    def __init__(
+        self, coordinates: Sequence[Coordinate], shape: Shape, evaluator: Evaluator, equations: list[Relation]
+    ) -> None:
+        self._coordinates, self._shape, self._evaluator = coordinates, shape, evaluator
+        self._space, self._equations = evaluator.names.space, equations
+        self.normals: tuple[Function, ...] = ()
+
+    def conditions(self, statements: Sequence[tree.Equation]) -> list[Placed]:
+        """Those at `boundary` come last. On a box they are written out, face by face."""
+        each = [replace(one, region=tests) for one in statements for tests in alternatives(one.region)]
+        placed = [(one, self._condition(one, self._region(one))) for one in each if not _at_boundary(one)]
+        for bounded in (True, False):  # a part of the boundary goes before the whole
+            others = [relation for _, relation in placed]
+            for one in (one for one in each if _at_boundary(one) and (len(one.region) > 1) == bounded):
+                placed += [(one, relation) for relation in self._on_boundary(one, others)]
+        return placed
+
+    def let(self, statement: tree.Let) -> Relation:
+        span, evaluator = statement.span, self._evaluator
+        plain = all(isinstance(test, tree.Comparison) for test in statement.region)
+        edge, region = (self._shape.edge(statement.region), self._region(statement)) if plain else (None, ())
+        if not plain or edge is not None or any(lower != upper for _, lower, upper in region):
+            raise span.error(
+                "a 'let' is read at a place, not over a range or a curve",
+                "After its 'at', set single coordinates to numbers with '='.",
+            )
+        dn = _dn_in(statement)
+        normal = outward_normal(region, self._coordinates, dn.span, None) if dn and region else None
+        value, integral = evaluator.deferred.let(evaluator.expression(statement.value, normal), span)
+        relation = Relation(statement.name.text, value, place_of(span), region)
+        if not integral:
+            return relation
+        outer = integral.axis, integral.lower, integral.upper
+        for limits in filter(None, (outer, integral.inner)):
+            check_limits(limits, region, self._coordinates[limits[0]], integral.span)
+        return replace(relation, integral=outer, inner=integral.inner)
+
+    def _region(self, statement: tree.Equation | tree.Let) -> Region:
+        return read_region(statement.region, self._coordinates, self._evaluator)
+
+    def _condition(self, statement: tree.Equation, region: Region) -> Relation:
+        evaluator, span, edge = self._evaluator, statement.span, self._shape.edge(statement.region)
+        dn, boundary = _dn_in(statement), _at_boundary(statement) and bool(self._shape.wheres)
+        normal = self._normal(region, edge, boundary, dn.span) if dn else None
+        value = evaluator.expression(statement.left, normal) - evaluator.expression(statement.right, normal)
+        if edge is not None or boundary or any(a in self._space and lo == up for a, lo, up in region):
+            evaluator.deferred.check_no_delta(value, "a condition on the boundary", span)
+        value = evaluator.deferred.condition(value, span)
+        return Relation(span.text, value, place_of(span), region, edge, boundary=boundary)
+
+    def _normal(self, region: Region, edge: int | None, boundary: bool, span: tree.Span) -> Normal:
+        shape, coordinates = self._shape, self._coordinates
+        walls = [(coordinates[a], lower) for a, lower, upper in region if lower == upper and a in self._space]
+        inner_wall = len(walls) == 1 and walls[0][1] not in (walls[0][0].lower, walls[0][0].upper)
+        meshed = boundary or (inner_wall if edge is None else not shape.has_gradient(edge))
+        if not (meshed and shape.wheres and len(self._space) > 1):
+            return outward_normal(
+                region, coordinates, span, None if edge is None else shape.normal(edge, span)
+            )
+        self.normals = tuple(
+            Function(f"n.{coordinates[a].name}", "normal", (), place_of(span)) for a in self._space
+        )
+        first = len(self._evaluator.names.functions)
+        return {a: given_value(k, (), len(coordinates)).symbol for k, a in enumerate(self._space, first)}
+
+    def _on_boundary(self, statement: tree.Equation, others: list[Relation]) -> list[Relation]:
+        bounds = self._region(statement)
+        if not self._space or any(lower == upper for _, lower, upper in bounds):
+            raise statement.span.error(
+                "'boundary' is that in space, at all times", "Bound it by inequalities: at boundary and y > 0"
+            )
+        if self._shape.wheres:
+            return [self._condition(statement, bounds)]
+        found = []
+        for face in self._faces(statement, bounds):
+            relation, regions = self._condition(statement, face), [face]
+            for other in others:
+                if other.edge is None and self._leads(other) & self._leads(relation):
+                    regions = [rest for region in regions for rest in without(region, other.region)]
+            found += [replace(relation, region=region) for region in regions if self._has_extent(region)]
+        if not found:
+            raise statement.span.error(
+                "other conditions leave none of the boundary to this one", "Remove it."
+            )
+        return found
+
+    def _faces(self, statement: tree.Equation, bounds: Region) -> Iterator[Region]:
+        for axis in (axis for axis in self._space if not self._coordinates[axis].periodic):
+            coordinate = self._coordinates[axis]
+            if coordinate.lower is None or coordinate.upper is None:
+                raise _no_range(statement, coordinate.name)
+            lower, upper = next(((lo, up) for a, lo, up in bounds if a == axis), (-math.inf, math.inf))
+            for end in (coordinate.lower, coordinate.upper):
+                beyond = math.isfinite(end) and not lower < end < upper
+                if not beyond and lower <= end <= upper and not (end == 0 and self._is_radius(axis)):
+                    yield tuple(sorted([(axis, end, end), *(own for own in bounds if own[0] != axis)]))
+
+    def _is_radius(self, axis: int) -> bool:
+        """Whether its zero is an axis or a centre, and so no boundary."""
+        powers = (power for equation in self._equations for power in equation.expression.atoms(sp.Pow))
+        pole = any(power.base == coordinate_symbol(axis) and power.exp.is_negative for power in powers)
+        return pole or self._coordinates[axis].name == "r"
+
+    def _has_extent(self, region: Region) -> bool:
+        ranges = [(self._coordinates[axis], lower, upper) for axis, lower, upper in region if lower < upper]
+        return all(
+            c.lower is None or c.upper is None or (lo < c.upper and up > c.lower) for c, lo, up in ranges
+        )
+
+    def _leads(self, relation: Relation) -> set[tuple[str, int]]:
+        """What a condition is on: the fields of its highest derivatives, or else its functions."""
+        jets, order = jets_in(relation.expression), order_in(relation.expression, self._space)
+        fields = {("field", jet.field) for jet in jets if order_in(jet.symbol, self._space) == order}
+        return fields or {("function", given.function) for given in givens_in(relation.expression)}
+
+
+def _at_boundary(statement: tree.Equation) -> bool:
+    return any(isinstance(test, tree.Boundary) for test in statement.region)
+
+
+def _dn_in(statement: tree.Node) -> tree.Call | None:
+    return next((n for n in statement.walk() if isinstance(n, tree.Call) and n.function == "dn"), None)
+
+
+def _no_range(statement: tree.Equation, name: str) -> ModelError:
+    return statement.span.error(
+        f"'boundary' needs to know where {name} ends", f"Declare its range, as in: domain {name} in [0, 1]"
+    )

@@ -30,7 +30,10 @@ ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A .pde file
 FitArgument = Annotated[Path, typer.Argument(metavar="FILE.fit", help="A fit saved with 'fit -o'.")]
 Points = Annotated[Path, typer.Argument(metavar="POINTS", help="A table with a column for each coordinate.")]
 Kernel = Annotated[str | None, typer.Option(help="se, matern32, matern52, matern72, ...")]
-Inputs = Annotated[list[str] | None, typer.Option("--input", metavar="f=FILE", help="An input's table.")]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="f=FILE", help="An input's table, or a shape's corners or GeoJSON."),
+]
 Columns = Annotated[
     list[str] | None,
     typer.Option(

@@ -47,7 +47,7 @@ def simulate(
     logs = read_inputs(inputs or {}, layout, None, columns=columns)
     given = {name: values[name] for name in layout.constants} | logs
     # A header that no input's table could supply must be among the points'.
-    shared = {axis for axes in layout.inputs.values() for axis in axes}
+    shared = {axis for axes in (*layout.inputs.values(), *layout.shapes.values()) for axis in axes}
     own = {name: header for name, header in columns.items() if name not in shared or not header}
     sites = labelled_points_of(points, layout, None, columns=own, usual=columns)[0]
     if not len(sites):

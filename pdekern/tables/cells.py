@@ -1,6 +1,7 @@
 """Cells as numbers, however they are spelt."""
 
 import re
+from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -24,6 +25,7 @@ _DIGITS = {
 _MISSING_CODES = (-999, -999.25, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999)
 # Rarer ones, and overloads. They may be readings too, so they must stand much further from the rest.
 _RARE_CODE = re.compile(r"-?(99+(\.9+)?|[67]999|777+|888+|3276[78]|65535|9\.9+1?e\+37|1e\+3\d)")
+_TRUTHS = {"true": 1.0, "false": 0.0}
 _FAR = 5  # times the range of the other readings
 
 
@@ -59,6 +61,15 @@ def read_numbers(column: Column, notes: list[str]) -> Array:
     for row in np.flatnonzero(np.isinf(values))[:1]:
         raise column.error(row, "is not finite. Correct it or leave the cell blank.")
     return values
+
+
+def with_truths_as_numbers(column: Column) -> Column:
+    """A mask or a switch may be written as true and false."""
+    cells = column.cells
+    if cells.dtype.kind in "OUT":
+        numbers = [_TRUTHS.get(str(cell).strip().lower(), cell) for cell in cells.flat]
+        cells = np.array(numbers, object).reshape(cells.shape)
+    return replace(column, cells=cells.astype(float) if cells.dtype == bool else cells)
 
 
 def refuse_missing_codes(column: Column, values: Array) -> None:

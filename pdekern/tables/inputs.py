@@ -1,4 +1,4 @@
-"""Each `input` as a logged series, from its own table or from the data's column."""
+"""Each `input` as a logged series, from its own table or from the data's column, and each `shape`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,6 +14,7 @@ from pdekern.tables.columns import Choices, has_column, match_columns, position_
 from pdekern.tables.records import Clock, Layout
 from pdekern.tables.runs import find_label, listed
 from pdekern.tables.sections import HOW_TO_CHOOSE
+from pdekern.tables.shapes import read_shape
 from pdekern.tables.sources import as_rows, load_table
 from pdekern.tables.values import Numbers
 
@@ -27,9 +28,9 @@ def read_inputs(
     run: str | None = None,
     columns: Choices | None = None,
 ) -> dict[str, Logged]:
-    """Every input of the model, each from its own table. `run` chooses where a table holds several."""
+    """Every input and shape, each from its own table. `run` chooses where a table holds several."""
     inputs, logs = checked_inputs(inputs, layout), {}
-    for name in layout.inputs:
+    for name in (*layout.inputs, *layout.shapes):
         if name not in inputs:
             raise DataError(f"The input {name} needs a table. Give one with {how_to_give(name)}.")
         by_run, *_ = read_input_table(name, inputs[name], layout, clock, columns or {})
@@ -47,11 +48,12 @@ def checked_inputs(inputs: Inputs | None, layout: Layout) -> Inputs:
     if not isinstance(inputs, Mapping):
         raise DataError('inputs maps the name of each input to its table, as in {"f": table}.')
     for name in inputs:
-        if name not in layout.inputs:
-            fix = (
-                f"It has: {', '.join(layout.inputs)}." if layout.inputs else "Declare one, as in: input f(t)"
-            )
+        if name not in (known := (*layout.inputs, *layout.shapes)):
+            fix = f"It has: {', '.join(known)}." if known else "Declare one, as in: input f(t)"
             raise DataError(f"The model has no input {name!r}. {fix}")
+    for name in layout.shapes:
+        if name not in inputs:
+            raise DataError(f"The shape {name} needs its corners. Give them with {how_to_give(name)}.")
     return inputs
 
 
@@ -63,6 +65,8 @@ def read_input_table(
     name: str, data: Any, layout: Layout, clock: Clock | None, columns: Choices
 ) -> tuple[dict[str, Logged], str, tuple[Path, ...]]:
     """The input for each run that its table names, a line for the summary, and the file that was read."""
+    if name in layout.shapes:
+        return read_shape(name, data, layout, columns)
     axes = layout.inputs[name]
     own = replace(layout, fields=(), lets={}, inputs={name: axes}, constants=(), noise_columns={}, table=None)
     # A header or a position chosen for the data need not be this table's too.

@@ -39,7 +39,7 @@ def read_measurements(
     """Read a table of any kind as runs, with a series for each observed field or `let`.
 
     `columns` maps a name of the model to a header or a position, or a header to None so that it is ignored.
-    `inputs` maps an input to its table. One that is left out comes from the data's own column.
+    `inputs` maps an input or a shape to its table. An input left out comes from the data's own column.
     """
     columns, inputs = checked_choices(columns), checked_inputs(inputs, layout)
     if layout.date_format and not any(layout.dates):
@@ -47,8 +47,9 @@ def read_measurements(
             "date_format is given, but the model does not say how to count dates. "
             f"Declare a unit, as in: domain {layout.coordinates[0]} hours"
         )
-    table = as_rows(load_table(data, layout, {**columns, **dict.fromkeys(inputs)}))
-    matching = match_columns(table, layout, {**columns, **dict.fromkeys(inputs)})
+    choices = {**columns, **dict.fromkeys(inputs.keys() - layout.shapes.keys())}
+    table = as_rows(load_table(data, layout, choices))
+    matching = match_columns(table, layout, choices)
     observed = [name for name in (*layout.fields, *layout.lets) if name in matching.found]
     names = _names_to_read(observed, inputs, layout, table, matching)
     refuse_doubtful_columns(table, layout, matching, columns)
@@ -57,7 +58,7 @@ def read_measurements(
     series = [_series_by_run(name, numbers, layout, numbers.unused) for name in observed]
     _refuse_blended_tables(table, observed[0], numbers, layout)
     logs, accounts, sources = {}, [], table.files
-    for name, axes in layout.inputs.items():
+    for name, axes in {**layout.inputs, **layout.shapes}.items():
         if name in inputs:
             logs[name], account, files = read_input_table(name, inputs[name], layout, numbers.clock, columns)
             accounts.append(account)

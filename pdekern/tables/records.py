@@ -37,6 +37,7 @@ class Layout:
     lognormal: tuple[str, ...] = ()  # the names whose readings must be positive
     date_format: str | None = None  # as the user stated it
     table: int | str | None = None  # the user's choice among a file's tables
+    shapes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the two coordinates of each
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from pdekern.errors import DataError
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.tables.cells import read_numbers, refuse_missing_codes
+from pdekern.tables.cells import read_numbers, refuse_missing_codes, with_truths_as_numbers
 from pdekern.tables.columns import Matching, how_to_wave
 from pdekern.tables.coordinates import read_coordinate
 from pdekern.tables.flags import flagged_as_missing
@@ -34,7 +34,11 @@ class Numbers:
         self.notes: list[str] = []
         self.clock: Clock = {}
         self.values: dict[str, Array] = {
-            name: read_numbers(found[name], self.notes) for name in names if name not in layout.coordinates
+            name: read_numbers(
+                with_truths_as_numbers(found[name]) if name in layout.inputs else found[name], self.notes
+            )
+            for name in names
+            if name not in layout.coordinates
         }
         for axis in filter(names.__contains__, layout.coordinates):
             origin = None if clock is None else clock.get(axis, ("", ""))[1]

@@ -18,7 +18,10 @@ class Series:
 
 @dataclass(frozen=True)
 class Logged:
-    """An `input`: finite values at distinct points, sorted, with a column for each of its own coordinates."""
+    """An `input`: finite values at distinct points, sorted, with a column for each of its own coordinates.
+
+    For a `shape`: its corners in order, ring after ring and not closed, with each one's ring number from 0.
+    """
 
     points: Array
     values: Array

@@ -166,12 +166,15 @@ def sample(
     draws: int = 1000,
     chains: int = 4,
     seed: int = 0,
+    points: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Where to draw unknown functions. By default a grid.")
+    ] = None,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="FILE.nc", help="Save the draws for ArviZ.")
     ] = None,
 ) -> None:
     """Draw from the posterior of a saved fit, and print a summary."""
-    _check_outputs([output], [saved])
+    _check_outputs([output], [saved, points or saved])
     result = pdekern.load(saved)
     if output:
         from pdekern.posterior import require_netcdf
@@ -179,7 +182,7 @@ def sample(
         refuse_overwriting(output, result.reading.sources)
         require_netcdf()
     with _progress() as progress:
-        posterior = result.sample(draws, chains, seed, progress=progress)
+        posterior = result.sample(draws, chains, seed, points=points, progress=progress)
     print(posterior.summary())
     _warn(posterior.warnings)
     if output:

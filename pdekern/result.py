@@ -247,6 +247,7 @@ class Fit:
         chains: int = 4,
         seed: int = 0,
         *,
+        points: Any = None,
         warmup: int = 200,
         sampler: str = "nuts",
         steps: int | None = None,
@@ -258,15 +259,33 @@ class Fit:
         """Draws from the posterior of an `auto` or `pigpi` fit, in chains that run on `jobs` processes.
 
         `sampler` is "nuts", or "hmc" with an optional number of leapfrog `steps`. An `auto` fit is sampled
-        through a checked emulator of its evidence, unless `exact` is set.
+        through a checked emulator of its evidence, unless `exact` is set. Unknown functions are drawn whole,
+        at `points`: a table as for `predict`, and by default a grid inside the domain.
         """
         from pdekern.runtime.results.sampling import Request, sample
 
         request = Request(draws, chains, seed, warmup, sampler, steps, target_accept, exact, jobs)
+        sites = None if points is None else self._function_points(points)
         findings = self._live(progress or silent)
         with one_thread():
-            drawn = sample(findings, self.model, request, progress or silent)
+            drawn = sample(findings, self.model, request, sites, progress or silent)
         return Posterior(**vars(drawn), sources=self.reading.sources)
+
+    def _function_points(self, points: Any) -> Array:
+        """With NaN for the coordinates that no unknown function reads."""
+        layout = layout_of(self.model.module, self.reading.date_format)
+        if not layout.unknowns:
+            raise DataError(
+                "'points' is where unknown functions are drawn, and the model has none. Leave it out."
+            )
+        axes = tuple(axis for axes in layout.unknowns.values() for axis in axes)
+        layout = replace(layout, unknowns={"": axes})
+        sites = labelled_points_of(points, layout, self.reading.clock, usual=self.reading.columns)[0]
+        if not len(sites):
+            raise DataError("there are no points to draw at.")
+        if not np.isnan(sites).any():
+            require_inside(self.findings.study.first, sites, "the point")
+        return sites
 
     def _live(self, progress: Callable[[str], None] = silent) -> Findings:
         """A file holds a fit's results and not its solver, so a loaded fit is made again."""

@@ -40,10 +40,10 @@ class Curve:
                 f"the unknown function '{self.declared.name}' can be differentiated at most twice."
             )
         distinct, place = np.unique(x, return_inverse=True)
-        centre, stencils = self._unbounded(level), [self.basis.at(distinct, m) for m in range(order + 1)]
+        centre, stencils = self.unbounded(level), [self.basis.at(distinct, m) for m in range(order + 1)]
         indices, b = stencils[0][0], [weights for _, weights in stencils]
         v = [np.sum(weights * coefficients[indices], axis=1) for weights in b]
-        t = self._bounded(centre + v[0])
+        t = self.from_unbounded(centre + v[0])
         if order == 0:
             value, partials = t[0], [t[1]]
         elif order == 1:
@@ -52,15 +52,19 @@ class Curve:
             value = t[2] * v[1] ** 2 + t[1] * v[2]
             partials = [t[3] * v[1] ** 2 + t[2] * v[2], 2 * t[2] * v[1], t[1]]
         weights = np.sum([partial[:, None] * each for partial, each in zip(partials, b, strict=True)], axis=0)
-        return value[place], partials[0][place] / self._bounded(centre)[1], (indices[place], weights[place])
+        return (
+            value[place],
+            partials[0][place] / self.from_unbounded(centre)[1],
+            (indices[place], weights[place]),
+        )
 
-    def _unbounded(self, value: float) -> Array:
+    def unbounded(self, value: float) -> Array:
         lower, upper = self.declared.lower, self.declared.upper
         if np.isfinite(upper - lower):
             return logit((value - lower) / (upper - lower))
         return np.log(min(value - lower, upper - value)) if self.bounded else np.asarray(value)
 
-    def _bounded(self, v: Array) -> tuple[Array, Array, Array, Array]:
+    def from_unbounded(self, v: Array) -> tuple[Array, Array, Array, Array]:
         """The function's value from the unbounded scale, with three derivatives."""
         lower, upper = self.declared.lower, self.declared.upper
         if np.isfinite(width := upper - lower):

@@ -15,7 +15,7 @@ class Posterior:
     """Made by `Fit.sample`.
 
     `draws` holds (chain, draw) arrays for each parameter, each `let` of parameters alone and each noise
-    sd, as "u.noise". After `pigpi` it also holds each field, as (chain, draw, point), at `points`.
+    sd, as "u.noise". Unknown functions, or after `pigpi` the fields, are (chain, draw, point), at `points`.
     """
 
     draws: dict[str, Array]
@@ -31,7 +31,7 @@ class Posterior:
         return int(self.stats["diverging"].sum())
 
     def interval(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
-        """The central interval of that probability, for all but the fields."""
+        """The central interval of that probability, for all but the functions and fields."""
         if not 0 < level < 1:
             raise DataError(
                 f"the level of an interval lies between 0 and 1, as 0.95 does, and {level} does not."
@@ -56,7 +56,7 @@ class Posterior:
         return arviz.from_dict(groups, dims=dims)
 
     def summary(self) -> str:
-        rows = [("", "mean", "sd", "95% interval", "R-hat", "ESS")]
+        rows = [("", "mean", "sd", "95% interval", "R-hat", "ESS")] if self.rhat else []
         for name, (lower, upper) in self.interval().items():
             draws = self.draws[name]
             rows.append(
@@ -70,8 +70,13 @@ class Posterior:
                 )
             )
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        chains, draws = self.stats["lp"].shape
+        chains, draws = self.stats["diverging"].shape
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines += [
+            f"{name} is drawn at {values.shape[2]} points in {', '.join(self.points)}"
+            for name, values in self.draws.items()
+            if values.ndim > 2
+        ]
         return "\n".join([*lines, f"{chains} chains of {draws} draws, {self.divergences} divergences"])
 
     def __repr__(self) -> str:

@@ -15,7 +15,8 @@ from pdekern.runtime.numerics.progress import Progress
 from pdekern.runtime.problem.parameters import Parameters
 from pdekern.runtime.results.draws import Posterior
 from pdekern.runtime.results.estimates import quantities
-from pdekern.runtime.results.outcome import Findings, Notice
+from pdekern.runtime.results.function_draws import default_points, function_draws, refuse_unfixed_levels
+from pdekern.runtime.results.outcome import Findings, Notice, Outcome
 from pdekern.runtime.sampler import hmc, nuts
 from pdekern.runtime.sampler.chains import Plan, run_chains
 from pdekern.runtime.sampler.diagnostics import effective_size, rhat
@@ -54,47 +55,35 @@ class Request:
             )
 
 
-def sample(findings: Findings, compiled: Compiled, request: Request, progress: Progress) -> Posterior:
-    """Chains run in each mode, and each draw is taken from one of the modes by their weights."""
-    study, best, each = findings.study, findings.outcomes[0], []
+def sample(
+    findings: Findings, compiled: Compiled, request: Request, points: Array | None, progress: Progress
+) -> Posterior:
+    """Chains run in each mode, and each draw is taken from one of the modes by their weights.
+
+    Unknown functions are drawn at the (n, coordinates) `points`, or else on a grid.
+    """
+    study, best = findings.study, findings.outcomes[0]
     if findings.method != "auto" and best.density is None:
         raise DataError(
             f"the method '{findings.method}' has no posterior to sample. Fit with method='auto' or 'pigpi'."
         )
     if study.first.curves:
-        raise DataError(
-            "'sample' does not serve a model with an unknown function. Its band comes from 'predict'."
-        )
-    for outcome in findings.outcomes:
-        refuse_improper(study.parameters, outcome.params, outcome.unidentified)
-        if outcome.peak:
-            likelihood = Likelihood(outcome.peak)
-            target = marginal_target(
-                likelihood, outcome.cov, outcome.unidentified, request.exact, request.seed, progress
-            )
-            keys = likelihood.keys
-        else:
-            assert outcome.density
-            target, keys = joint_target(study, outcome.density), study.keys
-        states, stats = _chains(target, compiled, request, progress)
-        count = len(outcome.params)
-        params, noise = states[..., :count], np.exp(states[..., count : target.density.count])
-        named = {key: noise[..., k] for k, key in enumerate(keys)}
-        draws = _named(findings, params) | named
-        mixing = {name: (rhat(values), effective_size(values)) for name, values in draws.items()}
-        if count and outcome.widened:
-            draws = _named(findings, _widened(study.parameters, params, outcome.cov, request.seed)) | named
-        draws |= outcome.density.fields(states) if outcome.density else {}
-        each.append((draws, stats, mixing, target.emulator_error))
+        points = default_points(study) if points is None else points
+        _require_room(request, len(points) * len(study.first.curves) + study.size, ", or give fewer points")
+    elif best.density:
+        points = best.density.points
+    each = [_in_mode(findings, outcome, compiled, request, points, progress) for outcome in findings.outcomes]
     weights, shape = np.array([one.weight for one in findings.outcomes]), (request.chains, request.draws)
     source = np.random.default_rng(request.seed).choice(len(each), shape, p=weights / weights.sum())
     all_draws, all_stats, mixings, errors = zip(*each, strict=True)
     draws, stats = (
         {name: np.stack([one[name] for one in modes])[source, *np.indices(shape)] for name in modes[0]}
+        if len(modes) > 1
+        else modes[0]
         for modes in (all_draws, all_stats)
     )
-    agreement = {name: max(one[name][0] for one in mixings) for name in mixing}
-    sizes = {name: min(one[name][1] for one in mixings) for name in mixing}
+    agreement = {name: max(one[name][0] for one in mixings) for name in mixings[0]}
+    sizes = {name: min(one[name][1] for one in mixings) for name in mixings[0]}
     error = None if errors[0] is None else max(errors)
     warnings = _warnings(agreement, sizes, stats, error)
     if len(best.params) and any(notice.code == "misfit" for notice in findings.warnings):
@@ -102,8 +91,65 @@ def sample(findings: Findings, compiled: Compiled, request: Request, progress: P
             "the model does not fully describe the data, so the draws are widened as the intervals were."
         )
         warnings.append(Notice("misfit", message))
-    points = dict(zip(study.spec.names, best.density.points.T, strict=True)) if best.density else {}
-    return Posterior(draws, agreement, sizes, stats, points, tuple(warnings), error)
+    columns = {} if points is None else dict(zip(study.spec.names, points.T, strict=True))
+    columns = {name: values for name, values in columns.items() if not np.isnan(values).any()}
+    return Posterior(draws, agreement, sizes, stats, columns, tuple(warnings), error)
+
+
+def _in_mode(
+    findings: Findings,
+    outcome: Outcome,
+    compiled: Compiled,
+    request: Request,
+    points: Array | None,
+    progress: Progress,
+) -> tuple[dict[str, Array], dict[str, Array], dict[str, tuple[float, float]], float | None]:
+    """One mode's draws, the sampler's statistics, each scalar's R-hat and ESS, and the emulator's error."""
+    study, count, shape = (
+        findings.study,
+        len(findings.study.parameters.names),
+        (request.chains, request.draws),
+    )
+    likelihood = Likelihood(outcome.peak) if outcome.peak else None
+    parameters, keys = (
+        (likelihood.parameters, likelihood.keys) if likelihood else (study.parameters, study.keys)
+    )
+    cov, unidentified = outcome.cov[:count, :count], outcome.unidentified[:, :count]
+    if study.first.curves:
+        refuse_unfixed_levels(outcome)
+    refuse_improper(parameters, outcome.params[:count], unidentified)
+    if likelihood and not (likelihood.needs_chains or (request.exact and keys)):
+        states = np.log(likelihood.noise_draws(shape, request.seed))
+        stats, error = {"diverging": np.zeros(shape, bool)}, None
+    else:
+        if likelihood:
+            target = marginal_target(likelihood, cov, unidentified, request.exact, request.seed, progress)
+        else:
+            assert outcome.density
+            target = joint_target(study, outcome.density)
+        (states, stats), error = _chains(target, compiled, request, progress), target.emulator_error
+    params, noise = states[..., :count], np.exp(states[..., count : count + len(keys)])
+    named = {key: noise[..., k] for k, key in enumerate(keys)}
+    draws = _named(findings, params) | named
+    mixing = {name: (rhat(values), effective_size(values)) for name, values in draws.items()}
+    if count and outcome.widened:
+        params = _widened(parameters, params, cov, request.seed)
+        draws = _named(findings, params) | named
+    if outcome.density:
+        draws |= outcome.density.fields(states)
+    elif likelihood and points is not None:
+        exact = request.exact and bool(states.size)
+        draws |= function_draws(outcome, likelihood, params, noise, points, exact, request.seed, progress)
+    return draws, stats, mixing, error
+
+
+def _require_room(request: Request, numbers: int, other_fix: str = "") -> None:
+    """For so many numbers in each draw."""
+    if request.chains * request.draws * numbers > _MOST_NUMBERS:
+        most = int(_MOST_NUMBERS / numbers)
+        raise DataError(
+            f"so many draws would not fit in memory. Keep draws times chains to {most}{other_fix}."
+        )
 
 
 def _chains(
@@ -114,9 +160,7 @@ def _chains(
             "the posterior is too far from normal to emulate: it may follow a curved ridge. "
             "Give the parameters priors, or sample with exact=True, which is much slower."
         )
-    if request.chains * request.draws * len(target.metric.centre) > _MOST_NUMBERS:
-        most = int(_MOST_NUMBERS / len(target.metric.centre))
-        raise DataError(f"so many draws would not fit in memory. Keep draws times chains to {most}.")
+    _require_room(request, len(target.metric.centre))
     progress(f"running {request.chains} chains")
     transition = (
         nuts.transition if request.sampler == "nuts" else partial(hmc.transition, steps=request.steps)
@@ -130,8 +174,12 @@ def _chains(
 
 def _named(findings: Findings, params: Array) -> dict[str, Array]:
     named = {name: params[..., k].copy() for k, name in enumerate(findings.study.parameters.names)}
-    for one in quantities(findings.study, findings.outcomes[0].params)[len(named) :]:
-        named[one.name] = np.array([[one.at(draw)[0] for draw in chain] for chain in params])
+    estimates = findings.outcomes[0].params
+    levels = estimates[len(named) : len(findings.study.parameters)]  # which no such `let` reads
+    for one in quantities(findings.study, estimates)[len(named) :]:
+        named[one.name] = np.array(
+            [[one.at(np.append(draw, levels))[0] for draw in chain] for chain in params]
+        )
     return named
 
 

@@ -240,6 +240,19 @@ def test_sample(cli, fit, one_process):
     assert abs(draws.mean() - fit.params["D"]) < 0.5 * fit.sd["D"]
 
 
+def test_sample_draws_a_function_at_the_points_of_a_file(cli, one_process):
+    arviz = pytest.importorskip("arviz", reason="'sample -o' needs the arviz extra")
+    t = np.linspace(0.1, 3, 40)
+    table = {"t": t, "u": np.random.default_rng(0).normal(t * t, 0.01)}
+    pdekern.fit("domain t in [0, 3]; param q(t); u_t = q; u = 0 at t = 0", table).save("tank.fit")
+    Path("times.csv").write_text("t\n1\n2.5\n")
+    assert "q is drawn at 2 points in t" in cli("sample tank.fit --points times.csv -o q.nc").out
+    saved = arviz.from_netcdf("q.nc")
+    draws = saved.posterior["q"].to_numpy().reshape(4000, 2)
+    assert saved.constant_data["t"].to_numpy().tolist() == [1, 2.5]
+    assert np.all(np.abs(draws.mean(axis=0) - [2, 5]) < 4 * draws.std(axis=0))
+
+
 def test_no_trustworthy_fit_ends_with_3_and_writes_nothing(cli):
     Path("open.pde").write_text(
         "domain t in [0, 4], x in [0, inf)\nu_t + v*u_x = D*u_xx\n"

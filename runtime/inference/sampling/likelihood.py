@@ -8,6 +8,7 @@ import numpy as np
 from pdekern.errors import DataError
 from pdekern.runtime.inference.objective import FAILURES
 from pdekern.runtime.inference.peak import Peak
+from pdekern.runtime.inference.sampling.conditional import Conditional
 from pdekern.runtime.inference.sampling.response import Group, ResponseSurface
 from pdekern.runtime.inference.tuning import LEAST_NOISE
 from pdekern.runtime.numerics.arrays import Array
@@ -19,14 +20,20 @@ from pdekern.runtime.sampler.metric import Metric
 
 _MOST_ERRORS = 20_000  # readings whose errors are emulated one by one
 _DEEPEST = 300.0  # in log density: states further below the top are left out of that emulator
+_LEAST_FREEDOM = 3.0  # as for the fit's own intervals
 _WALL = 0.02  # the relative width of a noise parameter's bound, since an emulator needs a smooth function
 
 
 class Likelihood:
-    """With the field integrated out and its hyperparameters held. `keys` names the unknown sizes."""
+    """Of the named `parameters`, and of the unknown sizes of noise, which `keys` names.
+
+    The field and any unknown functions are integrated out, with their hyperparameters held.
+    """
 
     def __init__(self, peak: Peak) -> None:
         self.peak, study = peak, peak.study
+        shown = study.parameters.each[: len(study.parameters.names)]
+        self.parameters = replace(study.parameters, each=shown, levels=0)
         self._models = [noise for part in study.parts for noise in part.noises]
         self.keys = [key for key in study.keys if not peak.noises[key][0][0].stated]
         if not self.keys and not peak.count:
@@ -38,15 +45,20 @@ class Likelihood:
         counts = np.array([sum(len(errors) for _, errors in peak.noises[key]) for key in self.keys])
         self.freedom = counts * max(1 - peak.spent / max(counts.sum(), 1), 0.05)
         heavy = any(model.df < np.inf for model in self._models)
-        complete = peak.count and not any(sites.root.size for sites in peak.laplace.sites)
+        complete = (
+            peak.count and not study.first.curves and not any(sites.root.size for sites in peak.laplace.sites)
+        )
         if heavy and not complete:
-            raise DataError("'sample' serves 'student' noise only with parameters and complete conditions.")
+            raise DataError(
+                "'sample' serves 'student' noise only with parameters, complete conditions and no unknown "
+                "function."
+            )
         self.by_errors = bool(
             complete and (heavy or sum(len(m.weights) for m in self._models) <= _MOST_ERRORS)
         )
         self._errors: list[Array | None] = []  # at each state that was asked for
         freed = [part.problem.with_series(_unsized(part)) for part in study.parts]
-        self._laplace = peak.laplace.iterate.with_study(study.with_problems(freed)).linearised()
+        self._start = Conditional(peak.laplace.iterate.with_study(study.with_problems(freed)).linearised())
         # What the rows of a long table say of the noise, beyond their bins: degrees of freedom and squares.
         self._within = np.zeros((2, len(self.keys)))
         for k, key in enumerate(self.keys if any(bins.active for bins in peak.bins) else ()):
@@ -55,21 +67,27 @@ class Likelihood:
                 squares = fit.sd**2 * fit.residuals @ fit.residuals + fit.observed.scatter
                 self._within[:, k] -= np.array([len(fit.residuals) + fit.observed.repeats, squares])
 
+    def given(self, params: Array, noise: Array) -> Conditional:
+        hyper = self._start.laplace.hyper.copy()
+        hyper[self._places] = np.log(noise)
+        if not len(params):  # the solution stays where it is
+            return Conditional(self._start.laplace.at_hyper(hyper))
+        return self._start.at(params, None if self.by_errors else hyper)
+
     def __call__(self, params: Array, noise: Array) -> float:
         """Up to a constant, with the prior of any noise parameter and no other."""
-        peak, hyper = self.peak, self._laplace.hyper.copy()
-        hyper[self._places], total = np.log(noise), _noise_prior(self._parameters, np.log(noise))[0]
+        peak, total = self.peak, _noise_prior(self._parameters, np.log(noise))[0]
         self._errors.append(None)
         try:
-            other = self._laplace.at(params, None if self.by_errors else hyper)
+            other = self.given(params, noise)
         except FAILURES:
             return -np.inf
         if not self.by_errors:
             within = self._within[0] @ np.log(noise) + 0.5 * self._within[1] @ noise**-2.0
-            return total - other.cost + peak.study.parameters.cost(params) - within
+            return total - other.cost + self.parameters.cost(params) - within
         errors, sizes = [], dict(zip(self.keys, noise, strict=True))
         for k, part in enumerate(peak.study.parts):
-            residuals = other.marginals[k].at_sites(np.zeros(len(part.columns))).residuals
+            residuals = other.laplace.marginals[k].at_sites(np.zeros(len(part.columns))).residuals
             changes = part.problem.by_series(peak.laplace.sites[k].residuals - residuals)
             each = zip(part.noises, peak.bins[k].cells, peak.fitted[k], changes, strict=True)
             for model, cells, fitted, change in each:
@@ -78,6 +96,17 @@ class Likelihood:
                 total += model.log_density(own, size) - model.log_density(0 * own, 1.0)  # as the emulator's
         self._errors[-1] = np.concatenate(errors)
         return total
+
+    @property
+    def needs_chains(self) -> bool:
+        """Not where only functions and plain sizes of noise are unknown."""
+        return bool(len(self.parameters) or any(self._parameters) or not self.peak.study.first.curves)
+
+    def noise_draws(self, shape: tuple[int, int], seed: int) -> Array:
+        """(chain, draw, keys) sizes under Jeffreys' prior, on the degrees of freedom that the fit leaves."""
+        freedom = np.maximum(self.freedom, _LEAST_FREEDOM)
+        squares = np.random.default_rng(seed).chisquare(freedom, (*shape, len(freedom)))
+        return self.sizes * np.sqrt(freedom / squares)
 
     def surface(self, metric: Metric, states: Array, values: Array, depths: Array) -> ResponseSurface:
         """An emulator from every call so far, whose states these are."""

@@ -56,11 +56,8 @@ def marginal_target(
     likelihood: Likelihood, cov: Array, unidentified: Array, exact: bool, seed: int, progress: Progress
 ) -> Target:
     """With the field integrated out. `cov` and `unidentified` are the fit's normal approximation."""
-    parameters, params, noise = (
-        likelihood.peak.study.parameters,
-        likelihood.peak.laplace.estimate,
-        likelihood.sizes,
-    )
+    parameters, noise = likelihood.parameters, likelihood.sizes
+    params = likelihood.peak.laplace.estimate[: len(parameters)]
     # What the data leave to the priors is mostly a product of powers, whose ridge is straight in logarithms.
     # One that is clear of zero is safe there too.
     weak = unidentified.any(axis=0) | parameters.lognormal | (np.sqrt(cov.diagonal()) < 0.3 * params)

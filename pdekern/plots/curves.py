@@ -33,11 +33,15 @@ def whole_curve(view: View) -> Curve:
     return Curve(view, view.middle, np.arange(len(view.series.values) if view.series else 0), view.run_name)
 
 
-def draw_curves(axes: Axes, curves: Sequence[Curve], along: int, title: str) -> None:
+def draw_curves(
+    axes: Axes, curves: Sequence[Curve], along: int, title: str, ends: Array | None = None
+) -> None:
+    """Across the domain, or between these `ends`."""
     first, handles, read, drawn = curves[0].view, [], [np.empty(0)], [np.empty(0)]
     for curve, colour in zip(curves, COLOURS, strict=False):
         view = curve.view
         places = view.steps(along, int(np.clip(2 * view.count_along(along), 200, 1500 / len(curves) ** 0.5)))
+        places = places if ends is None else np.linspace(ends[0], ends[1], len(places))
         points = np.tile(curve.through, (len(places), 1))
         points[:, along] = places
         guess = view.predict(points)

@@ -30,6 +30,9 @@ Panel = Callable[[Axes], None]
 _BANDS = "Lines are the fit, and dark bands its 95% interval."
 _READINGS = f"Dots are readings. {_BANDS} 95% of readings should lie in the pale bands."
 _READINGS_WITH_BARS = f"Dots are readings, and any bars their 95% intervals. {_BANDS}"
+_MAPS = (
+    "The maps show the fit without noise, and its standard deviation, with any dots at the readings' places."
+)
 _RESIDUALS = "Residuals should show no pattern: one is a sign of something that the model lacks."
 
 
@@ -122,11 +125,7 @@ def _mapped(view: View, shown: int, runs: int) -> Iterator[Section]:
     """A quantity with two or more coordinates, in one run."""
     name = f"{_subject(view)}, {view.run_name}" if view.run_name else _subject(view)
     plane = Plane(view, view.middle)
-    maps = [
-        partial(draw_field, plane=plane, title=f"{name}: fit{plane.where}"),
-        partial(draw_uncertainty, plane=plane, title=f"{name}: uncertainty{plane.where}"),
-    ]
-    caption = "The maps show the fit without noise, and its standard deviation."
+    maps, caption = _maps(plane, name), _MAPS
     if view.series:
         first, last = _against_readings(view, plane, name)
         marks = _marks(view) if view.lines else "Each dot is a reading, against the fit at its site."
@@ -135,7 +134,17 @@ def _mapped(view: View, shown: int, runs: int) -> Iterator[Section]:
         title = f"{name}, {_role(view)}"
         yield Section(title, f"{_BANDS} {caption}", [_profiles(view, plane, title), *maps], runs - shown)
     if plane.held and shown == 1:
-        yield _snapshots(view, plane.held[0], name)
+        yield from _snapshots(view, plane.held[0], name)
+    if plane.close_up is not None and shown == 1:
+        title = f"{name}, whole domain"
+        yield Section(title, _MAPS, _maps(Plane(view, view.middle, whole=True), title))
+
+
+def _maps(plane: Plane, name: str) -> list[Panel]:
+    return [
+        partial(draw_field, plane=plane, title=f"{name}: fit{plane.where}"),
+        partial(draw_uncertainty, plane=plane, title=f"{name}: uncertainty{plane.where}"),
+    ]
 
 
 def _against_readings(view: View, plane: Plane, name: str) -> tuple[Panel, Panel]:
@@ -164,14 +173,17 @@ def _against_readings(view: View, plane: Plane, name: str) -> tuple[Panel, Panel
 def _profiles(view: View, plane: Plane, title: str) -> Panel:
     across, along = plane.pair
     curves = []
-    for place in view.steps(across, 9)[1::2]:
+    ends = plane.close_up
+    for place in (view.steps(across, 9) if ends is None else np.linspace(ends[0, 0], ends[1, 0], 9))[1::2]:
         through = view.middle.copy()
         through[across] = place
         curves.append(Curve(view, through, np.arange(0), view.place_name(through, [across, *plane.held])))
-    return partial(draw_curves, curves=curves, along=along, title=title)
+    return partial(
+        draw_curves, curves=curves, along=along, title=title, ends=None if ends is None else ends[:, 1]
+    )
 
 
-def _snapshots(view: View, axis: int, name: str) -> Section:
+def _snapshots(view: View, axis: int, name: str) -> Iterator[Section]:
     throughs = np.tile(view.middle, (SNAPSHOTS, 1))
     is_time = view.layout.coordinates[axis] == "t"
     # A slice at the very end of a curved domain is empty.
@@ -179,6 +191,10 @@ def _snapshots(view: View, axis: int, name: str) -> Section:
     planes = [Plane(view, through, SNAPSHOT_CELLS) for through in throughs]
     panels = [partial(draw_field, plane=each, title=name + each.where, peers=planes) for each in planes]
     along = view.layout.coordinates[axis]
-    return Section(
-        f"{name} along {along}", f"The fit at {SNAPSHOTS} values of {along}, on one scale.", panels
-    )
+    yield Section(f"{name} along {along}", f"The fit at {SNAPSHOTS} values of {along}, on one scale.", panels)
+    if view.name in view.layout.unknowns:
+        name += ": uncertainty"
+        panels = [partial(draw_uncertainty, plane=p, title=name + p.where, peers=planes) for p in planes]
+        yield Section(
+            f"{name} along {along}", "Its standard deviation there, with the readings nearby.", panels
+        )

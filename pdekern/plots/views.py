@@ -68,6 +68,16 @@ class View:
         return np.vstack([each.points[thinned(len(each.points), 20_000)] for each in parts])
 
     @cached_property
+    def read_at(self) -> Array:
+        """A sample of the sites that inform it: for an unknown function, those of all series and runs."""
+        if self.series:
+            return self.sites
+        runs = self.fit.reading.runs if self.name in self.layout.unknowns else [self.run]
+        placed = [each for run in runs for each in run.series if each.name not in self._integrals]
+        parts = [each.points[thinned(len(each.points), 20_000)] for each in placed]
+        return np.vstack([self.sites[:0], *parts])
+
+    @cached_property
     def middle(self) -> Array:
         """A real site near the middle of the rest, so that a slice through it meets the domain."""
         offsets = (self.sites - np.median(self.sites, axis=0)) / np.ptp(self.box, axis=0)
@@ -127,12 +137,16 @@ class View:
     def count_along(self, axis: int) -> int:
         return len(np.unique(self.sites[:, axis]))
 
+    def contains(self, points: Array) -> NDArray[np.bool_]:
+        """An integral, or a function of one coordinate, has values where its own points are outside."""
+        if self.name in self._integrals or (len(self.axes) == 1 and self.name in self.layout.unknowns):
+            return np.ones(len(points), bool)
+        return self.fit.contains(points)
+
     def predict(self, points: Array) -> Prediction:
         """NaN outside the domain."""
         mean, sd = np.full((2, len(points)), np.nan)
-        # An integral, or a function of fewer coordinates, has values where its own points are outside.
-        needs_domain = len(self.axes) > 1 or not (self.name in self.layout.unknowns or self._is_integral)
-        inside = self.fit.contains(points) if needs_domain else np.ones(len(points), bool)
+        inside = self.contains(points)
         if inside.any():
             table = OwnNames({self.layout.coordinates[axis]: points[inside, axis] for axis in self.axes})
             guess = self.fit.predict(table, of=self.name, run=self.run.label if self.layout.runs else None)
@@ -140,8 +154,18 @@ class View:
         return Prediction(*(np.where(np.isfinite(each), each, np.nan) for each in (mean, sd)))
 
     @property
-    def _is_integral(self) -> bool:
-        return any(r["name"] == self.name and r["integral"] for r in self.fit.model.module.RELATIONS)
+    def _integrals(self) -> set[str]:
+        return {r["name"] for r in self.fit.model.module.RELATIONS if r["integral"]}
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        """Those of an unknown function."""
+        own = [each for each in self.fit.model.module.FUNCTIONS if each["name"] == self.name]
+        return (own[0]["lower"], own[0]["upper"]) if own else (-np.inf, np.inf)
+
+    @property
+    def is_positive(self) -> bool:
+        return self.bounds == (0, np.inf)
 
     @cached_property
     def noise(self) -> float:
@@ -158,8 +182,7 @@ class View:
 
     def fit_band(self, guess: Prediction) -> tuple[Array, Array]:
         """The 95% interval, cut at the bounds of an unknown function."""
-        metadata = [each for each in self.fit.model.module.FUNCTIONS if each["name"] == self.name]
-        lower, upper = (metadata[0]["lower"], metadata[0]["upper"]) if metadata else (-np.inf, np.inf)
+        lower, upper = self.bounds
         return np.maximum(guess.mean - Z95 * guess.sd, lower), np.minimum(guess.mean + Z95 * guess.sd, upper)
 
     def reading_band(self, mean: Array, sd: Array | float, noise: Array | float) -> tuple[Array, Array]:

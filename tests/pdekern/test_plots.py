@@ -69,6 +69,47 @@ def test_scattered_sites_in_a_disc():
     assert 0.1 < shown["u: fit"].collections[0].get_array().mask.mean() < 0.3
 
 
+def in_washer(x, y, z=0):
+    return (np.hypot(x, y) <= 1) & (np.hypot(x, y) >= 0.3)
+
+
+def test_maps_are_cut_to_the_true_outline():
+    radius, angle = np.r_[[1] * 4, RANDOM.uniform(0.3, 1, 40)] - 1e-9, np.arange(44) * np.pi / 2
+    sites = {"x": radius * np.cos(angle), "y": radius * np.sin(angle)}
+    formulas = {"u": lambda x, y, run: x, "K": lambda x, y, run: 0 * x + 5}
+    figure = plot_fit(StandInFit(sites, formulas, unknowns={"K": "xy"}, inside=in_washer))
+    shown = panels(figure)
+    for title in ("u: fit", "u: residuals", "K(x, y): uncertainty"):
+        radii = np.hypot(*shown[title].patches[0].get_path().vertices.T)
+        assert np.minimum(abs(radii - 1), abs(radii - 0.3)).max() < 1e-3 and np.ptp(radii) > 0.69
+    doubt = shown["K(x, y): uncertainty"]
+    assert len(doubt.lines[0].get_xdata()) == 44
+    assert doubt.collections[0].get_array().mean() == pytest.approx(0.02 * (0.05 + 0.3 * 5) / 5)
+    figure.canvas.draw()
+    pixels = np.asarray(figure.canvas.buffer_rgba())[::-1]
+    for place, is_blank in {0.27: True, 0.33: False, 0.97: False, 1.03: True}.items():
+        column, row = shown["u: fit"].transData.transform([place * 0.8, place * 0.6]).astype(int)
+        assert np.all(pixels[row, column] == 255) == is_blank
+
+
+def test_a_map_in_three_coordinates_is_sliced_with_its_uncertainty():
+    sites = dict(zip("xyz", RANDOM.uniform(0.3, 0.7, (3, 60)), strict=True))
+    formulas = {"u": lambda x, y, z, run: x, "K": lambda x, y, z, run: 1 + z}
+    shown = panels(plot_fit(StandInFit(sites, formulas, unknowns={"K": "xyz"}), of="K"))
+    slices = [axes for title, axes in shown.items() if "uncertainty at" in title][-4:]
+    assert len({axes.collections[0].get_clim() for axes in slices}) == 1
+    marked = {x for axes in slices for x in axes.lines[0].get_xdata()}
+    assert len(marked) >= 58 and all(len(axes.lines[0].get_xdata()) < 30 for axes in slices)
+
+
+def test_readings_in_a_corner_of_the_domain_get_a_close_up():
+    fit = StandInFit(grid(x=5, y=5), {"u": lambda x, y, run: x})
+    fit.box = np.array([[-100.0, -100], [100, 100]])
+    shown = panels(plot_fit(fit))
+    assert shown["u: fit"].get_xlim() == (-0.5, 1.5)
+    assert shown["u, whole domain: fit"].get_xlim() == (-100, 100)
+
+
 @pytest.mark.parametrize(("family", "scale"), [("lognormal", "log"), ("normal", "linear")])
 def test_decades_get_logarithmic_axes_unless_noise_hides_the_small_readings(family, scale):
     fit = StandInFit(

@@ -91,7 +91,7 @@ class LinearPosterior:
         changes = list(2 * variances * weights[:, 0])
         for prior, hyper, own in zip(self.priors, self._hypers, self._own, strict=False):
             if prior.count:
-                design = self.design[:, own] @ prior.interpolation
+                design = prior.at_nodes(self.design[:, own], hyper)
                 seen, pulled = whitener @ design, design.T @ weights
                 layers = prior.gradient(hyper)
                 gradient += list(0.5 * np.tensordot(layers, seen.T @ seen - pulled @ pulled.T))

@@ -7,57 +7,27 @@ smoothness. A random walk whose variance changes from place to place adds steps 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
-from scipy.ndimage import uniform_filter1d
 
+from pdekern.runtime.gp.traces import Trace, averaged
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.points import grid_of
 from pdekern.runtime.numerics.scoring import Hyperprior
-from pdekern.runtime.numerics.splines import Splines
-from pdekern.runtime.problem.functions import quintics
+from pdekern.runtime.numerics.splines import matrix_of
+from pdekern.runtime.numerics.stencils import along_each
+from pdekern.runtime.problem.functions import Curve
 from pdekern.runtime.problem.spec import Spec
 
 MOST_NODES = 1500  # of all the traces of one prior: its dense algebra then takes about a second a step
 _RATIO = 3.0  # of the lengths of consecutive components
-_FULL = 0.5  # the leverage of a node, from which the nodes around it are doubled
-_NEIGHBOURS = 5  # nodes over which leverage and the walk's variance are averaged
+_KNOWN_NUGGET = 1e-6  # of the variance: what is left where a condition gives the value
 # The centre and the log width of the roughness's prior. A band is honest only if it allows for detail that
 # the data neither show nor rule out, so there the prior leans to rough by about two degrees of freedom.
 _ROUGHNESS, _WANTED_ROUGHNESS = (1e-3, 6.0), (1.0, 2.2)
 _FLAT = 1e4  # the variance of a single unknown value, over its size squared
-
-
-@dataclass(frozen=True, eq=False)
-class Trace:
-    """One unknown function: a derivative of the process on the line through `point` along a coordinate.
-
-    With no such coordinate it is a single value.
-    """
-
-    orders: tuple[int, ...]
-    point: Array
-    along: int | None = None
-    basis: Splines | None = None
-    walk: Array | None = None  # the variance of each step from one coefficient to the next
-
-    @cached_property
-    def nodes(self) -> Array:
-        """The (size, coordinates) places whose values fix its coefficients."""
-        if not self.basis:
-            return self.point[None]
-        return np.where(np.arange(len(self.point)) == self.along, self.basis.greville[:, None], self.point)
-
-    @cached_property
-    def interpolation(self) -> Array:
-        """The matrix from values at the nodes to coefficients."""
-        return np.linalg.inv(self.basis.matrix(self.basis.greville).toarray()) if self.basis else np.eye(1)
-
-    def carried(self, coefficients: Array, finer: "Trace") -> Array:
-        if finer.basis is self.basis or not (self.basis and finer.basis):
-            return coefficients
-        return finer.interpolation @ (self.basis.matrix(finer.basis.greville) @ coefficients)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +38,11 @@ class FunctionPrior:
     """
 
     spec: Spec
-    traces: tuple[Trace, ...]
+    traces: tuple[Any, ...]  # each a `Trace` or a `Surface`
     widths: Array  # of the domain
     unit: float  # a typical size of the function
     largest: float = 1e4  # variance, over `unit` squared
-    wanted: bool = False  # whether its own band is reported
+    curve: Curve | None = None  # if it is an unknown function of the model's, whose own band is reported
 
     @cached_property
     def size(self) -> int:
@@ -81,26 +51,25 @@ class FunctionPrior:
     @property
     def count(self) -> int:
         """Of its hyperparameters. Single values cannot tune any."""
-        return 2 + len(self.widths) if self.traces[0].basis else 0
+        return 2 + len(self.widths) if self.traces[0].bases else 0
 
     @property
     def is_local(self) -> bool:
         return any(trace.walk is not None for trace in self.traces)
 
-    @cached_property
-    def interpolation(self) -> Array:
-        return block_diag(*(trace.interpolation for trace in self.traces))
-
     @staticmethod
     def hyperprior_of(priors: Sequence["FunctionPrior"]) -> Hyperprior:
         rows = []
         for prior in (prior for prior in priors if prior.count):
-            rows.append((1e-6, prior.largest, 1.0, 3.0, 2.0))
+            declared = prior.curve and prior.curve.declared
+            sd, length = (declared.sd, declared.length) if declared else (None, None)
+            rows.append(_held((sd / prior.unit) ** 2) if sd else (1e-6, prior.largest, 1.0, 3.0, 2.0))
             for axis, width in enumerate(prior.widths):
-                gaps = [np.diff(t.basis.breaks).min() for t in prior.traces if t.basis and t.along == axis]
+                gaps = [trace.gaps[axis] for trace in prior.traces if axis in trace.gaps]
                 longest = width * (0.3 if prior.spec.coordinates[axis].periodic else 10)
-                rows.append((min(gaps, default=1e-3 * width), longest, 0.3 * width, 1.5, 0.5))
-            rows.append((1e-8, 1.0, *(_WANTED_ROUGHNESS if prior.wanted else _ROUGHNESS), 2.0))
+                shortest = min(*gaps, 0.1 * width) if gaps else 1e-3 * width
+                rows.append(_held(length) if length else (shortest, longest, 0.3 * width, 1.5, 0.5))
+            rows.append((1e-8, 1.0, *(_WANTED_ROUGHNESS if declared else _ROUGHNESS), 2.0))
         return Hyperprior.of(rows)
 
     def split(self, rows: Array) -> list[Array]:
@@ -110,8 +79,76 @@ class FunctionPrior:
     def covariance(self, hyper: Array) -> Array:
         if not self.count:
             return self._flat
-        at_nodes = np.sum([self._kernel(values, False) for values in self._components(hyper)], axis=0)
-        total = self.interpolation @ (at_nodes * (1 + 1e-10 * np.eye(self.size))) @ self.interpolation.T
+        total = self._unconditioned(hyper)
+        if self._known is not None:
+            total -= self._gain(total) @ (self._known @ total)
+        return total
+
+    def at_nodes(self, design: Array, hyper: Array) -> Array:
+        """From rows that act on the coefficients, those that act on the values which `gradient` is of."""
+        if self._known is not None:
+            design = design - design @ self._gain(self._unconditioned(hyper)) @ self._known
+        return self._interpolated(design.T, transposed=True).T
+
+    def gradient(self, hyper: Array) -> Array:
+        """The (hyper, size, size) derivatives of the covariance of the values at the nodes."""
+        total, components = np.zeros((len(hyper), self.size, self.size)), self._components(hyper)
+        mean = np.average(np.arange(len(components)), weights=components[:, 0]) if self._has_sd else 0.0
+        for level, values in enumerate(components):
+            layers = self._kernel(values, True)[: len(values)]
+            layers *= values[:, None, None]
+            total[:-1] += layers
+            total[-1] += (level - mean) * layers[0]
+        return total
+
+    def step_scores(self, design: Array, residual: Array) -> Array:
+        """For a step after each coefficient, its squared score. The rows are whitened by this prior."""
+        steps = self._steps(design, residual) if isinstance(self.traces[0], Trace) else []
+        return np.concatenate([q / (s + 1e-300) for q, s in steps] + [np.zeros(1)])
+
+    def rewalked(self, design: Array, residual: Array) -> tuple[Any, ...]:
+        """The traces after MacKay's update of the walks' variances, averaged over neighbours."""
+        traces = []
+        for trace, (q, s) in zip(self.traces, self._steps(design, residual), strict=True):
+            walk, floor = trace.walk, 1e-6 * s.max(initial=0.0) + 1e-300
+            if walk is None:
+                walk = 0.1 * averaged(q / (s + floor)) / (averaged(s) + floor)
+            else:
+                walk = averaged(walk**2 * q) / (averaged(walk * s) + 1e-12)
+            usable = trace.basis and not trace.basis.periodic
+            traces.append(replace(trace, walk=walk.clip(0, self.largest * self.unit**2)) if usable else trace)
+        return tuple(traces)
+
+    def refined(self, leverage: Array) -> "FunctionPrior":
+        """With more nodes where their leverage is high, as far as the limit on size allows."""
+        traces, room = [], MOST_NODES - self.size
+        for trace, own in zip(self.traces, self.split(leverage), strict=True):
+            traces.append(trace.refined(own, room))
+            room -= len(traces[-1].nodes) - len(own)
+        return replace(self, traces=tuple(traces)) if room < MOST_NODES - self.size else self
+
+    @property
+    def _has_sd(self) -> bool:
+        return bool(self.curve and self.curve.declared.sd)
+
+    @cached_property
+    def _known(self) -> Array | None:
+        """The matrix that reads it where a condition gives its value, and so where this part of it is zero."""
+        if not (self.curve and self.curve.known):
+            return None
+        curve = replace(self.curve, bases=self.traces[0].bases)
+        return matrix_of(curve.stencil(self.curve.known.points), self.size).toarray()
+
+    def _gain(self, covariance: Array) -> Array:
+        assert self._known is not None
+        cross = self._known @ covariance
+        among = cross @ self._known.T
+        return np.linalg.solve(among + _KNOWN_NUGGET * np.diag(among.diagonal()), cross).T
+
+    def _unconditioned(self, hyper: Array) -> Array:
+        at_nodes = reduce(np.add, (self._kernel(values, False) for values in self._components(hyper)))
+        at_nodes[np.diag_indices(self.size)] *= 1 + 1e-10
+        total = self._interpolated(self._interpolated(at_nodes).T)
         for trace, own in zip(self.traces, self.split(np.arange(self.size)), strict=True):
             if trace.walk is not None:
                 climbed = np.append(0.0, np.cumsum(trace.walk))
@@ -119,52 +156,13 @@ class FunctionPrior:
                 total[np.ix_(own, own)] += np.minimum.outer(climbed, climbed) + np.diag(1e-11 * climbed)
         return total
 
-    def gradient(self, hyper: Array) -> Array:
-        """The (hyper, size, size) derivatives of the covariance of the values at the nodes."""
-        total = np.zeros((len(hyper), self.size, self.size))
-        for level, values in enumerate(self._components(hyper)):
-            layers = self._kernel(values, True)[: len(values)] * values[:, None, None]
-            total[:-1] += layers
-            total[-1] += level * layers[0]
-        return total
-
-    def step_scores(self, design: Array, residual: Array) -> Array:
-        """For a step after each coefficient, its squared score. The rows are whitened by this prior."""
-        return np.concatenate([q / (s + 1e-300) for q, s in self._steps(design, residual)] + [np.zeros(1)])
-
-    def rewalked(self, design: Array, residual: Array) -> tuple[Trace, ...]:
-        """The traces after MacKay's update of the walks' variances, averaged over neighbours."""
-        traces = []
-        for trace, (q, s) in zip(self.traces, self._steps(design, residual), strict=True):
-            walk, floor = trace.walk, 1e-6 * s.max(initial=0.0) + 1e-300
-            if walk is None:
-                walk = 0.1 * _averaged(q / (s + floor)) / (_averaged(s) + floor)
-            else:
-                walk = _averaged(walk**2 * q) / (_averaged(walk * s) + 1e-12)
-            usable = trace.basis and not trace.basis.periodic
-            traces.append(replace(trace, walk=walk.clip(0, self.largest * self.unit**2)) if usable else trace)
-        return tuple(traces)
-
-    def refined(self, leverage: Array) -> "FunctionPrior":
-        """With the nodes doubled where their leverage is high, as far as the limit on size allows."""
-        traces, room = [], MOST_NODES - self.size
-        for trace, own in zip(self.traces, self.split(leverage), strict=True):
-            if trace.basis and room > 0:
-                breaks, nodes = trace.basis.breaks, trace.basis.greville
-                middles, order = (breaks[1:] + breaks[:-1]) / 2, np.argsort(nodes)
-                fullness = np.interp(middles, nodes[order], _averaged(own[order]))
-                if fullness.max() > _FULL:
-                    near = uniform_filter1d(1.0 * (fullness > 0.8 * _FULL), _NEIGHBOURS) > 1e-9
-                    chosen = np.argsort(-fullness * near, kind="stable")[: min(room, near.sum())]
-                    basis, walk = (
-                        quintics(np.union1d(breaks, middles[chosen]), trace.basis.periodic),
-                        trace.walk,
-                    )
-                    if walk is not None:
-                        walk = np.diff(np.interp(basis.greville, nodes, np.append(0.0, np.cumsum(walk))))
-                    trace, room = replace(trace, basis=basis, walk=walk), room - len(chosen)
-            traces.append(trace)
-        return replace(self, traces=tuple(traces)) if room < MOST_NODES - self.size else self
+    def _interpolated(self, values: Array, transposed: bool = False) -> Array:
+        """Coefficients from columns of values at the nodes."""
+        each = [
+            along_each([one.T if transposed else one for one in trace.interpolations], own)
+            for trace, own in zip(self.traces, self.split(values), strict=True)
+        ]
+        return each[0] if len(each) == 1 else np.vstack(each)
 
     @cached_property
     def _flat(self) -> Array:
@@ -177,10 +175,10 @@ class FunctionPrior:
 
     def _components(self, hyper: Array) -> Array:
         """Each one's variance and lengths. More nodes can hold more of them."""
-        nodes = max(len(trace.nodes) for trace in self.traces)
+        nodes = max(basis.size for trace in self.traces for basis in trace.bases)
         change = np.append(hyper[-1], np.full(len(self.widths), -np.log(_RATIO)))
         values = np.exp(hyper[:-1] + np.arange(3 + (nodes > 100) + (nodes > 400))[:, None] * change)
-        values[:, 0] *= self.unit**2
+        values[:, 0] *= self.unit**2 * (values[0, 0] / values[:, 0].sum() if self._has_sd else 1.0)
         return values
 
     @cached_property
@@ -192,10 +190,12 @@ class FunctionPrior:
     def _kernel(self, values: Array, gradient: bool) -> Array:
         side, hyper = self._side, np.tile(values, len(self.spec.fields))
         total = self.spec.covariance(side, side, hyper, gradient)
-        for axis in {trace.along for trace in self.traces if trace.basis and trace.basis.periodic}:
-            for turns in (-2, -1, 1, 2):  # its images round a periodic coordinate
-                shifted = side[2] + turns * self.widths * (np.arange(len(self.widths)) == axis)
-                total += self.spec.covariance(side, (*side[:2], shifted), hyper, gradient)
+        periodic = {axis for trace in self.traces for axis in trace.periodic}
+        turns = grid_of(
+            [np.arange(-2, 3) if axis in periodic else np.zeros(1) for axis in range(len(self.widths))]
+        )
+        for shift in turns[turns.any(axis=1)] * self.widths:  # its images round periodic coordinates
+            total += self.spec.covariance(side, (*side[:2], side[2] + shift), hyper, gradient)
         return total
 
 
@@ -208,5 +208,6 @@ def carried(priors: Sequence[FunctionPrior], coefficients: Array, finer: Sequenc
     )
 
 
-def _averaged(values: Array) -> Array:
-    return np.convolve(np.pad(values, _NEIGHBOURS // 2), np.full(_NEIGHBOURS, 1 / _NEIGHBOURS), "valid")
+def _held(value: float) -> tuple[float, float, float, float, float]:
+    """The row of a hyperparameter that the model states."""
+    return value, value, value, 1.0, 1.0

@@ -8,8 +8,9 @@ from itertools import zip_longest
 import numpy as np
 
 from pdekern.runtime.gp.fields import Level
-from pdekern.runtime.gp.prior import MOST_NODES, FunctionPrior, Trace
+from pdekern.runtime.gp.prior import MOST_NODES, FunctionPrior
 from pdekern.runtime.gp.regression import Guess
+from pdekern.runtime.gp.traces import Surface, Trace
 from pdekern.runtime.inference.binning import Bins
 from pdekern.runtime.inference.objective import Iterate, Laplace
 from pdekern.runtime.inference.peak import Peak
@@ -27,14 +28,17 @@ from pdekern.runtime.inference.tuning import (
 )
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import evenly
+from pdekern.runtime.numerics.splines import Splines
 from pdekern.runtime.problem.domain import places_of
-from pdekern.runtime.problem.functions import Curve, quintics
+from pdekern.runtime.problem.functions import Curve, cubics, quintics
 from pdekern.runtime.problem.observed import subset
 from pdekern.runtime.problem.study import Part, Study
 from pdekern.runtime.solvers.base import Budget, Solver, Unsolved
 
 _SURVEYED_ROWS = 200_000
 _PIECES = 3  # of an unknown function at first, for each length of the data along its coordinate
+_MARGIN = 0.15  # of the readings' span: how far past it a map keeps its detail
+_WIDER = (2.0, 6.0, 18.0)  # its further pieces, over the width of the others. Past them it is level
 
 
 class Beginning:
@@ -56,7 +60,7 @@ class Beginning:
                 self._survey(
                     study := study.mapped(lambda one: replace(one, scales=factors * one.scales)), budget
                 )
-        if curves := [self._fine_enough(curve) for curve in study.first.curves]:
+        if curves := [self._fine_enough(curve, study) for curve in study.first.curves]:
             self._take(study := study.mapped(lambda problem: problem.with_curves(curves)), budget)
         self._uncut = self.survey.study.mapped(lambda problem: problem.with_curves(curves))
         integrated = [relation.integral[0] for relation in study.spec.relations if relation.integral]
@@ -79,10 +83,16 @@ class Beginning:
         whole = rows <= _SURVEYED_ROWS and self.solver.time is not None
         self.survey = Survey(study if whole else self.study, self.solver)
 
-    def _fine_enough(self, curve: Curve) -> Curve:
-        ends, least = curve.basis.breaks[[0, -1]], len(curve.basis.breaks) - 1
-        pieces = _PIECES * np.ptp(ends) / self.survey.lengths[curve.declared.axes[0]]
-        return replace(curve, basis=quintics(evenly(ends, int(np.clip(pieces, least, 0.8 * MOST_NODES)) + 1)))
+    def _fine_enough(self, curve: Curve, study: Study) -> Curve:
+        """A function of several coordinates is coarse far from the readings, which tell little of it there."""
+        if len(curve.bases) > 1:
+            pairs = zip(curve.bases, study.reach[:, list(curve.declared.axes)].T, strict=True)
+            return replace(curve, bases=tuple(_graded(basis, ends) for basis, ends in pairs))
+        ends, least = curve.bases[0].breaks[[0, -1]], len(curve.bases[0].breaks) - 1
+        pieces = np.clip(
+            _PIECES * np.ptp(ends) / self.survey.lengths[curve.declared.axes[0]], least, 0.8 * MOST_NODES
+        )
+        return replace(curve, bases=(quintics(evenly(ends, int(pieces) + 1)),))
 
     def _take(self, study: Study, budget: Budget) -> None:
         self.bins = [Bins.of(part.problem, budget) for part in study.parts]
@@ -97,7 +107,7 @@ class Beginning:
     def opening(self) -> float:
         """The share of the record to fit first. A function of time leaves nothing to carry forward."""
         time, survey = self.solver.time, self.survey
-        if any(curve.declared.axes[0] == time for curve in self.study.first.curves):
+        if any(time in curve.declared.axes for curve in self.study.first.curves):
             return 1.0
         if time in self.solver.free_axes:
             return min(survey.resolved[0], 2 * survey.opening)
@@ -173,20 +183,41 @@ class Beginning:
             relation = problem.relation(index, points, values, params)
             scales = np.fmin(scales, relation.scales(values, problem.slight_terms))
         for curve, scale in zip(problem.curves, scales[-len(problem.curves) :], strict=True):
-            axis, origin = curve.declared.axes[0], problem.core[0]
-            trace = Trace((0,) * len(origin), origin, axis, quintics(curve.basis.breaks))
-            widths = np.where(np.arange(len(origin)) == axis, np.ptp(curve.basis.breaks), problem.widths)
+            axes, origin, widths = curve.declared.axes, problem.core[0], problem.widths.copy()
+            # Of the part that has even breaks.
+            widths[list(axes)] = [
+                min(np.ptp(b.breaks), np.diff(b.breaks).min() * b.size) for b in curve.bases
+            ]
+            orders, lengths = (0,) * len(origin), 0.3 * widths
+            trace: Trace | Surface = Surface(orders, origin, tuple((axis,) for axis in axes), curve.bases)
+            if len(axes) == 1:
+                trace, lengths = (
+                    Trace(orders, origin, axes[0], curve.bases[0]),
+                    np.minimum(lengths, self.survey.lengths),
+                )
             # With bounds it is a logarithm or a logit, whose sd would hardly pass 5.
             sizes = (0.5, 100.0) if curve.bounded else (0.5 * scale if scale < np.inf else 1.0, 1e8)
-            priors.append(FunctionPrior(problem.spec, (trace,), widths, *sizes, wanted=True))
-            hyper += [1.0, *np.minimum(0.3 * widths, self.survey.lengths), 1e-2]
-        return tuple(priors), np.log(hyper)
+            priors.append(FunctionPrior(problem.spec, (trace,), widths, *sizes, curve))
+            hyper += [1.0, *lengths, 1e-2]
+        limits = FunctionPrior.hyperprior_of(priors)
+        return tuple(priors), np.log(hyper).clip(limits.lower, limits.upper)
 
 
 def guesses_of(laplace: Laplace) -> list[Guess]:
     """Each part's field at the peak."""
     each = zip(laplace.marginals, laplace.study.columns, strict=True)
     return [marginal.guess(laplace.step[own]) for marginal, own in each]
+
+
+def _graded(basis: Splines, ends: Array) -> Splines:
+    """As many pieces between these ends, if they lie well inside its own, and a few wider ones beyond."""
+    (lower, upper), margin = basis.breaks[[0, -1]], _MARGIN * np.ptp(ends)
+    if basis.periodic or not 0 < np.ptp(ends) < 0.4 * (upper - lower):
+        return basis
+    even = evenly((ends + np.array([-margin, margin])).clip(lower, upper), len(basis.breaks) - 2)
+    beyond = (even[1] - even[0]) * np.cumsum(_WIDER)
+    breaks = np.concatenate([(even[0] - beyond)[::-1], even, even[-1] + beyond])
+    return cubics(breaks[(lower - beyond[0] < breaks) & (breaks < upper + beyond[0])])
 
 
 def _thinned(part: Part) -> Part:

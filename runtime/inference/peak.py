@@ -326,7 +326,7 @@ class Peak:
             return lambda: (iterate, self.bins)
         unknowns = np.append(iterate.params, carried(iterate.priors, iterate.unknowns[self.count :], priors))
         each = zip(self.study.first.curves, priors, strict=True)
-        curves = [replace(curve, basis=prior.traces[0].basis or curve.basis) for curve, prior in each]
+        curves = [replace(curve, bases=prior.traces[0].bases) for curve, prior in each]
         bins = [one.with_whole(one.whole.with_curves(curves)) for one in self.bins]
         return partial(self._with_bins, bins, replace(iterate, unknowns=unknowns, priors=tuple(priors)))
 

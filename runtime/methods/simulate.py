@@ -14,9 +14,9 @@ from pdekern.runtime.problem.observed import Observed
 from pdekern.runtime.problem.problem import Problem, box_of
 from pdekern.runtime.problem.signs import with_stable_signs
 from pdekern.runtime.problem.spec import Spec
-from pdekern.runtime.solvers.base import Unsolved
+from pdekern.runtime.solvers.base import Unsolved, Unsuited
 from pdekern.runtime.solvers.spline.forward import Forward
-from pdekern.runtime.solvers.spline.structure import Structure, Unsuited
+from pdekern.runtime.solvers.spline.structure import Structure
 
 
 def solve_at(

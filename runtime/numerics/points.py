@@ -1,5 +1,6 @@
 """Point sets that fill a box or one of its faces."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -37,6 +38,11 @@ def _unit_points(axes: int, count: int, skip: int, crowding: float) -> Array:
 
 def evenly(ends: Array, count: int) -> Array:
     return np.linspace(ends[0], ends[1], count)
+
+
+def grid_of(axes: Sequence[Array]) -> Array:
+    """Every combination, as rows, with the last axis running fastest."""
+    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
 
 
 def span_of(points: Array) -> Array:

@@ -63,6 +63,11 @@ class Splines:
             return sites
         return np.where(sites < self.breaks[0], sites + self.breaks[-1] - self.breaks[0], sites)
 
+    @cached_property
+    def interpolation(self) -> Array:
+        """The matrix from values at the `greville` sites to coefficients."""
+        return np.linalg.inv(self.matrix(self.greville).toarray())
+
     def rank(self, x: Array) -> Array:
         """A key that sorts neighbours together, across the seam of a periodic coordinate too."""
         place = np.interp(x, self.breaks, np.arange(len(self.breaks)))

@@ -1,21 +1,28 @@
 """The domain: what must lie in it, and points in the part that `where` cuts from the box and on its edges."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from pdekern.errors import DataError, FitError
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.points import spread_points
+from pdekern.runtime.numerics.points import span_of, spread_points
+from pdekern.runtime.problem.functions import Known
 from pdekern.runtime.problem.inputs import Input
 from pdekern.runtime.problem.problem import Problem
+from pdekern.runtime.problem.shapes import Shape
 
 _ROUNDING = 1e-3  # of the box: how far outside a reading on the edge may have been rounded
+_KNOWN_POINTS = {1: 20, 2: 30, 3: 100}  # of a condition on a function of so many coordinates, on one face
 
 
 def inside(problem: Problem, points: Array, tolerance: float = _ROUNDING) -> np.ndarray:
     found = np.ones(len(points), bool)
     for index in problem.spec.wheres:
-        level, gradient = _level(problem, index, points)
-        found &= level <= tolerance * np.linalg.norm(gradient, axis=1)
+        doubtful = np.flatnonzero(~(problem.level(index, points) < 0))
+        level, gradient = _level(problem, index, points[doubtful])
+        found[doubtful] &= level <= tolerance * np.linalg.norm(gradient, axis=1)
     return found
 
 
@@ -29,7 +36,7 @@ def require_inside(problem: Problem, points: Array, what: str) -> None:
 def require_inputs(problem: Problem) -> None:
     """Each input must cover where the relations that read it hold."""
     spec = problem.spec
-    for index in problem.constraints:
+    for index in problem.constraints + spec.sources:
         for number in {spec.given[column][0] for column in spec.relations[index].given}:
             if isinstance(function := problem.functions[number], Input):
                 region, axes = problem.region(index), list(spec.functions[number].axes)
@@ -51,7 +58,18 @@ def enclosing_box(problem: Problem) -> Array:
     open_ranges = np.array([axis.lower is None for axis in problem.spec.coordinates])
     if not problem.spec.wheres or not open_ranges.any():
         return problem.box
-    wide = problem.box + np.array([[-2], [2]]) * np.ptp(problem.box, axis=0) * open_ranges
+    box, spec = problem.box.copy(), problem.spec
+    for number in {spec.given[column][0] for index in spec.wheres for column in spec.relations[index].given}:
+        axes, function = list(spec.functions[number].axes), problem.functions[number]
+        assert isinstance(function, Input | Shape)
+        box[:, axes] = np.where(
+            open_ranges[axes], span_of(np.vstack([box[:, axes], function.span])), box[:, axes]
+        )
+        open_ranges[axes] = False
+    if not open_ranges.any():
+        return box
+    problem = replace(problem, box=box)
+    wide = problem.core + np.array([[-2], [2]]) * problem.widths * open_ranges
     points = spread_points(wide, 20_000)
     points = np.vstack(
         [
@@ -69,7 +87,9 @@ def enclosing_box(problem: Problem) -> Array:
 def places_of(problem: Problem, index: int, count: int, skip: int = 0, crowding: float = 0.0) -> Array:
     """About so many points where a relation holds, if its region filled the box."""
     region, edge = problem.region(index), problem.spec.relations[index].edge
-    if edge is not None:
+    if problem.spec.relations[index].boundary:
+        points = _along_boundary(problem, region, count, skip)
+    elif edge is not None:
         points = _along_edge(problem, edge, region, count, skip)
     elif problem.spec.wheres:
         points = spread_points(region, 4 * count, 4 * skip, crowding)
@@ -88,9 +108,52 @@ def places_of(problem: Problem, index: int, count: int, skip: int = 0, crowding:
     return points
 
 
+def with_known_values(problem: Problem) -> Problem:
+    """With each unknown function held to what conditions say of it."""
+    spec, curves = problem.spec, list(problem.curves)
+    for number, curve in enumerate(curves):
+        points, values, axes = list[Array](), list[Array](), list(curve.declared.axes)
+        for index in spec.of_kind("value"):
+            if problem.functions[spec.given[spec.relations[index].given[0]][0]] is curve:
+                own = places_of(
+                    problem, index, _KNOWN_POINTS[len(axes)] * (1 + 3 * spec.relations[index].boundary)
+                )
+                points.append(own[np.unique(own[:, axes], return_index=True, axis=0)[1]])
+                nowhere = np.zeros((len(problem.terms), len(points[-1])))
+                value, _, rates = spec.module.residual(index, *_zeroed(problem, points[-1], nowhere))
+                values.append(-value / rates.sum(axis=0))
+                if not np.all((curve.declared.lower < values[-1]) & (values[-1] < curve.declared.upper)):
+                    raise DataError(
+                        f"'{spec.relations[index].name}' is not inside the bounds of {curve.declared.name}."
+                    )
+        if points:
+            known = Known(
+                np.vstack(points), np.concatenate(values), places_of(problem, spec.equations[0], 200)
+            )
+            curves[number] = replace(curve, known=known)
+    return problem.with_curves(curves)
+
+
+def _zeroed(problem: Problem, points: Array, values: Array) -> tuple[Array, Array, Array]:
+    """The module's arguments, with every given value zero."""
+    points, params, _ = problem.arguments((), points, np.ones(problem.size))
+    return points, values, params
+
+
+def _along_boundary(problem: Problem, region: Array, count: int, skip: int) -> Array:
+    parts = [_along_edge(problem, wall, region, count, skip) for wall in problem.spec.wheres]
+    for axis in (axis for axis in problem.spec.space if not problem.spec.coordinates[axis].periodic):
+        for end in (end for end in problem.box[:, axis] if end in region[:, axis]):
+            face = spread_points(
+                np.where(np.arange(region.shape[1]) == axis, end, region), count // 4 + 1, skip
+            )
+            parts.append(face[inside(problem, face, 1e-9)])
+    return np.vstack(parts)
+
+
 def _along_edge(problem: Problem, index: int, region: Array, count: int, skip: int) -> Array:
     points = _on_edge(problem, index, spread_points(region, 6 * count, 6 * skip))
-    margin = 1e-9 * np.ptp(problem.box, axis=0)
+    margin = 1e-9 * problem.widths
     points = points[np.all((points >= region[0] - margin) & (points <= region[1] + margin), axis=1)]
     if len(points) <= count:
         return points
@@ -101,7 +164,7 @@ def _along_edge(problem: Problem, index: int, region: Array, count: int, skip: i
 
 def _on_edge(problem: Problem, index: int, points: Array) -> Array:
     """Each point moved to where a level function is zero, if that is in the domain."""
-    widths = np.ptp(problem.box, axis=0)
+    widths = problem.widths
     with np.errstate(all="ignore"):
         for _ in range(30):
             level, gradient = _level(problem, index, points)
@@ -113,10 +176,5 @@ def _on_edge(problem: Problem, index: int, points: Array) -> Array:
 
 def _level(problem: Problem, index: int, points: Array) -> tuple[Array, Array]:
     """A level function, and its gradient in widths of the box."""
-    values, params = np.zeros((len(problem.terms), len(points))), np.ones(problem.size)
-    steps = 1e-6 * np.diag(problem.widths)
-
-    def at(where: Array) -> Array:
-        return problem.relation(index, where, values, params).value
-
+    at, steps = partial(problem.level, index), 1e-6 * np.diag(problem.widths)
     return at(points), np.column_stack([at(points + step) - at(points - step) for step in steps]) / 2e-6

@@ -43,6 +43,15 @@ class Input:
     def is_straight(self) -> bool:
         return self._bends is None
 
+    @property
+    def span(self) -> Array:
+        """The corners of its table."""
+        return np.array([knots[[0, -1]] for knots in self.knots]).T
+
+    @property
+    def is_binary(self) -> bool:
+        return len(np.unique(self._grid)) == 2
+
     def straight(self) -> "Input":
         other = copy(self)
         other._bends, other.errors = None, np.zeros(0)

@@ -1,6 +1,6 @@
 """One run of a model with its readings: what every solver and method starts from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,16 +9,17 @@ import numpy as np
 from pdekern.errors import DataError
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import evenly, span_of, spread_points
-from pdekern.runtime.numerics.splines import Stencil, matrix_of
+from pdekern.runtime.numerics.splines import Splines, Stencil, matrix_of
 from pdekern.runtime.problem.data import Logged
-from pdekern.runtime.problem.functions import Curve, quintics
+from pdekern.runtime.problem.functions import Curve, cubics, quintics
 from pdekern.runtime.problem.inputs import Input
 from pdekern.runtime.problem.observed import Observed, logarithm, merged
 from pdekern.runtime.problem.parameters import Parameters
-from pdekern.runtime.problem.spec import Parameter, Spec
+from pdekern.runtime.problem.shapes import Shape
+from pdekern.runtime.problem.spec import Function, Parameter, Spec
 
 _FEW_SENSORS = 5
-_FIRST_PIECES = 32  # of an unknown function, before any refinement
+_FIRST_PIECES = {1: 32, 2: 12, 3: 5}  # of an unknown function along each of so many coordinates, at first
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Problem:
     observed: tuple[Observed, ...]
     box: Array  # (2, coordinates) corners, which may be infinite
     parameters: Parameters  # those in formulas, then the level of each unknown function
-    functions: tuple[Input | Curve | float, ...]  # one for each of the spec's
+    functions: tuple[Input | Shape | Curve | float, ...]  # one for each of the spec's
     constraints: tuple[int, ...]  # the equations, then the conditions that hold in this box
     scales: Array  # each field's (mean, spread)
 
@@ -85,14 +86,15 @@ class Problem:
         span: Array,
     ) -> "Problem":
         """Unknown functions run over the finite (2, coordinates) `span`."""
-        functions, levels = list[Input | Curve | float](), []
+        functions, levels = list[Input | Shape | Curve | float](), []
         for one in spec.functions:
             if one.kind == "unknown":
-                functions.append(Curve(one, quintics(evenly(span[:, one.axes[0]], _FIRST_PIECES + 1))))
+                functions.append(Curve(one, tuple(_first_basis(spec, one, span, axis) for axis in one.axes)))
                 levels.append(Parameter(one.name, one.lower, one.upper))
             else:
                 value = given.get(one.name, 0.0)
-                functions.append(Input(one, value) if isinstance(value, Logged) else value)
+                kind = Shape if one.kind == "shape" else Input
+                functions.append(kind(one, value) if isinstance(value, Logged) else value)
         parameters = Parameters((*(spec.parameters[k] for k in spec.in_formulas), *levels), len(levels))
         constraints = spec.equations + spec.conditions
         problem = cls(spec, tuple(observed), box, parameters, tuple(functions), constraints, np.zeros(0))
@@ -119,7 +121,7 @@ class Problem:
     @cached_property
     def size(self) -> int:
         """How many unknowns it has."""
-        return len(self.parameters) + sum(curve.basis.size for curve in self.curves)
+        return len(self.parameters) + sum(curve.size for curve in self.curves)
 
     @property
     def span(self) -> Array:
@@ -231,7 +233,7 @@ class Problem:
         with np.errstate(all="ignore"):
             points, params, chain = self._arguments(index, points, unknowns)
             value, by_terms, by_inputs = self.spec.module.residual(index, points, values, params)
-            by_params = self._by_params(by_inputs, chain)
+            by_params = self.by_params(by_inputs, chain)
             if not chain:
                 return Linearised(value, by_terms, by_params)
             indices = np.hstack([stencil[0] for *_, stencil in chain])
@@ -242,7 +244,7 @@ class Problem:
         """A relation's (parameters, terms, n) second derivatives."""
         with np.errstate(all="ignore"):
             points, params, chain = self._arguments(index, points, unknowns)
-            return self._by_params(self.spec.module.residual_mixed(index, points, values, params), chain)
+            return self.by_params(self.spec.module.residual_mixed(index, points, values, params), chain)
 
     def switch(self, number: int, points: Array, values: Array, unknowns: Array) -> tuple[Array, Array]:
         """One of the spec's switching functions, and its (terms, n) derivatives."""
@@ -307,38 +309,50 @@ class Problem:
         return replace(quantity.times(slope), value=value)
 
     def curve_at(
-        self, curve: Curve, x: Array, order: int, unknowns: Array
+        self, curve: Curve, points: Array, orders: Sequence[int], unknowns: Array
     ) -> tuple[Array, int, Array, Stencil]:
         """As `Curve.at`, with the index of its level, and with indices among all the coefficients."""
         count, number = len(self.parameters), self.curves.index(curve)
-        level, first = count - len(self.curves) + number, sum(c.basis.size for c in self.curves[:number])
-        coefficients = unknowns[count + first :] if len(unknowns) > count else np.zeros(curve.basis.size)
-        value, by_level, (indices, weights) = curve.at(x, order, unknowns[level], coefficients)
+        level, first = count - len(self.curves) + number, sum(c.size for c in self.curves[:number])
+        own = unknowns[count + first :][: curve.size] if len(unknowns) > count else np.zeros(curve.size)
+        value, by_level, (indices, weights) = curve.at(points, orders, unknowns[level], own)
         return value, level, by_level, (first + indices, weights)
 
-    def _arguments(self, index: int, points: Array, unknowns: Array) -> tuple[Array, Array, list[tuple]]:
-        """The module's points and params, and for each unknown function its row and `curve_at`'s rest."""
+    def arguments(
+        self, given: Iterable[int], points: Array, unknowns: Array
+    ) -> tuple[Array, Array, list[tuple]]:
+        """The module's points, with these of its further columns filled, and its params. Then for each
+        unknown function among them, its row in the derivatives and the rest of what `curve_at` gives.
+        """
         spec, chain = self.spec, list[tuple]()
         params = np.ones(len(spec.parameters))
         params[spec.in_formulas] = unknowns[: len(spec.in_formulas)]
         if not spec.given:
             return points, params, chain
         columns = np.zeros((len(points), len(spec.given)))
-        for column in spec.relations[index].given:
+        for column in given:
             number, *orders = spec.given[column]
             function, axes = self.functions[number], list(spec.functions[number].axes)
             if isinstance(function, Curve):
-                columns[:, column], *rest = self.curve_at(
-                    function, points[:, axes[0]], orders[axes[0]], unknowns
-                )
+                columns[:, column], *rest = self.curve_at(function, points, orders, unknowns)
                 chain.append((len(params) + column, *rest))
-            elif isinstance(function, Input):
+            elif isinstance(function, Input | Shape):
                 columns[:, column] = function.at(points[:, axes], np.array(orders)[axes])
             else:
                 columns[:, column] = function
         return np.hstack([points, columns]), params, chain
 
-    def _by_params(self, by_inputs: Array, chain: list[tuple]) -> Array:
+    def level(self, index: int, points: Array) -> Array:
+        """A relation that holds no field and no unknown."""
+        return self.relation(
+            index, points, np.zeros((len(self.terms), len(points))), np.ones(self.size)
+        ).value
+
+    def _arguments(self, index: int, points: Array, unknowns: Array) -> tuple[Array, Array, list[tuple]]:
+        return self.arguments(self.spec.relations[index].given, points, unknowns)
+
+    def by_params(self, by_inputs: Array, chain: list[tuple]) -> Array:
+        """From the module's derivatives by its params and its given values."""
         if len(by_inputs) == len(self.spec.in_formulas):
             return by_inputs
         out = np.zeros((len(self.parameters), *by_inputs.shape[1:]))
@@ -348,13 +362,17 @@ class Problem:
         return out
 
 
+def _first_basis(spec: Spec, function: Function, span: Array, axis: int) -> Splines:
+    breaks = evenly(span[:, axis], _FIRST_PIECES[len(function.axes)] + 1)
+    return quintics(breaks) if len(function.axes) == 1 else cubics(breaks, spec.coordinates[axis].periodic)
+
+
 def box_of(spec: Spec, sites: Array) -> Array:
     """Declared ranges; the others span the sites, the conditions and the integrals."""
     box = span_of(sites)
     for relation in spec.relations:
         places = [(axis, lower) for axis, lower, upper in relation.region if lower == upper]
-        if relation.integral:
-            places += [(relation.integral[0], end) for end in relation.integral[1:]]
+        places += [(axis, end) for axis, *ends in relation.limits for end in ends]
         for axis, place in places:
             box[:, axis] = min(box[0, axis], place), max(box[1, axis], place)
     for axis, declared in enumerate(spec.coordinates):

@@ -10,11 +10,12 @@ from pdekern.errors import DataError
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import evenly, span_of, spread_points
 from pdekern.runtime.problem.data import Run
-from pdekern.runtime.problem.domain import enclosing_box, require_inputs, require_inside
+from pdekern.runtime.problem.domain import enclosing_box, require_inputs, require_inside, with_known_values
 from pdekern.runtime.problem.noise import NoiseModel
 from pdekern.runtime.problem.observed import Observed, rows_of
 from pdekern.runtime.problem.parameters import Parameters
 from pdekern.runtime.problem.problem import Problem, box_of
+from pdekern.runtime.problem.sources import known_places
 from pdekern.runtime.problem.spec import Spec
 
 MAX_RUNS = 200
@@ -44,7 +45,7 @@ class Study:
         if len(runs) > MAX_RUNS:
             raise DataError(f"the table has {len(runs)} runs, and one fit takes at most {MAX_RUNS}.")
         spans = [span_of(np.vstack([span_of(series.points) for series in run.series])) for run in runs]
-        span, parts = span_of(np.vstack(spans)), []
+        span, parts = span_of(np.vstack(spans)), list[Part]()
         box = box_of(spec, span)
         # Runs share one box, except that a short run's inputs need not go on to the end of the longest.
         logged = np.isin(
@@ -55,7 +56,10 @@ class Study:
             ends = box_of(spec, np.where(logged & (own[0] < own[1]), own, span))
             observed = [noise.observed() for noise in noises]
             problem = Problem.of(spec, observed, run.given, ends, np.where(np.isfinite(box), box, span))
-            problem = replace(problem, box=enclosing_box(problem))
+            if not np.array_equal(wider := enclosing_box(problem), ends):
+                reach = np.where(wider != ends, wider, np.where(np.isfinite(box), box, span))
+                problem = Problem.of(spec, observed, run.given, wider, reach)
+            problem = problem.with_curves(parts[0].problem.curves) if parts else with_known_values(problem)
             for one in observed:
                 require_inside(problem, one.points, f"the reading of {one.name}")
             require_inputs(problem)
@@ -82,6 +86,11 @@ class Study:
     def columns(self) -> list[Array]:
         """Where each part's unknowns stand among the study's."""
         return [np.append(part.columns, np.arange(len(self.parameters), self.size)) for part in self.parts]
+
+    @cached_property
+    def reach(self) -> Array:
+        """As `span`, with the point sources whose places are known."""
+        return span_of(np.vstack([self.span, *(known_places(part.problem) for part in self.parts)]))
 
     @cached_property
     def readings(self) -> int:

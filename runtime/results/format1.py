@@ -60,7 +60,7 @@ def migrated(study: Study, old: dict[str, Any]) -> dict[str, Any]:
     bounded = Study(study.spec, study.parts, study.parameters.within(*bounds), study.span)
     estimates = estimates_of(Outcome(bounded, *numbers, ()), old["noise_parameters"])
     outcome = dict(zip(("params", "cov", "unidentified", "freedom"), numbers, strict=True))
-    bases = [[True, curve.basis.breaks] for curve in study.first.curves]
+    bases = [[True, curve.bases[0].breaks] for curve in study.first.curves]
     return old | {
         "log_likelihood": None,
         "straight": True,  # every input was

@@ -140,10 +140,12 @@ def _values(outcome: Outcome, curve: Curve, points: Array, levels: Array, coeffi
     """(draws, points) values, from levels on the unbounded scale, in which a function is linear."""
     problem, own = outcome.study.first, outcome.study.columns[0]
     flat = outcome.params[own[: len(problem.parameters)]]
-    _, level, _, stencil = problem.curve_at(curve, points[:, curve.declared.axes[0]], 0, flat)
-    basis = matrix_of(stencil, len(coefficients)) / curve.from_unbounded(curve.unbounded(flat[level]))[1]
+    start, level, by_level, stencil = problem.curve_at(curve, points, (), flat)
+    base, centre = curve.unbounded(start)[:, None], curve.unbounded(flat[level])
+    moves = by_level[:, None] * curve.from_unbounded(centre)[1] * (levels - centre)
+    moves = (moves + matrix_of(stencil, len(coefficients)) @ coefficients) / curve.from_unbounded(base)[1]
     with np.errstate(all="ignore"):
-        values = np.array([curve.from_unbounded(row)[0] for row in (basis @ coefficients + levels).T])
+        values = np.array([curve.from_unbounded(row)[0] for row in (base + moves).T])
     if not np.isfinite(values).all():
         raise _unfixed(curve.declared.name)
     return values

@@ -41,9 +41,7 @@ def _predicted(outcome: Outcome, part: int, name: str, points: Array) -> tuple[A
     spec, unknowns, cov = problem.spec, outcome.params[own], outcome.cov[np.ix_(own, own)]
     jacobian, variance = np.zeros((len(own), len(points))), np.zeros(len(points))
     if curve := next((curve for curve in problem.curves if curve.declared.name == name), None):
-        mean, level, by_level, stencil = problem.curve_at(
-            curve, points[:, curve.declared.axes[0]], 0, unknowns
-        )
+        mean, level, by_level, stencil = problem.curve_at(curve, points, (), unknowns)
         count = len(problem.parameters)
         jacobian[level], jacobian[count:] = by_level, matrix_of(stencil, len(own) - count).toarray().T
     elif problem.is_integral(name):

@@ -10,9 +10,10 @@ from pdekern.runtime.gp.fields import Field, Mixture
 from pdekern.runtime.gp.karhunen_loeve import Process
 from pdekern.runtime.gp.reduced import Processes, ReducedField
 from pdekern.runtime.problem.data import Logged, Run, Series
-from pdekern.runtime.problem.functions import quintics
+from pdekern.runtime.problem.functions import Curve, cubics, quintics
 from pdekern.runtime.problem.inputs import Input
 from pdekern.runtime.problem.problem import Problem
+from pdekern.runtime.problem.spec import Spec
 from pdekern.runtime.problem.study import Study
 from pdekern.runtime.results.format1 import Cosines
 from pdekern.runtime.results.outcome import Estimate, Findings, Notice, Outcome
@@ -44,7 +45,7 @@ def pack_findings(findings: Findings) -> Plain:
         "outcomes": [
             {key: getattr(outcome, key) for key in _OUTCOME}
             | {"fields": list(map(_pack_field, outcome.fields))}
-            | {"bases": [[isinstance(c.basis, Cosines), c.basis.breaks] for c in outcome.study.first.curves]}
+            | {"bases": [_pack_bases(curve) for curve in outcome.study.first.curves]}
             for outcome in findings.outcomes
         ],
     }
@@ -62,9 +63,7 @@ def unpack_findings(study: Study, plain: Plain) -> Findings:
     study, outcomes = replace(study, parts=parts, parameters=study.parameters.within(*plain["bounds"])), []
     for one in plain["outcomes"]:
         pairs = zip(study.first.curves, one["bases"], strict=True)
-        curves = [
-            replace(curve, basis=(Cosines if old else quintics)(breaks)) for curve, (old, breaks) in pairs
-        ]
+        curves = [_unpack_bases(study.spec, curve, *bases) for curve, bases in pairs]
         own = study.with_problems([part.problem.with_curves(curves) for part in study.parts])
         fields = tuple(
             _unpack_field(part.problem, field) for part, field in zip(own.parts, one["fields"], strict=True)
@@ -76,6 +75,17 @@ def unpack_findings(study: Study, plain: Plain) -> Findings:
         warnings=tuple(Notice(**notice) for notice in plain["warnings"]),
         **{key: plain[key] for key in _FINDINGS},
     )
+
+
+def _pack_bases(curve: Curve) -> list[Any]:
+    return [isinstance(curve.bases[0], Cosines), *(basis.breaks for basis in curve.bases)]
+
+
+def _unpack_bases(spec: Spec, curve: Curve, old: bool, *breaks: np.ndarray) -> Curve:
+    if len(breaks) == 1:
+        return replace(curve, bases=((Cosines if old else quintics)(breaks[0]),))
+    pairs = zip(breaks, curve.declared.axes, strict=True)
+    return replace(curve, bases=tuple(cubics(own, spec.coordinates[axis].periodic) for own, axis in pairs))
 
 
 def _pack_field(field: Field) -> Plain:

@@ -38,6 +38,10 @@ class TooLarge(Unsolved):
     """The discretisation would pass a limit on size."""
 
 
+class Unsuited(Exception):
+    """A solver cannot serve this model. The argument says why."""
+
+
 class ErrorEstimate(Protocol):
     @property
     def size(self) -> float:

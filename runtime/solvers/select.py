@@ -10,10 +10,10 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.features import Feature, features_of
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.problem import Problem
-from pdekern.runtime.solvers.base import Budget, Solver
+from pdekern.runtime.solvers.base import Budget, Solver, Unsuited
 from pdekern.runtime.solvers.kernel.solver import KernelSolver
 from pdekern.runtime.solvers.spline.solver import SplineSolver
-from pdekern.runtime.solvers.spline.structure import Structure, Unsuited
+from pdekern.runtime.solvers.spline.structure import Structure
 from pdekern.runtime.solvers.tuning import FEW_SITES, FEW_STEADY_SITES, RELAXATIONS
 
 SOLVERS = ("spline", "kernel")

@@ -5,6 +5,7 @@ KEPT_FACTORS = 70_000_000  # of a mesh's banded factors; past this, a step is fa
 MOST_FACTORS = 400_000_000  # made in one sweep, which bounds its time
 MOST_VALUES = 12_000_000  # of the terms at every collocation point, which are held about ten times over
 MOST_RESPONSES = 60_000_000  # of the field's coefficients by the unknowns, or of the Jacobian at the sites
+TOO_LARGE = "the mesh reached its limit on size"
 
 # Time steps. The local error is the step polynomial's highest Chebyshev term, over the field's range.
 LOCAL_ERROR = 3e-3  # five steps a period, at which a wave is damped by under 1e-4 a period
@@ -14,6 +15,7 @@ PATIENCE = 30  # times as many, for a start that is likely to be right
 MOST_STEPS = 200_000
 SWITCH_WIDTH = 1e-7  # of a jump in an ordinary equation, which steps are placed to resolve
 FRONT_WIDTH = 0.03  # of a jump on a front in space, at first; it is halved with the mesh
+ACCEPTED_ERROR = 2e-3  # of a simulated field's range, if the limit on size comes before a smaller one
 
 # The first mesh.
 FAR = 1e4  # an infinite end stands this many widths of the data away, and further if the field reaches it
@@ -32,3 +34,11 @@ RELAXATIONS = ((500, 1e-3), (900, 1e-4), (1400, 1e-5), (2000, 1e-6))
 # With conditions missing, few sites go to the kernel solver, whose prior then says more.
 FEW_SITES = 60
 FEW_STEADY_SITES = 1000  # a steady field is smooth inside
+
+# The finite elements.
+MOST_COEFFICIENTS = {
+    2: 250_000,
+    3: 40_000,
+}  # at one time, by the space coordinates: a factor then takes seconds
+MOST_FIELD = 12_000_000  # coefficients at all times
+MOST_TRIANGLES = 40_000

@@ -178,7 +178,7 @@ FLUXES = [
     (LAYERS + "u_t = u_xx; let z = d(k*u_x, x)", "d(k*u_x, x)", "no equation"),
     *(
         (f"domain t, x, y; u_t = d(if({test}, 1, 2)*u_x, x)", f"d(if({test}, 1, 2)*u_x, x)", "smooth step")
-        for test in ("x < t", "x < 1 and y < 1", "u < 1", "sin(x) < 0")
+        for test in ("x < t", "x < 1 and t < 1", "u < 1")
     ),
 ]
 

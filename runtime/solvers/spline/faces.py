@@ -10,7 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from pdekern.runtime.gp.fields import Mean
-from pdekern.runtime.gp.prior import FunctionPrior, Trace
+from pdekern.runtime.gp.prior import FunctionPrior
+from pdekern.runtime.gp.traces import Trace
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import evenly
 from pdekern.runtime.numerics.splines import Stencil
@@ -74,7 +75,7 @@ class Faces:
     def read(self, mean: Mean) -> Array:
         """The coefficients of this field's traces."""
         parts = [
-            trace.interpolation @ (mean.values(np.array([slot.pin]), trace.nodes)[0] - self._level(slot))
+            trace.interpolations[0] @ (mean.values(np.array([slot.pin]), trace.nodes)[0] - self._level(slot))
             for slot, trace in zip(self.slots, self.traces, strict=True)
         ]
         return np.concatenate([np.zeros(0), *parts])

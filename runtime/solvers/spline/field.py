@@ -7,8 +7,8 @@ import numpy as np
 from pdekern.errors import DataError
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.problem import Problem
+from pdekern.runtime.solvers.readings import Reader
 from pdekern.runtime.solvers.spline.forcing import Forcing
-from pdekern.runtime.solvers.spline.readings import Reader
 from pdekern.runtime.solvers.spline.space import Space
 
 _CHUNK = 4096

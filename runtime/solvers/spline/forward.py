@@ -1,22 +1,24 @@
 """A solution at known parameters, with the error of its mesh at the problem's points."""
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.solvers.direct import sizes_of, worst_points
+from pdekern.runtime.solvers.readings import Readings, stacked
 from pdekern.runtime.solvers.spline.error import check_mesh, refined, worst_error
 from pdekern.runtime.solvers.spline.faces import Faces
 from pdekern.runtime.solvers.spline.mesh import first_mesh
-from pdekern.runtime.solvers.spline.readings import Readings
-from pdekern.runtime.solvers.spline.space import Space, stacked
+from pdekern.runtime.solvers.spline.space import Space
 from pdekern.runtime.solvers.spline.state import Discrete
 from pdekern.runtime.solvers.spline.stepping import Control
 from pdekern.runtime.solvers.spline.structure import Structure
-from pdekern.runtime.solvers.tuning import MOST_STEPS
+from pdekern.runtime.solvers.tuning import ACCEPTED_ERROR, MOST_STEPS
 
 # By the number of coordinates, as fractions of a field's range: the error at the points, and the local error.
 _WANTED = {1: (1e-7, 1e-6), 2: (1e-6, 1e-4), 3: (1e-4, 1e-3)}
-_ACCEPTED = 2e-3  # if the limit on size comes first
 
 
 class Forward:
@@ -24,18 +26,15 @@ class Forward:
         self.discrete, space, field = discrete, discrete.system.space, discrete.field
         self._wanted, fields = _WANTED[len(space.mesh.breaks)][0], len(space.splines)
         own = [field[:, space.columns[space.structure.unknowns.index((k, 0))]] for k in range(fields)]
-        self._sizes = [np.ptp(values) + 1e-6 * np.abs(values).max() + 1e-300 for values in own]
         seen = discrete.readings.linearise(field, discrete.forcing)
-        # A `let` is judged against its own size or, if it is near zero, against the terms that it sums.
-        self._sizes += [
-            np.abs(one.values).max() + 1e-6 * (abs(one.by_field) @ np.abs(field.ravel())).max() + 1e-300
-            for one in seen[fields:]
-        ]
+        self._sizes = sizes_of(seen, own, field)
         self.values = [one.values for one in seen]
-        self._checks = check_mesh(discrete.system, field, discrete.forcing, self._read, self._goal)
+        self._checks = check_mesh(
+            discrete.system, field, discrete.forcing, self._read, partial(worst_points, self._wanted)
+        )
         self.error = worst_error(self._checks)
         self.fault = (
-            None if self.error * self._wanted <= _ACCEPTED else "a finer mesh still changes the solution"
+            None if self.error * self._wanted <= ACCEPTED_ERROR else "a finer mesh still changes the solution"
         )
 
     @classmethod
@@ -54,8 +53,3 @@ class Forward:
     def _read(self, space: Space, field: Array) -> sparse.csr_array:
         seen = Readings(space, self.discrete.problem).linearise(field, self.discrete.forcing)
         return stacked([one.by_field / size for one, size in zip(seen, self._sizes, strict=True)])
-
-    def _goal(self, change: Array) -> Array:
-        """A fourth-power mean, which heeds the worst points without hanging on one."""
-        unit = change / (np.abs(change).max() + 1e-300)
-        return (unit**3 / (len(unit) * (np.mean(unit**4) + 1e-300) ** 0.75 * self._wanted))[:, None]

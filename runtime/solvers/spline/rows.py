@@ -8,18 +8,17 @@ import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.splines import Stencil
+from pdekern.runtime.numerics.stencils import radau_rates
 from pdekern.runtime.problem.problem import Linearised
 from pdekern.runtime.solvers.base import TooLarge
 from pdekern.runtime.solvers.spline.bands import Bands, Stencils, twin_steps
-from pdekern.runtime.solvers.spline.bases import radau_rates
 from pdekern.runtime.solvers.spline.forcing import Forcing, Pin
 from pdekern.runtime.solvers.spline.space import Space
 from pdekern.runtime.solvers.spline.structure import Slot, Term
-from pdekern.runtime.solvers.tuning import KEPT_FACTORS, MOST_FACTORS, MOST_VALUES
+from pdekern.runtime.solvers.tuning import KEPT_FACTORS, MOST_FACTORS, MOST_VALUES, TOO_LARGE
 
 Solve = Callable[[Array, bool], None]  # in place, on (all nodes, sites, columns); transposed if asked
 
-TOO_LARGE = "the mesh reached its limit on size"
 _NEAR = 1e-7  # of an element: how close to a singular end its equation is taken
 
 

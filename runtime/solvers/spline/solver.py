@@ -1,36 +1,32 @@
 """The spline solver behind the shared interface: sensitivities, and the free faces integrated out."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
-from pdekern.runtime.gp.fields import Mean, Sites
-from pdekern.runtime.gp.linear import LinearPosterior
 from pdekern.runtime.gp.prior import FunctionPrior, carried
 from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import spread_points
 from pdekern.runtime.numerics.scoring import Hyperprior
 from pdekern.runtime.numerics.splines import Stencil
-from pdekern.runtime.numerics.steps import compressed
 from pdekern.runtime.problem.problem import Problem
-from pdekern.runtime.solvers.base import ErrorEstimate, Goals, TooLarge, Unsolved
+from pdekern.runtime.solvers.base import ErrorEstimate, Goals, Unsolved, Unsuited
+from pdekern.runtime.solvers.direct import DirectLinearisation, DirectMarginal, Tangent, first_hyper
+from pdekern.runtime.solvers.readings import Readings, stacked
 from pdekern.runtime.solvers.spline.error import Check, check_mesh, refined, worst_error
 from pdekern.runtime.solvers.spline.faces import Faces
 from pdekern.runtime.solvers.spline.field import SplineField
 from pdekern.runtime.solvers.spline.mesh import first_mesh
-from pdekern.runtime.solvers.spline.readings import Readings
-from pdekern.runtime.solvers.spline.rows import TOO_LARGE
-from pdekern.runtime.solvers.spline.space import Space, stacked
+from pdekern.runtime.solvers.spline.space import Space
 from pdekern.runtime.solvers.spline.state import Discrete
 from pdekern.runtime.solvers.spline.stepping import LEEWAY, Control, local_errors
-from pdekern.runtime.solvers.spline.structure import Structure, Unsuited
+from pdekern.runtime.solvers.spline.structure import Structure
 from pdekern.runtime.solvers.tuning import (
     LEAST_STEPS,
     LOCAL_ERROR,
-    MOST_RESPONSES,
     MOST_STEPS,
     PATIENCE,
     STEPS_PER_READING,
@@ -38,7 +34,7 @@ from pdekern.runtime.solvers.tuning import (
 
 _SHORT = 0.02  # a relative step whose tangent is so nearly exact that the next step can mend the rest
 _RELAXED = 4  # steps taken from a guess without solving, which keeps the field near the data
-_AT_ONCE = 4_000_000  # numbers in the right sides of one solve
+_ADJOINT_COST = 3.0
 
 
 @dataclass(frozen=True)
@@ -67,11 +63,8 @@ class SplineSolver:
         mean = guess.mean if guess and (faces.size or structure.time is None) else None
         discrete = Discrete.of(structure, unknowns, mesh, faces, control, mean)
         relaxed = (1 if problem.linear else _RELAXED) if guess and guess.whole and faces.size else 0
-        hyper = FunctionPrior.hyperprior_of(faces.priors).centre.reshape(len(faces.priors) or 1, -1)
-        if guess and hyper.size:
-            hyper[:, :-1] = guess.hyper[faces.fields]
         solved = discrete if relaxed else discrete.solved(False, repairs=4 if patient else 1)
-        return SplineState(self, solved, hyper.ravel(), guess, relaxed)
+        return SplineState(self, solved, first_hyper(faces.priors, faces.fields, guess), guess, relaxed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,62 +99,25 @@ class SplineState:
         return SplineLinearisation(self)
 
 
-class SplineLinearisation:
-    """Its columns are the faces' coefficients, the unknowns, and last Newton's correction to the field."""
-
+class SplineLinearisation(DirectLinearisation):
     def __init__(self, state: SplineState) -> None:
         self.state, discrete = state, state.discrete
         problem, self.free = discrete.problem, discrete.faces.size
         self.jacobian = jacobian = discrete.system.jacobian(discrete.field, discrete.forcing)
-        self.seen = seen = discrete.readings.linearise(discrete.field, discrete.forcing)
-        self.scales = np.min([linear.scales(problem.slight_terms) for _, linear, _ in jacobian.parts], axis=0)
-        for one in seen:
-            self.scales = np.minimum(self.scales, one.scales)
+        scales = np.min([linear.scales(problem.slight_terms) for _, linear, _ in jacobian.parts], axis=0)
         by_params = np.concatenate([linear.by_params for _, linear, _ in jacobian.parts], axis=1)
-        self._dense = -np.concatenate([by_params, jacobian.residual[None]]).reshape(len(by_params) + 1, -1).T
+        dense = -np.concatenate([by_params, jacobian.residual[None]]).reshape(len(by_params) + 1, -1).T
         self._count = count = self.free + len(discrete.unknowns) + 1
-        self._places = np.append(self.free + np.arange(len(by_params)), count - 1)
-        self._sparse = self._by_functions() if count > len(self._places) else None
-        reader = stacked([one.by_field for one in seen])
-        if reader.shape[0] * count > MOST_RESPONSES:
-            raise TooLarge(TOO_LARGE)
-        self.matrix = self._read(reader)
-        self.matrix[:, self.free : -1] += np.concatenate([one.by_unknowns for one in seen])
-        self.matrix[:, -1] += np.concatenate(
-            [one.values - o.values for one, o in zip(seen, problem.observed, strict=True)]
+        others = self._by_functions() if count > dense.shape[1] else None
+        tangent = Tangent(
+            discrete.field.shape, jacobian.solve, self.free, count, dense, others, _ADJOINT_COST
         )
-        if not np.isfinite(self.matrix.sum()):
-            raise Unsolved("the solution or its sensitivities are not finite")
-        each = zip(problem.observed, problem.by_series(self.matrix), strict=True)
-        blocks = [compressed(observed.whiten(rows)) for observed, rows in each]
-        self.series = np.repeat(np.arange(len(blocks)), [len(block) for block in blocks])
-        self.rows = np.concatenate(blocks)
-
-    def responses(self, directions: Array) -> Array:
-        """The (flat coefficients, k) changes of the field, for (columns, k) changes."""
-        right = self._dense @ directions[self._places]
-        if self._sparse is not None:
-            right += self._sparse @ directions
-        return self.jacobian.solve(right.reshape(*self.state.discrete.field.shape, -1)).reshape(right.shape)
+        super().__init__(
+            problem, tangent, discrete.readings.linearise(discrete.field, discrete.forcing), scales
+        )
 
     def condition(self, noise: Array, hyper: Array) -> "SplineMarginal":
         return SplineMarginal(self, noise, hyper)
-
-    def _read(self, reader: sparse.csr_array) -> Array:
-        """By a tangent solve for each column, or by an adjoint one for each site if those are far fewer."""
-        (sites, size), shape = reader.shape, self.state.discrete.field.shape
-        width = max(_AT_ONCE // size, 1)
-        if self._sparse is None or 3 * sites > self._count:
-            unit = np.eye(self._count)
-            return np.hstack(
-                [reader @ self.responses(unit[:, k : k + width]) for k in range(0, len(unit), width)]
-            )
-        blocks = []
-        for k in range(0, sites, width):
-            adjoint = self.jacobian.solve(reader[k : k + width].T.toarray("C").reshape(*shape, -1), True)
-            blocks.append(self._sparse.T @ adjoint.reshape(size, -1))
-            blocks[-1][self._places] += self._dense.T @ adjoint.reshape(size, -1)
-        return np.hstack(blocks).T.copy()
 
     def _by_functions(self) -> sparse.csr_array:
         """The right sides for the coefficients of the faces and of the unknown functions."""
@@ -181,38 +137,15 @@ class SplineLinearisation:
         return sparse.csr_array((weights, (numbers, indices)), (discrete.field.size, self._count))
 
 
-class SplineMarginal:
+class SplineMarginal(DirectMarginal):
     def __init__(self, linearisation: SplineLinearisation, noise: Array, hyper: Array) -> None:
-        self.linearisation, self.noise, self.hyper = linearisation, noise, hyper
         self.state, self.discrete = linearisation.state, linearisation.state.discrete
-        observed, free, rows = self.discrete.problem.observed, self.discrete.free, linearisation.rows
-        design, columns, sd = rows[:, : len(free)], rows[:, len(free) :].copy(), noise[linearisation.series]
-        columns[:, -1] -= design @ free
-        self.posterior = posterior = LinearPosterior(design, columns, sd, self.discrete.faces.priors, hyper)
-        self.jacobian, self.residual = posterior.white[:, :-1], posterior.white[:, -1]
-        # The rows that compression dropped hold only noise.
-        self._dropped = [len(one.points) for one in observed] - np.bincount(linearisation.series)
-        correlated = sum(one.correlation.log_det for one in observed if one.correlation)
-        self.log_det = posterior.log_det + self._dropped @ np.log(noise) + correlated
-
-    @cached_property
-    def merit(self) -> float:
+        super().__init__(linearisation, self.discrete.faces.priors, self.discrete.free, noise, hyper)
         if self.state.relaxed:  # it cannot have converged
-            return 0.5 * float(self.residual @ self.residual) + 1.0
-        errors = self.linearisation.rows[:, -1] / self.posterior.sd
-        return 0.5 * float(errors @ errors) + self.posterior.prior_cost(self.discrete.free)
-
-    def penalty(self, step: Array) -> float:
-        return 0.0
-
-    def derivatives(self, directions: Array) -> tuple[Array, Array, Array]:
-        groups = self.linearisation.series == np.arange(len(self.noise))[:, None]
-        gradient, vectors, squares = self.posterior.derivatives(directions, groups)
-        gradient[: len(self.noise)] += self._dropped
-        return gradient, vectors, squares
+            self.merit = 0.5 * float(self.residual @ self.residual) + 1.0
 
     def advance(self, step: Array, length: float, unknowns: Array) -> tuple[SplineState, float]:
-        discrete, relaxed, scales = self.discrete, self.state.relaxed, self.linearisation.scales
+        discrete, relaxed, scales = self.discrete, self.state.relaxed, self.linear.scales
         moved, state = (
             self._moved(step, length),
             replace(self.state, hyper=self.hyper, relaxed=max(relaxed - 1, 0)),
@@ -238,21 +171,8 @@ class SplineMarginal:
             moved = replace(
                 replace(moved, control=replace(moved.control, most=most)).solved(True), control=moved.control
             )
-        each = zip(
-            moved.problem.observed,
-            moved.readings.linearise(moved.field, moved.forcing),
-            self.noise,
-            strict=True,
-        )
-        squares = sum(
-            np.sum(o.whiten((seen.values - o.values)[:, None]) ** 2) / sd**2 for o, seen, sd in each
-        )
-        return replace(state, discrete=moved), 0.5 * squares + self.posterior.prior_cost(moved.free)
-
-    def at_sites(self, step: Array) -> Sites:
-        matrix, free = self.linearisation.matrix, self.linearisation.free
-        jacobian = matrix[:, free:-1] + matrix[:, :free] @ self.posterior.means[:, :-1]
-        return Sites(-matrix @ self._direction(step, 1.0), jacobian, matrix[:, :free] @ self.posterior.root)
+        seen = moved.readings.linearise(moved.field, moved.forcing)
+        return replace(state, discrete=moved), self.merit_at(seen, moved.free)
 
     def adapted(self) -> SplineState | None:
         if not (found := self.posterior.adapted()):
@@ -266,31 +186,18 @@ class SplineMarginal:
         return _MeshError(self, step, goals)
 
     def guess(self, step: Array) -> Guess:
-        moved, problem, began = self._moved(step, 1.0), self.discrete.problem, self.state.began
-        hyper = (
-            began.hyper.copy()
-            if began
-            else np.tile(np.log(np.append(1.0, problem.widths)), (len(problem.scales), 1))
-        )
-        if self.hyper.size:
-            hyper[moved.faces.fields] = self.hyper.reshape(len(moved.faces.priors), -1)[:, :-1]
+        moved = self._moved(step, 1.0)
         field = SplineField(moved.system.space, moved.field.ravel(), np.zeros((0, 0)), np.zeros((0, 0)))
-        noise = {one.name: float(sd) for one, sd in zip(problem.observed, self.noise, strict=True)}
-        return Guess(_Clipped(field, problem.core), hyper, noise, whole=False)
+        return self.guess_of(field, self.state.began, moved.faces.fields)
 
     def field(self, step: Array, error: ErrorEstimate) -> SplineField:
         assert isinstance(error, _MeshError)
-        linearisation, posterior, count = self.linearisation, self.posterior, len(step)
-        free, problem = linearisation.free, self.discrete.problem
-        # How the faces would follow the change that each check makes at the sites.
-        each = zip(problem.observed, problem.by_series(error.changes), self.noise, strict=True)
-        pulled = np.concatenate([observed.precision(changes) / sd**2 for observed, changes, sd in each])
-        absorbed = posterior.root @ (posterior.root.T @ (linearisation.matrix[:, :free].T @ pulled))
+        count, free = len(step), len(self.free)
         directions = np.zeros((free + count + 1, count + free + len(error.checks) + 1))
-        directions[:free, :-1] = np.hstack([posterior.means[:, :-1], posterior.root, absorbed])
-        directions[free:-1, :count], directions[:, -1] = np.eye(count), self._direction(step, 1.0)
+        directions[:free, :-1] = self.following(error.changes)
+        directions[free:-1, :count], directions[:, -1] = np.eye(count), self.direction(step, 1.0)
         jacobian, spread, taken, change = np.split(
-            linearisation.responses(directions), [count, count + free, -1], 1
+            self.linear.tangent.responses(directions), [count, count + free, -1], 1
         )
         corrections = tuple(
             (c.space, c.correction.ravel(), own) for c, own in zip(error.checks, taken.T, strict=True)
@@ -303,16 +210,10 @@ class SplineMarginal:
             corrections,
         )
 
-    def _direction(self, step: Array, length: float) -> Array:
-        means = self.posterior.means
-        return np.concatenate(
-            [length * (means[:, -1] - self.discrete.free) + means[:, :-1] @ step, step, [length]]
-        )
-
     def _moved(self, step: Array, length: float) -> Discrete:
         """Along the tangent."""
-        discrete, direction = self.discrete, self._direction(step, length)
-        field = discrete.field + self.linearisation.responses(direction[:, None]).reshape(
+        discrete, direction = self.discrete, self.direction(step, length)
+        field = discrete.field + self.linear.tangent.responses(direction[:, None]).reshape(
             discrete.field.shape
         )
         free = discrete.free + direction[: len(discrete.free)]
@@ -329,10 +230,10 @@ class _MeshError:
         problem, space, self._sites = (
             discrete.problem,
             discrete.system.space,
-            len(marginal.linearisation.matrix),
+            len(marginal.linear.matrix),
         )
         self.checks: list[Check] = check_mesh(
-            discrete.system, discrete.field, discrete.forcing, self._read, partial(self._weights, goals)
+            discrete.system, discrete.field, discrete.forcing, self._read, partial(marginal.weights, goals)
         )
         self.changes = np.column_stack([check.change[: self._sites] for check in self.checks])
         self.size, self._tolerance = worst_error(self.checks), discrete.control.tolerance
@@ -363,31 +264,7 @@ class _MeshError:
 
     def _read(self, space: Space, field: Array) -> sparse.csr_array:
         discrete = self._marginal.discrete
-        problem, fields = discrete.problem, discrete.problem.spec.fields
-        readers = [one.by_field for one in Readings(space, problem).linearise(field, discrete.forcing)]
-        for observed, noise in zip(problem.observed, self._marginal.noise, strict=True):
-            if observed.name in fields and not observed.logged and not discrete.faces.size:
-                term = space.structure.term(fields.index(observed.name))
-                readers.append(space.reader(term, spread_points(problem.core, 100)))
-                readers[-1].data /= max(noise, 1e-3 * observed.spread)
-        return stacked(readers)
-
-    def _weights(self, goals: Goals, change: Array) -> Array:
-        given, elsewhere = goals(change[: self._sites]), change[self._sites :]
-        weights = np.zeros((len(change), given.shape[1] + 1))
-        weights[: self._sites, :-1] = given
-        weights[self._sites :, -1] = elsewhere / (
-            0.2 * np.sqrt(len(elsewhere)) * np.linalg.norm(elsewhere) + 1e-300
-        )
-        return weights
-
-
-@dataclass(frozen=True)
-class _Clipped:
-    """A field that stays level beyond its box."""
-
-    mean: Mean
-    box: Array
-
-    def values(self, terms: Array, points: Array) -> Array:
-        return self.mean.values(terms, points.clip(*self.box))
+        readers = [
+            one.by_field for one in Readings(space, discrete.problem).linearise(field, discrete.forcing)
+        ]
+        return stacked(readers + self._marginal.elsewhere(space, spread_points(discrete.problem.core, 100)))

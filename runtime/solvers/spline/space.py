@@ -10,7 +10,8 @@ from scipy.sparse.linalg import splu
 
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.splines import Splines, Stencil, matrix_of
-from pdekern.runtime.solvers.spline.bases import contract, in_steps, product, radau_points
+from pdekern.runtime.numerics.stencils import contract, in_steps, product, radau_points
+from pdekern.runtime.solvers.readings import stacked
 from pdekern.runtime.solvers.spline.mesh import Mesh
 from pdekern.runtime.solvers.spline.structure import Structure, Term
 
@@ -212,7 +213,3 @@ class Space:
 def _whole(count: int) -> Stencil:
     """Along no coordinate."""
     return np.zeros((count, 1), np.int32), np.ones((count, 1))
-
-
-def stacked(matrices: list[sparse.csr_array]) -> sparse.csr_array:
-    return matrices[0] if len(matrices) == 1 else sparse.vstack(matrices, format="csr")

@@ -9,15 +9,14 @@ from pdekern.runtime.gp.fields import Level, Mean
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.solvers.base import TooLarge
+from pdekern.runtime.solvers.readings import Readings
 from pdekern.runtime.solvers.spline.faces import Faces
 from pdekern.runtime.solvers.spline.forcing import Forcing
 from pdekern.runtime.solvers.spline.mesh import Mesh
-from pdekern.runtime.solvers.spline.readings import Readings
-from pdekern.runtime.solvers.spline.rows import TOO_LARGE
 from pdekern.runtime.solvers.spline.stepping import Control, integrate
 from pdekern.runtime.solvers.spline.structure import Structure
 from pdekern.runtime.solvers.spline.system import Diverged, System
-from pdekern.runtime.solvers.tuning import MOST_RESPONSES
+from pdekern.runtime.solvers.tuning import MOST_RESPONSES, TOO_LARGE
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +117,10 @@ class Discrete:
 
 def _holding(mesh: Mesh, problem: Problem, faces: Faces) -> Mesh:
     functions = [(trace.along, trace.basis) for trace in faces.traces]
-    for axis, basis in functions + [(curve.declared.axes[0], curve.basis) for curve in problem.curves]:
+    functions += [
+        pair for curve in problem.curves for pair in zip(curve.declared.axes, curve.bases, strict=True)
+    ]
+    for axis, basis in functions:
         if axis is not None and basis:
             mesh = mesh.holding(axis, basis.breaks)
     return mesh

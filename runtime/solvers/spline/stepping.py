@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.stencils import lagrange
 from pdekern.runtime.solvers.base import TooLarge
-from pdekern.runtime.solvers.spline.bases import lagrange
 from pdekern.runtime.solvers.spline.forcing import Forcing
 from pdekern.runtime.solvers.spline.rows import Rows
 from pdekern.runtime.solvers.spline.space import Space

@@ -12,12 +12,8 @@ import numpy as np
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import spread_points
 from pdekern.runtime.problem.problem import Problem
-
-Term = tuple[int, ...]  # a field, then an order along each coordinate
-
-
-class Unsuited(Exception):
-    """The spline solver cannot serve this model. The argument says why."""
+from pdekern.runtime.solvers.base import Unsuited
+from pdekern.runtime.solvers.readings import Term
 
 
 @dataclass(frozen=True)
@@ -45,6 +41,8 @@ class Structure:
         np.maximum.at(self.orders, used[:, 0], used[:, 1:])
         if spec.wheres or any(relation.edge is not None for relation in spec.relations):
             raise Unsuited("it serves neither 'where' nor a condition on a curve")
+        if spec.needs_weak:
+            raise Unsuited(f"it does not serve {spec.needs_weak}")
         self._faces = self._conditions_by_face()
         self.time = self._marched_axis()
         self.space = [axis for axis in range(len(self.periodic)) if axis != self.time]

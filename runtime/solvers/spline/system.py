@@ -9,9 +9,9 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.compiled import arithmetic
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.solvers.base import Unsolved
+from pdekern.runtime.solvers.readings import Readings
 from pdekern.runtime.solvers.spline.forcing import Forcing
 from pdekern.runtime.solvers.spline.mesh import Mesh
-from pdekern.runtime.solvers.spline.readings import Readings
 from pdekern.runtime.solvers.spline.rows import Linear, Rows, Solve
 from pdekern.runtime.solvers.spline.space import Space
 from pdekern.runtime.solvers.spline.structure import Structure

@@ -1,5 +1,6 @@
 """Polynomials over a time step, and products of stencils."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -48,6 +49,14 @@ def product(outer: Stencil, inner: Stencil, size: int) -> Stencil:
     indices, weights = np.empty(shape, np.int32), np.empty(shape)
     _pairs(*outer, *inner, size, indices, weights)
     return indices, weights
+
+
+def along_each(matrices: Sequence[Array], columns: Array) -> Array:
+    """The Kronecker product of the matrices times these columns, without forming it."""
+    done, count = 1, columns.shape[1]
+    for matrix in matrices:
+        columns, done = matrix @ columns.reshape(done, matrix.shape[1], -1), done * len(matrix)
+    return columns.reshape(done, count)
 
 
 @arithmetic

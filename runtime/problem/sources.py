@@ -1,0 +1,40 @@
+"""Where point sources are, and the parameters that put them elsewhere."""
+
+import numpy as np
+
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.problem.problem import Problem
+
+
+def place_of(problem: Problem, number: int, unknowns: Array) -> tuple[Array, Array]:
+    """A source's coordinates, which are NaN along any that it extends over, and their derivatives by the
+    parameters, as (coordinates, parameters).
+    """
+    spec, origin, values = problem.spec, problem.core[:1], np.zeros((len(problem.terms), 1))
+    place, rates = np.full(len(spec.names), np.nan), np.zeros((len(spec.names), len(problem.parameters)))
+    for index in (index for index in spec.of_kind("place") if spec.relations[index].of == number):
+        found, axis = problem.relation(index, origin, values, unknowns), spec.relations[index].across
+        place[axis], rates[axis] = found.value[0], found.by_params[:, 0]
+    return place, rates
+
+
+def known_places(problem: Problem) -> Array:
+    """The (any number, coordinates) places of the sources that no parameter moves."""
+    each = (place_of(problem, k, np.full(problem.size, 0.7)) for k in range(len(problem.spec.sources)))
+    known = [np.where(np.isnan(place), problem.span[0], place) for place, rates in each if not rates.any()]
+    return np.reshape(known, (-1, len(problem.spec.names)))
+
+
+def moved_to(problem: Problem, params: Array, free: Array, targets: Array) -> tuple[Array, Array]:
+    """The parameters that put each source at its row of `targets`, as nearly as those flagged `free` can.
+
+    Also flags for those that move a source.
+    """
+    moving = np.zeros(len(params), bool)
+    for _ in range(3 if problem.spec.sources else 0):
+        places, rates = zip(*(place_of(problem, k, params) for k in range(len(targets))), strict=True)
+        jacobian = np.vstack(rates) * free
+        moving |= jacobian.any(axis=0)
+        step = np.linalg.lstsq(jacobian, np.nan_to_num(targets - places).ravel())[0]
+        params = np.where(problem.parameters.inside(params + step), params + step, params)
+    return params, moving

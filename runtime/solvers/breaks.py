@@ -1,0 +1,113 @@
+"""The breaks of a first mesh along one coordinate, from the model and the data."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.points import evenly, spread_points
+from pdekern.runtime.problem.inputs import Input
+from pdekern.runtime.problem.problem import Problem
+
+_SCANNED = 2**16  # places at which a switching function is read for its zeros
+
+
+def halved(breaks: Array, marked: Array | bool = True) -> Array:
+    """With a break in the middle of each marked piece, unless rounding would spoil it."""
+    widths = np.diff(breaks)
+    wide = widths > 1e4 * np.spacing(np.abs(breaks[:-1]) + widths)
+    return np.union1d(breaks, (breaks[:-1] + widths / 2)[wide & marked])
+
+
+def marks_of(problem: Problem, axis: int, params: Array) -> Array:
+    """The places along a coordinate where the model is not smooth, whatever the field does."""
+    spec, marks = problem.spec, list[Sequence[float] | Array]()
+    for relation in (spec.relations[index] for index in problem.constraints + spec.fluxes + spec.sources):
+        marks += [relation.switches[axis], *(ends for along, *ends in relation.region if along == axis)]
+        for number in {spec.given[column][0] for column in relation.given}:
+            function, axes = problem.functions[number], spec.functions[number].axes
+            if isinstance(function, Input) and axis in axes:
+                marks.append(function.corners(axes.index(axis), len(spec.names)))
+    for number, switch in enumerate(spec.switches):
+        if not switch.moves and switch.axes == (axis,):
+            marks.append(_zeros(problem, number, axis, params))
+    return np.concatenate(marks)
+
+
+def _zeros(problem: Problem, number: int, axis: int, params: Array) -> Array:
+    def level(x: Array) -> Array:
+        points = np.where(np.arange(len(problem.widths)) == axis, x[:, None], problem.core[0])
+        return problem.switch(number, points, problem.typical_values(len(x)), params)[0]
+
+    return zeros_of(level, evenly(problem.core[:, axis], _SCANNED))
+
+
+def zeros_of(level: Callable[[Array], Array], x: Array) -> Array:
+    """Where a function changes sign, from a scan at these evenly spaced places."""
+    # A pulse narrower than the scan still shows at the vertex of its parabola.
+    rises = np.diff(level(x))
+    turns = np.flatnonzero(rises[1:] * rises[:-1] < 0)
+    x = np.union1d(x, x[turns] + (x[1] - x[0]) * (0.5 + rises[turns] / (rises[turns] - rises[turns + 1])))
+    above = level(x) > 0
+    found = np.flatnonzero(above[1:] != above[:-1])
+    left, right = x[found], x[found + 1]
+    for _ in range(50 if len(found) else 0):
+        middle = (left + right) / 2
+        before = (level(middle) > 0) == above[found]
+        left, right = np.where(before, middle, left), np.where(before, right, middle)
+    return left[np.diff(left, prepend=x[0]) > 1e-12 * np.ptp(x)]
+
+
+def following_readings(breaks: Array, places: Array) -> Array:
+    """Readings crowd where the experimenter expected the field to change."""
+    distinct = np.unique(places)
+    for _ in range(12):
+        counts = np.bincount(breaks[1:-1].searchsorted(distinct, "right"), minlength=len(breaks) - 1)
+        crowded = counts > max(4, 0.3 * len(distinct))
+        if not crowded.any():
+            break
+        breaks = halved(breaks, crowded)
+    return breaks
+
+
+@cache
+def _quartics(count: int) -> Array:
+    """An orthonormal basis of them, on so many evenly spaced points."""
+    return np.linalg.qr(np.vander(np.linspace(-1, 1, count), 5))[0]
+
+
+def following_sources(problem: Problem, breaks: Array, axis: int, params: Array) -> Array:
+    """Halve elements until they show each known function, since refinement cannot see what falls
+    between sites.
+    """
+    count = np.clip(
+        4 * len(problem.sites), 2048 if len(problem.widths) > 1 else 16384, 2**16 // len(problem.widths) ** 2
+    )
+    along = evenly(problem.core[:, axis], count + 1)
+    along = (along[1:] + along[:-1]) / 2
+    profiles = []
+    for index in problem.constraints + problem.spec.sources:
+        region = problem.region(index)
+        if axis in problem.spec.axes_of(index) and region[0, axis] < region[1, axis]:
+            for point in spread_points(region, 1 if len(region[0]) == 1 else 4):
+                points = np.where(np.arange(len(point)) == axis, along[:, None], point)
+                profiles.append(
+                    problem.relation(index, points, np.zeros((len(problem.terms), len(along))), params).value
+                )
+    if not profiles:
+        return breaks
+    values = np.nan_to_num(np.transpose(profiles), posinf=0, neginf=0)
+    values /= np.ptp(values, axis=0) + 1e-9 * np.abs(values).max() + 1e-300
+    allowed = 0.003 if len(problem.widths) < 3 else 0.03  # in three coordinates elements are dear
+    for _ in range(10):
+        edges = np.searchsorted(along, breaks)
+        rough = np.zeros(len(edges) - 1, bool)
+        for element in np.flatnonzero(np.diff(edges) > 16):
+            part = values[edges[element] : edges[element + 1]]
+            basis = _quartics(len(part))
+            rough[element] = np.abs(basis @ (basis.T @ part) - part).max() > allowed
+        if not rough.any():
+            break
+        breaks = halved(breaks, rough)
+    return breaks

@@ -43,7 +43,7 @@ class Trace:
     @property
     def gaps(self) -> dict[int | None, float]:
         """The least between its nodes, along each of its coordinates."""
-        return {self.along: np.diff(basis.breaks).min() for basis in self.bases}
+        return {self.along: np.diff(self.basis.breaks).min()} if self.basis else {}
 
     @cached_property
     def nodes(self) -> Array:

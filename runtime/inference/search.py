@@ -140,7 +140,9 @@ class Search:
                 params = natural(self.begin.unsized, self.survey.lengths)
                 yield replace(self._opening, params=study.spread_out(params))
         pointwise = not all(study.first.is_integral(one.name) for one in study.first.observed)
-        if self.free or (study.parameters.names and pointwise):
+        if self.free and not self.relaxations:
+            yield self._opening
+        elif self.free or (study.parameters.names and pointwise):
             yield from self._tightened()
         if self.few and self._relaxed:
             yield from self._explanations(self._relaxed)

@@ -8,6 +8,7 @@ import numpy as np
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.domain import places_of
 from pdekern.runtime.problem.problem import Problem
+from pdekern.runtime.problem.sources import moved_to
 
 _DECADES = 16  # on either side, over which a knee is sought
 _UNLIKE = 20.0  # times: a balance of terms is no surer than this of a field's size
@@ -39,7 +40,11 @@ def drawn(problem: Problem, rng: np.random.Generator, wildness: float) -> Array:
             else:
                 value = rng.uniform(one.lower, one.upper)
         guess.append(value or size)
-    return np.clip(guess, problem.parameters.lower, problem.parameters.upper)
+    params = np.clip(guess, problem.parameters.lower, problem.parameters.upper)
+    if wildness and problem.spec.sources:
+        between = sites[rng.integers(len(sites), size=(2, len(problem.spec.sources)))]
+        params = moved_to(problem, params, np.ones(len(params), bool), 0.9 * between[0] + 0.1 * between[1])[0]
+    return params
 
 
 def ordinary(problem: Problem) -> Array:
@@ -62,10 +67,28 @@ def natural(problem: Problem, lengths: Array | None = None, quick: bool = False)
     """Declared starts. Any other parameter is at its knee, unless `quick`, or else balances the terms."""
     free = np.isnan(problem.parameters.declared)
     params = np.where(free, ordinary(problem), problem.parameters.declared)
+    if problem.spec.sources:
+        params, placed = moved_to(problem, params, free, _loudest(problem))
+        free &= ~placed
     for k in () if quick else np.flatnonzero(free).tolist():
         if knee := _knee(problem, params, k):
             params[k], free[k] = knee, False
     return balanced(problem, params, free, lengths)
+
+
+def _loudest(problem: Problem) -> Array:
+    """For each source, a place beside a reading that stands out, and away from those that others have taken."""
+    observed, places = problem.observed[0], []
+    excess = np.abs(observed.values - np.median(observed.values))
+    for _ in problem.spec.sources:
+        gaps = np.linalg.norm(
+            ((observed.points - observed.points[excess.argmax()]) / problem.widths)[:, problem.spec.space],
+            axis=1,
+        )
+        near = np.argmin(np.where(gaps > 0, gaps, np.inf))
+        places.append(0.7 * observed.points[excess.argmax()] + 0.3 * observed.points[near])
+        excess = excess * np.minimum(gaps / (0.5 * gaps.max() + 1e-300), 1.0)
+    return np.array(places)
 
 
 def _knee(problem: Problem, params: Array, k: int) -> float | None:

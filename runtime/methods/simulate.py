@@ -5,18 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from pdekern.errors import DataError, FitError, ModelError
+from pdekern.errors import DataError, FitError
 from pdekern.runtime.inference.refinement import refine_until
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.data import Logged
-from pdekern.runtime.problem.domain import require_inputs
+from pdekern.runtime.problem.domain import enclosing_box, require_inputs, require_inside
 from pdekern.runtime.problem.observed import Observed
 from pdekern.runtime.problem.problem import Problem, box_of
 from pdekern.runtime.problem.signs import with_stable_signs
 from pdekern.runtime.problem.spec import Spec
-from pdekern.runtime.solvers.base import Unsolved, Unsuited
-from pdekern.runtime.solvers.spline.forward import Forward
-from pdekern.runtime.solvers.spline.structure import Structure
+from pdekern.runtime.solvers.base import Unsolved
+from pdekern.runtime.solvers.select import forward
 
 
 def solve_at(
@@ -26,11 +25,13 @@ def solve_at(
     places = dict.fromkeys(spec.fields, points)
     for let in (spec.relations[index] for index in spec.lets.values() if spec.relations[index].terms):
         places[let.name] = points.copy()
-        for axis, place, _ in (*let.region, *filter(None, [let.integral])):
+        for axis, place, _ in (*let.region, *let.limits):
             places[let.name][:, axis] = place if np.isfinite(place) else points[0, axis]
     series = [Observed(name, own, np.zeros(len(own)), np.ones(len(own)), 0.0) for name, own in places.items()]
     box = box_of(spec, np.vstack(list(places.values())))
     problem = Problem.of(spec, series, given, box, box)
+    problem = replace(problem, box=enclosing_box(problem))
+    require_inside(problem, points, "the point")
     require_inputs(problem)
     params, stable = (
         np.array([named[name] for name in problem.parameters.names], float),
@@ -41,21 +42,14 @@ def solve_at(
             f"with this sign of {name} the equation runs diffusion backwards, and has no stable solution."
         )
     try:
-        structure = Structure(replace(problem, parameters=stable), params)
-    except Unsuited as reason:
-        raise ModelError(
-            f"the spline solver, which alone simulates, cannot take this model: {reason}",
-            "Use any symmetry to write it on a box, or pass it to 'fit', which has a second solver.",
-        ) from None
-    for slot in structure.free:
-        wall, field = f"{spec.names[slot.axis]} = {box[slot.side, slot.axis]:g}", spec.fields[slot.pin[0]]
-        raise ModelError(
-            f"to simulate, the conditions must be complete, and {field} lacks one at {wall}",
-            f"Add one, as in '{field} = 0 at {wall}'.",
-        )
-    try:
         with np.errstate(all="ignore"):
-            return dict(zip(places, refine_until(Forward.first(structure, params)).values, strict=True))
+            return dict(
+                zip(
+                    places,
+                    refine_until(forward(replace(problem, parameters=stable), params)).values,
+                    strict=True,
+                )
+            )
     except Unsolved as failure:
         raise FitError(
             f"the model could not be simulated: {failure}. The solution may grow without limit or form a "

@@ -19,6 +19,7 @@ class Feature(Enum):
     NOISE = "'noise'"
     INFINITE = "an 'inf' end"
     PERIODIC = "'periodic'"
+    WEAK = "point sources, zones or 'at boundary' on a shape"
 
 
 def features_of(problem: Problem) -> list[Feature]:
@@ -36,5 +37,6 @@ def features_of(problem: Problem) -> list[Feature]:
         Feature.NOISE: spec.noise,
         Feature.INFINITE: not np.isfinite(problem.box).all(),
         Feature.PERIODIC: any(axis.periodic for axis in spec.coordinates),
+        Feature.WEAK: spec.needs_weak,
     }
     return [feature for feature, present in used.items() if present]

@@ -2,6 +2,7 @@
 
 import math
 from copy import copy
+from functools import cached_property
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -47,6 +48,11 @@ class Input:
     def span(self) -> Array:
         """The corners of its table."""
         return np.array([knots[[0, -1]] for knots in self.knots]).T
+
+    @cached_property
+    def contents(self) -> int:
+        """The same for equal tables."""
+        return hash((self._grid.tobytes(), *(knots.tobytes() for knots in self.knots)))
 
     @property
     def is_binary(self) -> bool:

@@ -20,6 +20,7 @@ class Shape:
 
     def __init__(self, declared: Function, logged: Logged) -> None:
         self.name, self.span = declared.name, span_of(logged.points)
+        self.contents = hash((logged.points.tobytes(), logged.values.tobytes()))
         self.rings = np.split(logged.points, np.flatnonzero(np.diff(logged.values)) + 1)
 
     def at(self, points: Array, orders: Array) -> Array:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.points import spread_points
 from pdekern.runtime.problem.problem import Problem
 
 
@@ -38,3 +39,17 @@ def moved_to(problem: Problem, params: Array, free: Array, targets: Array) -> tu
         step = np.linalg.lstsq(jacobian, np.nan_to_num(targets - places).ravel())[0]
         params = np.where(problem.parameters.inside(params + step), params + step, params)
     return params, moving
+
+
+def strengths(problem: Problem, unknowns: Array) -> Array:
+    """Flags for the parameters that the strength of a source depends on, and no equation."""
+    found, points = (
+        np.zeros((2, len(problem.parameters)), bool),
+        spread_points(problem.core, 16 * bool(problem.spec.sources)),
+    )
+    for index in (
+        problem.spec.sources and problem.spec.sources + problem.spec.equations + problem.spec.of_kind("place")
+    ):
+        rates = problem.relation(index, points, problem.typical_values(len(points)), unknowns).by_params
+        found[int(index in problem.spec.sources)] |= rates.any(axis=1)
+    return found[1] & ~found[0]

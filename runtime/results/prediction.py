@@ -46,7 +46,7 @@ def _predicted(outcome: Outcome, part: int, name: str, points: Array) -> tuple[A
         jacobian[level], jacobian[count:] = by_level, matrix_of(stencil, len(own) - count).toarray().T
     elif problem.is_integral(name):
         if not hasattr(field, "integral"):
-            raise DataError(f"'{name}' is an integral, which only the spline solver serves.")
+            raise DataError(f"'{name}' is an integral, which the kernel solver does not serve.")
         mean, variance, jacobian = field.integral(problem, spec.lets[name], points, unknowns)
     else:
         terms = problem.terms if name in spec.lets else _derivative_named(spec, name)[None]

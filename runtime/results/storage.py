@@ -110,7 +110,10 @@ def _pack_field(field: Field) -> Plain:
         }
     if isinstance(field, Mixture):
         return {"kind": "mixture", "members": [_pack_field(member) for member in field.members]}
-    assert isinstance(field, ReducedField)
+    if not isinstance(field, ReducedField):
+        from pdekern.runtime.results.element_storage import pack_elements  # slow to import
+
+        return pack_elements(field)
     return {
         "kind": "reduced",
         "terms": field.processes.terms,
@@ -138,6 +141,10 @@ def _unpack_field(problem: Problem, plain: Plain) -> Field:
         )
         field.weights = plain["weights"]
         return field
+    if plain["kind"] == "elements":
+        from pdekern.runtime.results.element_storage import unpack_elements
+
+        return unpack_elements(problem, plain)
     if plain["kind"] == "mixture":
         return Mixture([_unpack_field(problem, member) for member in plain["members"]])
     members = [Process(problem.spec, *member) for member in plain["members"]]

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from pdekern.errors import DataError
 from pdekern.runtime.gp.fields import Mean, Sites
 from pdekern.runtime.gp.linear import LinearPosterior
 from pdekern.runtime.gp.prior import FunctionPrior
@@ -209,6 +210,19 @@ def first_hyper(priors: Sequence[FunctionPrior], fields: Sequence[int], guess: G
     if guess and hyper.size:
         hyper[:, :-1] = guess.hyper[fields]
     return hyper.ravel()
+
+
+def require_within(problem: Problem, box: Array, points: Array) -> None:
+    """Points to predict at must lie in the box that was solved on."""
+    for name, (lower, upper), column, width in zip(
+        problem.spec.names, box.T, points.T, problem.widths, strict=True
+    ):
+        if len(beyond := column[(column < lower - 1e-9 * width) | (column > upper + 1e-9 * width)]):
+            raise DataError(
+                f"{name} = {beyond[0]:g} is outside the range that was fitted, {lower:g} to {upper:g}. "
+                f"Declare a range that holds it, as in 'domain {name} in [{min(lower, beyond.min()):g}, "
+                f"{max(upper, beyond.max()):g}]', and fit again."
+            )
 
 
 def worst_points(wanted: float, change: Array) -> Array:

@@ -2,23 +2,29 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pdekern.errors import DataError, FitError
+from pdekern.errors import DataError, FitError, ModelError
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.features import Feature, features_of
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.solvers.base import Budget, Solver, Unsuited
 from pdekern.runtime.solvers.kernel.solver import KernelSolver
+from pdekern.runtime.solvers.spline.forward import Forward
 from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.structure import Structure
 from pdekern.runtime.solvers.tuning import FEW_SITES, FEW_STEADY_SITES, RELAXATIONS
 
-SOLVERS = ("spline", "kernel")
-_BEYOND_KERNEL = (Feature.INFINITE, Feature.PERIODIC, Feature.LAYERS, Feature.INTEGRAL)
+if TYPE_CHECKING:
+    from pdekern.runtime.solvers.elements.solver import ElementSolver
+
+SOLVERS = ("spline", "kernel", "elements")
+_BEYOND_KERNEL = (Feature.INFINITE, Feature.PERIODIC, Feature.LAYERS, Feature.INTEGRAL, Feature.WEAK)
 _SERVED = {"auto": set(Feature), "pigpi": set(), "two-stage": set()}  # the other methods serve an 'inf' end
+_DIRECT = Budget(whole=20_000, first=4096, most=32_000, finest=np.inf)
 
 
 @dataclass(frozen=True)
@@ -37,39 +43,115 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
         KernelSolver(axes, None, 0.4 + 0.3 * stage, most, nugget)
         for stage, (most, nugget) in enumerate(RELAXATIONS)
     )
-    try:
-        structure = _structure(problem, params, options, bool(beyond))
-        budget = Budget(whole=20_000, first=4096, most=32_000, finest=np.inf)
-        return Choice(SplineSolver(structure.time, structure.free_axes), relaxations, budget)
-    except Unsuited as reason:
-        if options.solver == "spline":
-            raise FitError(f"the spline solver cannot take this fit: {reason}. Leave 'solver' out.") from None
-        if beyond:
-            raise FitError(
-                f"the kernel solver does not serve {beyond[0].value}, and the spline solver cannot take this "
-                f"fit: {reason}."
-            ) from None
+    named = options.solver or ("kernel" if options.kernel_named else None)
+    if options.collocation is not None and named not in (None, "kernel"):
+        raise FitError(f"the {named} solver takes no collocation points. Leave 'solver' out.")
+    reasons = {}
+    for name in (
+        _in_order(problem) if not named and options.collocation is None else {named} - {"kernel", None}
+    ):
+        try:
+            if name == "spline":
+                structure = Structure(problem, params)
+                _require_many(problem, structure, bool(named or beyond))
+                return Choice(SplineSolver(structure.time, structure.free_axes), relaxations, _DIRECT)
+            solver = element_solver(problems, params)
+            if solver.free_axes and not (named or beyond or problem.curves) and not _suits_elements(problem):
+                raise Unsuited("its conditions are missing")
+            return Choice(solver, (), _DIRECT)
+        except Unsuited as reason:
+            reasons[name] = reason
+    if named in reasons:
+        raise FitError(f"the {named} solver cannot take this fit: {reasons[named]}. Leave 'solver' out.")
+    if beyond:
+        what = problem.spec.needs_weak or beyond[0].value
+        others = [f"the {name} solver cannot take this fit: {reason}" for name, reason in reasons.items()]
+        others = others[-1:] if problem.spec.needs_weak else others
+        others = others or ["it was picked by 'solver', 'kernel' or 'collocation'"]
+        raise FitError(f"the kernel solver does not serve {what}, and {'; '.join(others)}.")
     budget = Budget(whole=2000, first=800, most=1600, finest=1200)
     return Choice(KernelSolver(axes, options.collocation), relaxations[:1], budget)
 
 
-def _structure(problem: Problem, params: Array, options: Options, needed: bool) -> Structure:
-    if options.solver == "kernel":
-        raise Unsuited("solver='kernel' was asked for")
-    if options.collocation is not None or (options.kernel_named and not options.solver):
-        raise Unsuited("collocation points, or a named kernel alone, pick the kernel solver")
-    structure, sites = Structure(problem, params), len(problem.sites)
-    if structure.free_axes and not needed and not options.solver:
-        steady = structure.time is None
-        if sites <= (FEW_STEADY_SITES if steady else FEW_SITES / 3 if problem.few_sensors else FEW_SITES):
+def forward(problem: Problem, params: Array) -> Any:
+    """The first stage of a simulation, which needs complete conditions."""
+    reasons = []
+    for name in _in_order(problem):
+        try:
+            return (_spline_forward if name == "spline" else _element_forward)(problem, params)
+        except Unsuited as reason:
+            reasons.append(f"the {name} solver cannot take this model: {reason}")
+    raise ModelError(
+        f"it cannot be simulated, since {'; and '.join(reasons)}",
+        "Mend that, or pass it to 'fit', whose kernel solver takes more.",
+    )
+
+
+def element_solver(problems: Collection[Problem], params: Array) -> "ElementSolver":
+    from pdekern.runtime.solvers.elements.solver import ElementSolver  # its libraries are slow to import
+
+    return ElementSolver(problems, params)
+
+
+def _in_order(problem: Problem) -> list[str]:
+    """The solvers of square systems that may serve. Splines are the quicker on a box, unless the model has
+    detail that does not run along its sides.
+    """
+    spec = problem.spec
+    if len(spec.space) < 2:
+        return ["spline"]
+    if spec.needs_weak or (spec.wheres and not spec.obstacle):
+        return ["elements"]
+    maps = any(len(set(curve.declared.axes) & set(spec.space)) > 1 for curve in problem.curves)
+    curved = any(len(spec.axes_of(index)) > 1 for index in spec.of_kind("curve"))
+    return ["elements", "spline"] if maps or curved else ["spline", "elements"]
+
+
+def _require_many(problem: Problem, structure: Structure, needed: bool) -> None:
+    if structure.free_axes and not needed:
+        few = FEW_SITES / 3 if problem.few_sensors else FEW_SITES
+        if len(problem.sites) <= (FEW_STEADY_SITES if structure.time is None else few):
             raise Unsuited("there are few sites")
-    return structure
+
+
+def _suits_elements(problem: Problem) -> bool:
+    """With conditions missing: one equation, and a shape or a long table, which the kernel solver is slow on."""
+    spec, sites = problem.spec, len(problem.sites)
+    if len(spec.fields) > 1 or len(spec.names) > 3:
+        return False
+    return sites > (FEW_SITES if spec.wheres else FEW_STEADY_SITES)
+
+
+def _spline_forward(problem: Problem, params: Array) -> Forward:
+    structure, spec = Structure(problem, params), problem.spec
+    for slot in structure.free:
+        wall, field = (
+            f"{spec.names[slot.axis]} = {problem.box[slot.side, slot.axis]:g}",
+            spec.fields[slot.pin[0]],
+        )
+        raise ModelError(
+            f"to simulate, the conditions must be complete, and {field} lacks one at {wall}",
+            f"Add one, as in '{field} = 0 at {wall}'.",
+        )
+    return Forward.first(structure, params)
+
+
+def _element_forward(problem: Problem, params: Array) -> Any:
+    from pdekern.runtime.solvers.elements.forward import Forward
+
+    solver = element_solver([problem], params)
+    if lacking := solver.lacking():
+        raise ModelError(
+            f"to simulate, the conditions must be complete, and {lacking}",
+            f"Add one, as in '{lacking.split()[0]} = 0 at {'t = 0' if solver.walls.free_starts else 'boundary'}'.",
+        )
+    return Forward(solver.first(problem, params, None))
 
 
 def require_served(problem: Problem, method: str, solver: str | None) -> None:
     if solver not in (None, *SOLVERS):
         raise DataError(f"there is no solver {solver!r}. Choose from: {', '.join(SOLVERS)}.")
-    if method != "auto" and solver == "spline":
+    if method != "auto" and solver not in (None, "kernel"):
         raise DataError(f"the method '{method}' runs on the kernel solver. Leave 'solver' out.")
     served = _SERVED.get(method, {Feature.INFINITE})
     if unserved := [feature.value for feature in features_of(problem) if feature not in served]:

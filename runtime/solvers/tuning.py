@@ -15,6 +15,7 @@ PATIENCE = 30  # times as many, for a start that is likely to be right
 MOST_STEPS = 200_000
 SWITCH_WIDTH = 1e-7  # of a jump in an ordinary equation, which steps are placed to resolve
 FRONT_WIDTH = 0.03  # of a jump on a front in space, at first; it is halved with the mesh
+STRETCHES = (0.02, 0.06, 0.15, 0.3, 0.45, 0.6, 0.8, 1.0)  # ever less diffusion, on the way to a steady field
 ACCEPTED_ERROR = 2e-3  # of a simulated field's range, if the limit on size comes before a smaller one
 
 # The first mesh.

@@ -7,6 +7,7 @@ import numpy as np
 from pdekern.errors import DataError
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.problem import Problem
+from pdekern.runtime.solvers.direct import require_within
 from pdekern.runtime.solvers.readings import Reader
 from pdekern.runtime.solvers.spline.forcing import Forcing
 from pdekern.runtime.solvers.spline.space import Space
@@ -76,17 +77,11 @@ class SplineField:
 
     def _require_served(self, terms: Array, points: Array) -> None:
         structure = self.space.structure
-        box, names = structure.problem.box, structure.problem.spec.names
-        for axis, name in enumerate(names):
-            lower, upper = self.space.mesh.breaks[axis][[0, -1]] if axis == structure.time else box[:, axis]
-            margin = 1e-9 * structure.problem.widths[axis]
-            beyond = points[(points[:, axis] < lower - margin) | (points[:, axis] > upper + margin), axis]
-            if len(beyond):
-                raise DataError(
-                    f"{name} = {beyond[0]:g} is outside the range that was fitted, {lower:g} to {upper:g}. "
-                    f"Declare a range that holds it, as in 'domain {name} in [{min(lower, beyond.min()):g}, "
-                    f"{max(upper, beyond.max()):g}]', and fit again."
-                )
+        box = structure.problem.box.copy()
+        if structure.time is not None:
+            box[:, structure.time] = self.space.mesh.breaks[structure.time][[0, -1]]
+        require_within(structure.problem, box, points)
+        for axis, name in enumerate(structure.problem.spec.names):
             for field, *orders in terms:
                 highest = structure.orders[field, axis] + 2
                 if orders[axis] > highest:

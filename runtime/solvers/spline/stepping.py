@@ -15,13 +15,13 @@ from pdekern.runtime.solvers.spline.forcing import Forcing
 from pdekern.runtime.solvers.spline.rows import Rows
 from pdekern.runtime.solvers.spline.space import Space
 from pdekern.runtime.solvers.spline.system import Diverged, System, widened
+from pdekern.runtime.solvers.tuning import STRETCHES
 
 LEEWAY = 4.0  # times the tolerance: steps that are this good still serve at other unknowns
 _SHORTEST = 1e-13  # of the range of time: a step that fails at this length ends the solution
 _FORCED = 1e-10  # a step as short is taken whatever its local error, as at the root of a square root
 _UNCHECKED = 0.02  # of a field's range: the most that it may change over such steps
 _DEEPEST = 4.0**-6  # of a mesh's own step: with a space coordinate, so deep a failure is the elements' fault
-_STRETCHES = (0.02, 0.06, 0.15, 0.3, 0.45, 0.6, 0.8, 1.0)
 _WINDOW = 3  # steps solved at once at first: those that lead out of a given start
 _ACROSS = 0.4  # the part of a switch's half-width that one step may cover
 
@@ -44,7 +44,7 @@ def integrate(
     extremes = np.array([[np.inf], [-np.inf]]).repeat(len(space.columns), axis=1)
     if not system.newton(system.parts[0], field, forcing, extremes):
         # A steady field may still be reached from that of a smaller domain, on which it varies less.
-        stretches, field = _STRETCHES if len(system.parts) == 1 and not system.linear else (), guess.copy()
+        stretches, field = STRETCHES if len(system.parts) == 1 and not system.linear else (), guess.copy()
         solved = (
             system.newton(system.parts[0], field, replace(forcing, stretch=s), extremes) for s in stretches
         )

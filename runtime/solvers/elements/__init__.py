@@ -1,0 +1,1 @@
+"""Finite elements on the weak form, in two and three space coordinates."""

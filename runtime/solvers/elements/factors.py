@@ -1,0 +1,185 @@
+"""Sparse factors of the steady system, and of the stages of a Radau step."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.compiled import arithmetic, index
+from pdekern.runtime.numerics.stencils import radau_rates
+from pdekern.runtime.solvers.base import Unsolved
+from pdekern.runtime.solvers.tuning import KEPT_FACTORS
+
+_REGULAR = 1e-9  # of the Schur complement: about where its error meets that of rounding
+_MANY = 12  # right sides, from which running along them all at once repays taking the factors out of SuperLU
+
+
+class Factor:
+    def __init__(self, matrix: sparse.csr_array, saddle: bool) -> None:
+        """A `saddle` point system has zeros on its diagonal. Pivoting round them would fill the factors, so
+        they are made tiny instead, and each solution is then corrected once.
+        """
+        self._exact = matrix if saddle else None
+        if saddle:
+            diagonal = matrix.diagonal()
+            schur = matrix.multiply(matrix.T) @ np.divide(1, diagonal, out=0 * diagonal, where=diagonal != 0)
+            matrix = matrix - sparse.diags_array(_REGULAR * schur * (diagonal == 0), format="csr")
+        with np.errstate(divide="ignore"):
+            self._scales = (
+                1 / np.maximum.reduceat(np.append(np.abs(matrix.data), 0.0), matrix.indptr[:-1])[:, None]
+            )
+        data = matrix.data * self._scales.repeat(np.diff(matrix.indptr))
+        # SuperLU reads columns, so it is given the transpose.
+        options: dict[str, Any] = {
+            "permc_spec": "MMD_AT_PLUS_A",
+            "diag_pivot_thresh": 0.0 if saddle else 1e-3,
+            "options": {"SymmetricMode": True},
+        }
+        try:
+            self._lu = splu(sparse.csc_array((data, matrix.indices, matrix.indptr), matrix.shape), **options)
+        except RuntimeError:
+            raise Unsolved("the equations are singular") from None
+        self.size = self._lu.nnz * data.itemsize // 8
+        self._parts: tuple | None = None
+
+    def solve(self, right: Array, transposed: bool) -> Array:
+        """For (rows, k) right sides."""
+        found = self._solved(right, transposed)
+        if self._exact is None:
+            return found
+        return found + self._solved(
+            right - (self._exact.T if transposed else self._exact) @ found, transposed
+        )
+
+    def _solved(self, right: Array, transposed: bool) -> Array:
+        right = right if transposed else right * self._scales
+        if right.shape[1] < _MANY:
+            found = self._lu.solve(right, "N" if transposed else "T")
+        else:
+            found = self._across(right, transposed)
+        return found * self._scales if transposed else found
+
+    def _across(self, right: Array, transposed: bool) -> Array:
+        lu = self._lu
+        if self._parts is None:
+            lower, upper = lu.L, lu.U
+            self._parts = tuple(
+                (
+                    one.indptr,
+                    one.indices,
+                    one.data.real.copy(),
+                    one.data.imag.copy(),
+                    1 / one.diagonal().astype(complex),
+                )
+                for one in (lower, upper)
+            )
+        (first, last), (lower, upper) = (lu.perm_r, lu.perm_c)[:: 1 if transposed else -1], self._parts
+        parts = np.empty((len(right), 1 + np.iscomplexobj(right), right.shape[1]))
+        parts[first, 0] = right.real
+        if parts.shape[1] > 1:
+            parts[first, 1] = right.imag
+        _substitute(*(lower if transposed else upper), parts, True, transposed)
+        _substitute(*(upper if transposed else lower), parts, False, transposed)
+        return parts[last, 0] + 1j * parts[last, 1] if parts.shape[1] > 1 else parts[last, 0]
+
+
+@arithmetic
+def _substitute(
+    starts: Array,
+    rows: Array,
+    real: Array,
+    imaginary: Array,
+    pivots: Array,
+    x: Array,
+    forward: bool,
+    scatter: bool,
+) -> None:
+    """With a triangle that is stored by columns, or else with its transpose. `x` is (rows, parts, k)."""
+    count, width = len(x), x.shape[2]
+    for step in range(count):
+        column = step if forward else count - 1 - step
+        if scatter:
+            _scale(x[column], pivots[column])
+        for entry in range(starts[column], starts[column + 1]):
+            if rows[entry] == column:
+                continue
+            target, source = (
+                (index(rows[entry]), index(column)) if scatter else (index(column), index(rows[entry]))
+            )
+            a, b = real[entry], imaginary[entry]
+            if x.shape[1] == 1:
+                for k in range(width):
+                    x[target, 0, k] -= a * x[source, 0, k]
+            else:
+                for k in range(width):
+                    x[target, 0, k] -= a * x[source, 0, k] - b * x[source, 1, k]
+                for k in range(width):
+                    x[target, 1, k] -= a * x[source, 1, k] + b * x[source, 0, k]
+        if not scatter:
+            _scale(x[column], pivots[column])
+
+
+@arithmetic
+def _scale(row: Array, factor: complex) -> None:
+    for k in range(row.shape[1]):
+        if len(row) == 1:
+            row[0, k] *= factor.real
+        else:
+            value = factor * complex(row[0, k], row[1, k])
+            row[0, k], row[1, k] = value.real, value.imag
+
+
+class Operator:
+    """`matrices` holds the rows' derivatives by each of the field's derivatives in time."""
+
+    def __init__(self, matrices: dict[int, sparse.csr_array], saddle: bool) -> None:
+        self.matrices, self.saddle = matrices, saddle
+        self._factors: dict[tuple[complex, ...], Factor] = {}
+        self.keeps = True  # its factors
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_factors": {}}
+
+    def solve(self, weights: tuple[complex, ...], right: Array, transposed: bool) -> Array:
+        """By the sum of the matrices with these weights."""
+        key = tuple(complex(f"{weight:.10g}") for weight in weights)  # equal steps differ by rounding
+        if not (factor := self._factors.get(key)):
+            first, *others = (
+                weights[order] * matrix for order, matrix in self.matrices.items() if weights[order]
+            )
+            factor = Factor(sum(others, first), self.saddle)
+            if self.keeps and sum(one.size for one in self._factors.values()) < KEPT_FACTORS / 4:
+                self._factors[key] = factor
+        return factor.solve(right, transposed)
+
+    def solve_step(self, length: float, right: Array, transposed: bool) -> Array:
+        """For the (stages, rows, k) right sides of a step. In the eigenvectors of Radau's matrix the stages
+        part into one real system and one complex one.
+        """
+        values, vectors, inverse = _eigensystem(len(right))
+        into, back = (vectors.T, inverse.T) if transposed else (inverse, vectors)
+        flat, found = right.reshape(len(right), -1), []
+        for value, row in zip(values / length, into, strict=True):
+            own = (row.real @ flat + 1j * (row.imag @ flat) if value.imag else row.real @ flat).reshape(
+                right.shape[1:]
+            )
+            rate = value if value.imag else value.real
+            solved = self.solve((1.0, rate, rate**2), own, transposed).ravel()
+            found += [solved.real, solved.imag] if value.imag else [solved]
+        columns = [
+            part
+            for v, c in zip(values, back.T, strict=True)
+            for part in ((2 * c.real, -2 * c.imag) if v.imag else (c.real,))
+        ]
+        return (np.transpose(columns) @ np.array(found)).reshape(right.shape)
+
+
+@cache
+def _eigensystem(stages: int) -> tuple[Array, Array, Array]:
+    """Of the derivatives at the stages by their values, with one of each conjugate pair."""
+    values, vectors = np.linalg.eig(radau_rates(stages)[:, 1:])
+    kept = values.imag >= 0
+    return values[kept], vectors[:, kept], np.linalg.inv(vectors)[kept]

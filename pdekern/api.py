@@ -41,7 +41,7 @@ def fit(
 ) -> Fit:
     """Fit a model (compiled, text or a Path) to a DataFrame, a dict of arrays, an xarray object or a file.
 
-    `solver` is "spline" or "kernel", and by default is chosen to suit the model.
+    `solver` is "spline", "elements" or "kernel", and by default is chosen to suit the model.
     `columns` maps a model's name to a column, or waves a column through with None. `collocation` is a
     count, or a table of the points where the equation is imposed. `progress` is told of each stage.
     `date_format` says how dates are written, and `table` chooses among a file's tables or sheets.

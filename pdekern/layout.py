@@ -103,5 +103,5 @@ def labelled_points_of(
 
 def _fixed_axes(relation: dict[str, Any]) -> dict[int, float]:
     """The lower end along each axis that a relation is fixed on, or integrates over."""
-    integral = relation["integral"]
-    return {axis: lower for axis, lower, _ in (*relation["region"], *([integral] if integral else []))}
+    limits = filter(None, (relation["integral"], relation["inner"]))
+    return {axis: lower for axis, lower, _ in (*relation["region"], *limits)}

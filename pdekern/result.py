@@ -18,6 +18,7 @@ from pdekern.runtime.numerics.progress import silent
 from pdekern.runtime.numerics.threads import one_thread
 from pdekern.runtime.problem.domain import inside, require_inside
 from pdekern.runtime.problem.options import Options
+from pdekern.runtime.problem.study import Part
 from pdekern.runtime.results.estimates import estimates_of
 from pdekern.runtime.results.outcome import Findings
 from pdekern.runtime.results.prediction import Prediction, predict
@@ -26,6 +27,15 @@ from pdekern.tables import Reading, find_label, label_of
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+# The relations that users wrote, by the word that the summary shows. The compiler derives the others.
+_STATEMENTS = {
+    "equation": "equation",
+    "condition": "condition",
+    "value": "condition",
+    "let": "let",
+    "where": "where",
+}
 
 
 @dataclass(frozen=True)
@@ -131,9 +141,19 @@ class Fit:
             [parts[0].problem.box[0], [p for p in parts if p.label == parts[0].label][-1].problem.box[1]]
         )
 
-    def contains(self, points: Array) -> np.ndarray:
-        """Which of the (n, coordinates) points satisfy the model's `where`."""
-        return inside(self.findings.study.first, np.asarray(points, float))
+    def contains(self, points: Array, run: object = None) -> np.ndarray:
+        """Which of the (n, coordinates) points satisfy the model's `where`, by default in the first run."""
+        part = self.findings.study.parts[0] if run is None else self._part(label_of(run))
+        return inside(part.problem, np.asarray(points, float))
+
+    def _part(self, label: str) -> Part:
+        parts = {part.label: part for part in self.findings.study.parts}
+        if (found := find_label(label, parts)) is None:
+            listed = ", ".join(map(repr, list(parts)[:8]))
+            raise DataError(
+                f"say which run to predict with run=, or with the run columns. The runs are {listed}."
+            )
+        return parts[found]
 
     def interval(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
         """For each parameter, the central interval of its posterior with that probability."""
@@ -165,7 +185,7 @@ class Fit:
         self, points: Any, of: str | None, run: object, columns: Any, date_format: str | None, table: Any
     ) -> tuple[Prediction, Array, np.ndarray | None]:
         """The prediction, its points, and their labels if the table gave any."""
-        module, problem = self.model.module, self.findings.study.first
+        module = self.model.module
         if of is None and len(module.FIELDS) > 1:
             raise DataError(
                 f"the model has several fields: say which with of={module.FIELDS[0]!r}, for example."
@@ -181,17 +201,11 @@ class Fit:
             chosen = np.full(len(sites), labels[0] if run is None and shared else label_of(run))
         mean, sd = np.empty((2, len(sites)))
         for label in np.unique(chosen):
-            found = find_label(label, labels)
-            if found is None:
-                listed = ", ".join(map(repr, labels[:8]))
-                raise DataError(
-                    f"say which run to predict with run=, or with the run columns. The runs are {listed}."
-                )
-            own = chosen == label
-            if not np.isnan(sites).any():
-                require_inside(problem, sites[own], "the point")
+            part, own = self._part(label), chosen == label
+            if not (np.isnan(sites).any() or part.problem.is_integral(name)):
+                require_inside(part.problem, sites[own], "the point")
             with one_thread():
-                guess = predict(self.findings, found, name, sites[own])
+                guess = predict(self.findings, part.label, name, sites[own])
             mean[own], sd[own] = guess.mean, guess.sd
         return Prediction(mean.reshape(shape), sd.reshape(shape)), sites, given
 
@@ -317,12 +331,13 @@ class Fit:
         ranges = ", ".join(
             f"{c} in [{a:.6g}, {b:.6g}]" for c, a, b in zip(module.COORDINATES, *box, strict=True)
         )
-        lines = [
-            f"{relation['kind']:<10} {relation['name']}"
-            for relation in module.RELATIONS
-            if relation["kind"] not in ("edge", "flux")
-        ]
+        # One statement may have become a relation for each face that it holds on.
+        written = [(_STATEMENTS[r["kind"]], r["name"]) for r in module.RELATIONS if r["kind"] in _STATEMENTS]
+        lines = [f"{kind:<10} {name}" for kind, name in dict.fromkeys(written)]
         lines += [f"{'domain':<10} {ranges}", f"{'fields':<10} {', '.join(module.FIELDS)}"]
+        if unknowns := layout_of(module).unknowns:
+            signatures = (f"{name}({', '.join(axes)})" for name, axes in unknowns.items())
+            lines.append(f"{'functions':<10} {', '.join(signatures)}: see predict, plot or sample")
         lines += [f"{'data':<10} {line}" for line in self.reading.summary]
         lines += [f"{'method':<10} {self.method}, on the {self.solver} solver", ""]
         rows = [("parameter", "estimate", "sd", "95% interval")] if self.params else []

@@ -24,7 +24,7 @@ class StandInFit:
         sites = dict(zip(sites, (each.ravel() for each in np.broadcast_arrays(*sites.values())), strict=True))
         self.names = names = tuple(name for name in sites if name != "sample")
         lets, unknowns, noises = dict(lets), dict(unknowns), dict(noises)
-        relation = {"kind": "let", "axes": (), "terms": (0,), "integral": None}
+        relation = {"kind": "let", "axes": (), "terms": (0,), "integral": None, "inner": None}
         module = SimpleNamespace(
             COORDINATES=names,
             FIELDS=tuple(name for name in formulas if name not in {**lets, **unknowns}),
@@ -73,7 +73,7 @@ class StandInFit:
             for name, value in self.params.items()
         }
 
-    def contains(self, points):
+    def contains(self, points, run=None):
         return self.inside(*points.T) if self.inside else np.ones(len(points), bool)
 
     def predict(self, points, of, run):

@@ -85,6 +85,7 @@ def _facts(fit: "Fit") -> dict[str, Any]:
             for name, size in fit.noise.items()
         ],
         "noise_columns": layout_of(module).noise_columns,
+        "functions": [f"{name}({', '.join(axes)})" for name, axes in layout_of(module).unknowns.items()],
         "ranges": [
             f"{name} from {lower:.10g} to {upper:.10g}"
             for name, lower, upper in zip(module.COORDINATES, *fit.box, strict=True)

@@ -178,20 +178,38 @@ def _branches(node: Node) -> Iterator[Element]:
     yield line(node, _token("mtext", "otherwise"))
 
 
-def _tests(tests: Sequence[tree.Comparison]) -> Element:
+def _tests(tests: Sequence[tree.Test]) -> Element:
     """The tree turns `x > 1` round and splits `0 < t < 3`. Both are put back as they were written."""
     parts: list[Element] = []
     last = None
     for test in tests:
+        if not isinstance(test, tree.Comparison):
+            shown = (
+                _bracketed(_place(test)) if isinstance(test, tree.Either) and len(tests) > 1 else _place(test)
+            )
+            parts, last = [*parts, *[_word("and")] * bool(parts), shown], None
+            continue
         is_turned = test.left.span.column > test.right.span.column
         left, right = (test.right, test.left) if is_turned else (test.left, test.right)
         sign = test.operator.replace("<", ">") if is_turned else test.operator
         if left is not last:
-            parts += [_space(_WORD_SPACE), _token("mtext", "and"), _space(_WORD_SPACE)] if parts else []
+            parts += [_word("and")] * bool(parts)
             parts.append(_shown(left))
         parts += [_sign(_SIGNS.get(sign, sign)), _shown(right)]
         last = right
     return _row(*parts)
+
+
+def _place(test: tree.Either | tree.ShapeTest | tree.Boundary) -> Element:
+    if isinstance(test, tree.Either):
+        return _joined((_tests(option.tests) for option in test.options), _word("or"))
+    if isinstance(test, tree.Boundary):
+        return _token("mtext", "the boundary")
+    return _token("mtext", f"{'the edge of' if test.word == 'edge' else test.word} {test.shape}")
+
+
+def _word(text: str) -> Element:
+    return _row(_space(_WORD_SPACE), _token("mtext", text), _space(_WORD_SPACE))
 
 
 def _name(text: str) -> Element:

@@ -89,10 +89,27 @@ def test_a_page_that_cannot_be_written_is_an_error(fit, tmp_path):
         ("dn(u) = div(k*grad(u)) + lap(u)", "{∂u/∂n}=∇·(k∇u)+{∇^2}u"),
         ("u = if(0 < t <= 3 and x > 1, 1, 0)", "u={{1if0<t≤3andx>1;0otherwise}}"),
         ("let m = integral(u + v, x, 0, inf)", "m={∫,0,∞}(u+v)dx"),
+        ("let m = integral(integral(u, x, 0, 1), y, 0, 2)", "m={∫,0,2}{∫,0,1}udxdy"),
+        ("-lap(u) = Q*delta(x - a, y)", "−{∇^2}u=Qδ(x−a,y)"),
+        ("u = if(inside(clay) or x < 1 and y < 2, 1, 0)", "u={{1ifinside clayorx<1andy<2;0otherwise}}"),
     ],
 )
 def test_formulas_keep_their_meaning_and_their_order(text, expected):
     assert spelt(fromstring(typeset(text)[0].formula)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("boundary", "the boundary"),
+        ("edge(lake) and x > 0", "the edge of lakeandx>0"),
+        ("(x = 0 or x = 1) and 0 < y < 1", "(x=0orx=1)and0<y<1"),
+    ],
+)
+def test_places_are_typeset(text, expected):
+    shape, prior, condition = typeset(f"shape lake; param K(x, y) ~ gp(sd=1); u = 0 at {text}")
+    assert (shape.text, prior.text) == ("shape lake", "param K(x, y) ~ gp(sd=1)")
+    assert spelt(fromstring(condition.place)) == expected
 
 
 @pytest.mark.parametrize(

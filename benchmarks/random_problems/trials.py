@@ -13,7 +13,7 @@ import pandas as pd
 import pdekern
 
 # Modules beside this one, each with a list FAMILIES.
-ROUNDS = ("round1", "round2", "round3", "round4", "round5", "round6", "round7", "round8")
+ROUNDS = tuple(f"round{number}" for number in range(1, 11))
 
 VERDICTS = ("right", "vague", "wrong", "refused", "crashed", "slow")
 SAMPLINGS = ("even", "random", "logarithmic", "gapped")
@@ -50,6 +50,19 @@ class UnknownFunction:
 
 
 @dataclass(frozen=True)
+class Scattered:
+    """Readings at random places, as from a survey or a camera. Their noise is white."""
+
+    box: dict[str, tuple[float, float]]  # the range of each coordinate
+    keep: Callable | None = None  # (coordinates by name) -> bool
+
+    def points(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
+        points = {name: rng.uniform(*ends, 20 * count) for name, ends in self.box.items()}
+        kept = self.keep(**points) if self.keep else slice(None)
+        return {name: values[kept][:count] for name, values in points.items()}
+
+
+@dataclass(frozen=True)
 class Family:
     """One kind of experiment."""
 
@@ -57,7 +70,7 @@ class Family:
     equations: str
     conditions: str
     ranges: dict[str, Range]  # of each parameter; one that is per run has an entry "v[A]" for each run
-    span: Range  # of the record's length
+    span: Range | Scattered  # of the record's length. Scattered points reach `solve` as a dict
     readings: Range  # of their number in each series
     series: list[Series]
     solve: Callable  # (points, values by name) -> a row of exact values for each series
@@ -130,12 +143,9 @@ def _attempt(family: Family, rng: np.random.Generator) -> Case | None:
     """One draw, or None if its readings would not fix the parameters."""
     ranges = family.ranges | (family.function.ranges if family.function else {})
     values = {name: _log_uniform(rng, ends) for name, ends in ranges.items()}
-    span = _log_uniform(rng, family.span)
-    count = round(_log_uniform(rng, family.readings))
-    sampling = str(rng.choice(family.samplings))
-    points = span * _unit_points(rng, sampling, count)
+    points, count, record = _record(family, rng)
     share = _log_uniform(rng, NOISE_SHARE)
-    correlated = count >= FEWEST_CORRELATED and rng.random() < 0.4
+    correlated = not isinstance(points, dict) and count >= FEWEST_CORRELATED and rng.random() < 0.4
     correlation = rng.uniform(0.4, 0.9) if correlated else 0.0
 
     def signal_at(trial: dict[str, float]) -> np.ndarray:
@@ -152,7 +162,7 @@ def _attempt(family: Family, rng: np.random.Generator) -> Case | None:
         return None
 
     readings = exact + sd * _serial_noise(rng, exact.shape, correlation)
-    given = not family.conditions_optional or rng.random() < 0.5
+    given = bool(family.conditions) and (not family.conditions_optional or rng.random() < 0.5)
     declared = str(rng.choice(["free", "positive", "widely bounded"]))
     colour = f"correlated {correlation:.2f}" if correlated else "white"
     return Case(
@@ -166,10 +176,21 @@ def _attempt(family: Family, rng: np.random.Generator) -> Case | None:
         noise=noise,
         conditions_given=given,
         description=(
-            f"{len(columns)} x {count} {sampling} readings to {span:.3g}, noise {share:.1%} {colour}, "
+            f"{len(columns)} x {count} {record}, noise {share:.1%} {colour}, "
             f"{'with' if given else 'no'} conditions, {declared} parameters"
         ),
     )
+
+
+def _record(family: Family, rng: np.random.Generator) -> tuple[np.ndarray | dict, int, str]:
+    """Where the readings are taken, how many there are in each series, and the same in words."""
+    if isinstance(family.span, Scattered):
+        count = round(_log_uniform(rng, family.readings))
+        return family.span.points(rng, count), count, "scattered readings"
+    span = _log_uniform(rng, family.span)
+    count = round(_log_uniform(rng, family.readings))
+    sampling = str(rng.choice(family.samplings))
+    return span * _unit_points(rng, sampling, count), count, f"{sampling} readings to {span:.3g}"
 
 
 def _log_uniform(rng: np.random.Generator, ends: Range) -> float:
@@ -239,11 +260,12 @@ def _declarations(family: Family, declared: str) -> list[str]:
     return lines
 
 
-def _table(family: Family, points: np.ndarray, readings: np.ndarray) -> pd.DataFrame:
+def _table(family: Family, points: np.ndarray | dict, readings: np.ndarray) -> pd.DataFrame:
     """Series that were read at the same place in the same run share their rows."""
     blocks: dict[tuple, dict] = {}
+    places = points if isinstance(points, dict) else {family.along: points}
     for series, row in zip(family.series, readings, strict=True):
-        block = blocks.setdefault(tuple(series.fixed.items()), {family.along: points, **series.fixed})
+        block = blocks.setdefault(tuple(series.fixed.items()), places | series.fixed)
         block[series.column] = row
     return pd.concat(map(pd.DataFrame, blocks.values()), ignore_index=True)
 

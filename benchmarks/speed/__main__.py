@@ -1,9 +1,10 @@
 """Every job beside its rivals, in one run.
 
-python benchmarks/speed [--data FOLDER] [--write] [section ...]
+python benchmarks/speed [--data FOLDER] [--fenics PYTHON] [--write] [section ...]
 
 It needs Linux and the 'bench' extra. FOLDER holds the public sets 'tracer_sand_step' and 'lynx_hare', each
-as <name>/data.csv. Without it the tracer is simulated and the lynx are left out.
+as <name>/data.csv. Without it the tracer is simulated and the lynx are left out. PYTHON is an interpreter
+that imports dolfin and hippylib. Without it hIPPYlib is left out.
 """
 
 import argparse
@@ -25,11 +26,14 @@ def main():
     import pandas as pd
     import posteriors
     import scale
+    import shapes
+    import unknown_maps
     from problems import PROBLEMS
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sections", nargs="*")
     parser.add_argument("--data", type=Path, metavar="FOLDER")
+    parser.add_argument("--fenics", type=Path, metavar="PYTHON")
     parser.add_argument("--write", action="store_true", help="put the tables in docs/speed.md")
     arguments = parser.parse_args()
     sections = {
@@ -37,6 +41,9 @@ def main():
         "sample": contest.table(partial(posteriors.posteriors, data=arguments.data)),
         "predict": contest.table(fits.predictions),
         "simulate": contest.table(fits.simulations),
+        "shapes": contest.table(shapes.scalar_fits),
+        "map": contest.table(partial(unknown_maps.permeability, python=arguments.fenics)),
+        "poisson": contest.table(unknown_maps.inverse_poisson),
         "methods": contest.table(methods.methods),
         "rows": contest.table(scale.long_tables),
         "many": contest.table(scale.many_fits),

@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 HEADER = ("Job", "Code", "Warm, s", "Times the first", "Cold, s", "Peak, MB", "Error")
 _PATIENCE = 2.0  # seconds of repeats
@@ -20,6 +21,7 @@ class Contest:
     """A contender is a picklable function that does the imports and the set-up, and returns the work.
 
     `error` judges what the work returns. If `amount` is given, warm times are for one unit of it.
+    Work that is done in another process brings its own `clock`, and may have a `close`.
     """
 
     job: str
@@ -27,12 +29,14 @@ class Contest:
     error: Callable | None = None
     amount: Callable | None = None
     once: tuple[str, ...] = ()  # contenders too slow to repeat, whose first run stands for a warm one
+    clock: Callable[[], float] = time.perf_counter
 
     def rows(self):
         ours = None
         for name, contender in self.contenders.items():
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                cold, warm, peak, result = process.submit(_measure, contender, name in self.once).result()
+                measured = process.submit(_measure, contender, name in self.once, self.clock)
+                cold, warm, peak, result = measured.result()
             warm /= self.amount(result) if self.amount else 1
             job, ours = ("", ours) if ours else (self.job, warm)
             error = self.error(result) if self.error and result is not None else None
@@ -55,18 +59,21 @@ def digits(value):
     return np.format_float_positional(value, 3, fractional=False, trim="-")
 
 
-def _measure(contender, once):
+def _measure(contender, once, clock):
     with tempfile.TemporaryDirectory() as cache:
         os.environ["PDEKERN_CACHE"] = cache
-        began = time.perf_counter()
+        began = clock()
         os.dup2(2, 1)  # what a rival prints is no part of the table
         work = contender()
-        times, result = [time.perf_counter()], work()
-        times.append(time.perf_counter())
+        if clock is time.process_time:
+            threadpool_limits(1)  # threads that wait would count
+        clock = getattr(work, "clock", clock)
+        times, result = [clock()], work()
+        times.append(clock())
         cold = times[1] - began
         while not once and times[-1] - times[1] < _PATIENCE:
             result = work()
-            times.append(time.perf_counter())
+            times.append(clock())
     getattr(work, "close", lambda: None)()
     for worker in multiprocessing.active_children():  # or this process would wait for joblib's to time out
         worker.terminate()

@@ -47,13 +47,13 @@ WALL_CORNER = Family(
     equations="""
         domain x in [0, 1], y in [0, 1]
         where x <= 0.36 or y <= 0.36
-        let k = if(x < 0.12 or y < 0.12, k_wool, 0.8)
-        div(k*grad(T)) = 0
+        let K = if(x < 0.12 or y < 0.12, k_wool, 0.8)
+        div(K*grad(T)) = 0
     """,
     conditions="""
-        k*dn(T) = 25*(-5 - T) at x = 0 or y = 0
+        K*dn(T) = 25*(-5 - T) at x = 0 or y = 0
         dn(T) = 0 at x = 1 or y = 1
-        k*dn(T) = h*(20 - T) at boundary
+        K*dn(T) = h*(20 - T) at boundary
     """,
     ranges={"k_wool": (0.03, 0.09), "h": (3, 9)},
     span=Scattered({"x": (0, 1), "y": (0, 1)}, in_wall),
@@ -299,10 +299,10 @@ HEATED_FLOOR = Family(
     equations="""
         domain x in [0, 0.2], y in [0, 0.08]
         periodic x
-        let k = if(y < 0.065, k_screed, 0.15)
-        div(k*grad(T)) + 12*delta(x - 0.05, y - 0.02) = 0
+        let K = if(y < 0.065, k_screed, 0.15)
+        div(K*grad(T)) + 12*delta(x - 0.05, y - 0.02) = 0
     """,
-    conditions="T_y = 0 at y = 0; -k*T_y = h*(T - 20) at y = 0.08",
+    conditions="T_y = 0 at y = 0; -K*T_y = h*(T - 20) at y = 0.08",
     ranges={"k_screed": (0.8, 2), "h": (8, 13)},
     span=Scattered({"x": (0, 0.2), "y": (0.025, 0.08)}),
     readings=(20, 200),

@@ -15,7 +15,7 @@ from numpy import cos, pi, sin
 LENGTH, SPREAD = 0.25, 0.7  # of the true logarithm of the permeability
 MESHES = (8, 12, 16, 24, 32, 48)
 AS_ACCURATE = 1.05  # times the error on the finest mesh
-ADAM_SECONDS, NETWORK_SECONDS = 100, 240
+ADAM_STEPS, NETWORK_SECONDS = 1000, 240  # L-BFGS then gains far more in a second than Adam does
 WANTED = 0.015  # the error at which a network is stopped, with the answer in hand
 
 # The problem PInv of the PINNacle suite. The source is derived from the truth.
@@ -122,9 +122,9 @@ def pinn(table, places, wanted=0.0):
         model = dde.Model(data, dde.nn.PFNN([2, [32, 32], [32, 32], [32, 32], 2], "tanh", "Glorot uniform"))
         dde.optimizers.set_LBFGS_options(maxiter=10**6)
         dde.optimizers.LBFGS_options.update(iter_per_step=100, fun_per_step=125)  # to look at the clock
-        for optimiser, rate, seconds in (("adam", 1e-3, ADAM_SECONDS), ("L-BFGS", None, NETWORK_SECONDS)):
+        for optimiser, rate, steps in (("adam", 1e-3, ADAM_STEPS), ("L-BFGS", None, None)):
             model.compile(optimiser, lr=rate, loss_weights=[1, 100, 100, 100], verbose=0)
-            model.train(iterations=10**6, callbacks=[Until(began + seconds)], verbose=0)
+            model.train(iterations=steps, callbacks=[Until(began + NETWORK_SECONDS)], verbose=0)
             found = model.predict(sites)[:, 1]
             if maps.relative_error(found, truth) <= wanted:
                 break

@@ -15,7 +15,7 @@ from numpy import cos, pi, sin
 LENGTH, SPREAD = 0.25, 0.7  # of the true logarithm of the permeability
 MESHES = (8, 12, 16, 24, 32, 48)
 AS_ACCURATE = 1.05  # times the error on the finest mesh
-ADAM_STEPS, NETWORK_SECONDS = 1000, 240  # L-BFGS then gains far more in a second than Adam does
+ADAM_STEPS, NETWORK_SECONDS = 200, 240  # L-BFGS then gains far more in a second than Adam does
 WANTED = 0.015  # the error at which a network is stopped, with the answer in hand
 
 # The problem PInv of the PINNacle suite. The source is derived from the truth.
@@ -97,7 +97,7 @@ def pinn(table, places, wanted=0.0):
             self.deadline = deadline
 
         def on_epoch_end(self):
-            if self.model.train_state.step % 100 == 0:
+            if self.model.opt_name == "L-BFGS":
                 error = maps.relative_error(self.model.predict(sites)[:, 1], truth)
                 self.model.stop_training = error <= wanted or time.process_time() > self.deadline
 
@@ -121,14 +121,11 @@ def pinn(table, places, wanted=0.0):
         )
         model = dde.Model(data, dde.nn.PFNN([2, [32, 32], [32, 32], [32, 32], 2], "tanh", "Glorot uniform"))
         dde.optimizers.set_LBFGS_options(maxiter=10**6)
-        dde.optimizers.LBFGS_options.update(iter_per_step=100, fun_per_step=125)  # to look at the clock
+        dde.optimizers.LBFGS_options.update(iter_per_step=50, fun_per_step=65)  # to look at the clock
         for optimiser, rate, steps in (("adam", 1e-3, ADAM_STEPS), ("L-BFGS", None, None)):
             model.compile(optimiser, lr=rate, loss_weights=[1, 100, 100, 100], verbose=0)
             model.train(iterations=steps, callbacks=[Until(began + NETWORK_SECONDS)], verbose=0)
-            found = model.predict(sites)[:, 1]
-            if maps.relative_error(found, truth) <= wanted:
-                break
-        return found
+        return model.predict(sites)[:, 1]
 
     return work
 
@@ -139,7 +136,11 @@ def _grid(count):
 
 def permeability(problems, folder, python=None):
     case = maps.make(np.random.default_rng(0), "square", "conductivity", "rough", LENGTH, SPREAD, 300, 0.01)
-    error = partial(maps.relative_error, truth=case.truth["a"].to_numpy())
+
+    def error(guess):
+        """The RMS error of the logarithm, which a few high peaks do not dominate."""
+        return np.sqrt(np.mean(np.log(guess / case.truth["a"].to_numpy()) ** 2))
+
     contenders = {"`pdekern.fit`, `predict`": partial(ours, case.model, case.table, case.truth[["x", "y"]])}
     if python:
         cells = coarsest_mesh(python, case, error)

@@ -53,6 +53,7 @@ class Beginning:
 
     def __init__(self, study: Study, solver: Solver, budget: Budget) -> None:
         self.solver, self.unsized, time = solver, study.first, solver.time
+        self.thrifty = budget.thrifty
         self._survey(study, budget)
         if len(study.first.direct()) < len(study.spec.fields):
             factors = hidden_sizes(self.study.first, self.survey.lengths)[:, None]

@@ -46,6 +46,8 @@ class Descent:
         exact = laplace.iterate.tilt is not None and self.tolerance is not None and not laplace.is_sparse
         now = laplace.cost if exact else laplace.merit + self._prior_cost(laplace.params)
         for params in parameters.paths(laplace.params, step):
+            for k, curve in enumerate(laplace.study.first.curves, len(parameters.names)):
+                params[k] = curve.moved(laplace.params[k], step[k])
             try:
                 iterate, merit = laplace.advanced(step, length, params)
                 merit = iterate.linearised().cost if exact else merit + self._prior_cost(params)

@@ -13,7 +13,7 @@ import numpy as np
 from pdekern.runtime.gp.fields import Sites
 from pdekern.runtime.gp.linear import LinearPosterior
 from pdekern.runtime.gp.prior import FunctionPrior
-from pdekern.runtime.inference.tuning import FEW_READINGS, LEAST_NOISE, MOST_NOISE
+from pdekern.runtime.inference.tuning import FEW_READINGS, LEAST_NOISE, MOST_NOISE, NOISE_WIDTH
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.scoring import Hyperprior, score
 from pdekern.runtime.numerics.steps import compressed
@@ -50,6 +50,8 @@ class Iterate:
         noise[0], noise[1], noise[2] = self.least_noise, self.most_noise, 1.0
         noise[:3] = np.log(noise[:3] * study.spreads)
         noise[:2, study.known], noise[3], noise[4] = self.hyper[: len(study.keys)][study.known], np.inf, 1.5
+        if self.priors:
+            noise[3] = NOISE_WIDTH
         if len(self.hyper) == len(study.keys):
             return Hyperprior(*noise)
         own = [state.hyperprior for state in self.states]
@@ -139,6 +141,15 @@ class Laplace:
     def step(self) -> Array:
         """To the peak, in all the unknowns."""
         return self.whole(self.quadratic.best_step)
+
+    @property
+    def last_step(self) -> Array:
+        """As `step`, with each function's level held, since the covariance is that at the present one."""
+        step, first = self.step.copy(), len(self.params)
+        for k, curve in enumerate(self.study.first.curves, len(self.study.parameters.names)):
+            step[first : first + curve.size] += curve.as_coefficients(self.params[k], step[k])
+            step[k], first = 0.0, first + curve.size
+        return step
 
     @property
     def is_sparse(self) -> bool:
@@ -261,7 +272,8 @@ class Laplace:
         # MacKay's update moves a noise by any factor at once.
         for _ in range(0 if self.study.known.all() else 2):
             (gradient, squares, _), hyper = best.scores, best.hyper.copy()
-            freedom = np.maximum(gradient[:keys] + squares, 0.5)
+            pull = ((prior.centre - hyper) / prior.width**2)[:keys]
+            freedom, squares = np.maximum(gradient[:keys] + squares, 0.5), squares + pull.clip(0)
             hyper[:keys] += 0.5 * np.log(squares / freedom + 1e-300)
             change = ((hyper := hyper.clip(prior.lower, prior.upper)) - best.hyper)[:keys]
             if np.abs(change).max() < (0.5 if others else 0.002):

@@ -94,6 +94,16 @@ class Curve:
             (indices[place], weights[place]),
         )
 
+    def moved(self, level: float, step: float) -> float:
+        """After a step that is straight on the unbounded scale, as the coefficients' steps are."""
+        centre = self.unbounded(level)
+        return float(self.from_unbounded(centre + step / self.from_unbounded(centre)[1])[0])
+
+    def as_coefficients(self, level: float, step: float) -> Array:
+        """The change in them that does what such a step does."""
+        shape = self._lift[1] if self.known else np.ones(self.size)
+        return shape * step / self.from_unbounded(self.unbounded(level))[1]
+
     @cached_property
     def _lift(self) -> Array:
         """The coefficients of two smooth functions. Where values are known, the first has them and the second

@@ -13,7 +13,7 @@ def place_of(problem: Problem, number: int, unknowns: Array) -> tuple[Array, Arr
     """
     spec, origin, values = problem.spec, problem.core[:1], np.zeros((len(problem.terms), 1))
     place, rates = np.full(len(spec.names), np.nan), np.zeros((len(spec.names), len(problem.parameters)))
-    for index in (index for index in spec.of_kind("place") if spec.relations[index].of == number):
+    for index in (index for index in spec.places if spec.relations[index].of == number):
         found, axis = problem.relation(index, origin, values, unknowns), spec.relations[index].across
         place[axis], rates[axis] = found.value[0], found.by_params[:, 0]
     return place, rates
@@ -47,9 +47,7 @@ def strengths(problem: Problem, unknowns: Array) -> Array:
         np.zeros((2, len(problem.parameters)), bool),
         spread_points(problem.core, 16 * bool(problem.spec.sources)),
     )
-    for index in (
-        problem.spec.sources and problem.spec.sources + problem.spec.equations + problem.spec.of_kind("place")
-    ):
+    for index in problem.spec.sources and problem.spec.sources + problem.spec.equations + problem.spec.places:
         rates = problem.relation(index, points, problem.typical_values(len(points)), unknowns).by_params
         found[int(index in problem.spec.sources)] |= rates.any(axis=1)
     return found[1] & ~found[0]

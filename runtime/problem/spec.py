@@ -113,7 +113,7 @@ class Spec:
         self.switches = [Switch(**each) for each in module.SWITCHES]
         self.equations, self.conditions = self.of_kind("equation"), self.of_kind("condition")
         self.wheres, self.fluxes = self.of_kind("where"), self.of_kind("flux")
-        self.sources = self.of_kind("source")
+        self.sources, self.places = self.of_kind("source"), self.of_kind("place")
         self.lets = {self.relations[index].name: index for index in self.of_kind("let")}
         sizes = [noise.size for noise in self.noise.values()]
         self.in_formulas = [k for k in range(len(self.parameters)) if ("param", k) not in sizes]

@@ -152,7 +152,7 @@ class Study:
     def is_same(self, first: Array, second: Array) -> bool:
         """Whether two sets of parameters give one model, at typical values of the terms."""
         problem = self.first
-        for index in (*problem.constraints, *self.spec.lets.values()):
+        for index in (*problem.constraints, *self.spec.lets.values(), *self.spec.sources, *self.spec.places):
             points = spread_points(problem.region(index), 8)
             at = index, points, problem.typical_values(len(points))
             for own in (part.columns for part in self.parts if np.any((first != second)[part.columns])):

@@ -77,14 +77,15 @@ def findings_of(peaks: Sequence[Peak], weights: Array) -> Findings:
         laplace, study, count = peak.laplace, peak.study, peak.count
         known = Uncertainty(peak, quantities(study, laplace.estimate))
         follow, rest = np.vstack([np.eye(count), laplace.functions.means[:, :-1]]), laplace.root[:, count:]
+        shown = len(study.parameters.names)
         parts = zip(laplace.marginals, study.columns, peak.errors, strict=True)
         outcome = Outcome(
             study,
-            np.append(laplace.estimate, (laplace.iterate.unknowns + laplace.step)[count:]),
+            np.append(laplace.estimate[:shown], (laplace.iterate.unknowns + laplace.last_step)[shown:]),
             follow @ known.cov @ follow.T + peak.examination.factor * rest @ rest.T,
             np.pad(known.axes.unidentified, ((0, 0), (0, study.size - count))),
             known.freedom,
-            tuple(marginal.field(laplace.step[own], error) for marginal, own, error in parts),
+            tuple(marginal.field(laplace.last_step[own], error) for marginal, own, error in parts),
             weight,
             peak.examination.field_factor * peak.examination.factor,
             known.widened,

@@ -22,12 +22,13 @@ Goals = Callable[[Array], Array]
 
 @dataclass(frozen=True)
 class Budget:
-    """Sites over all the series of a run."""
+    """Sites over all the series of a run, and the effort of the search."""
 
     whole: int  # a table with no more is fitted as it is
     first: int  # bins to begin with
     most: int  # once those on fronts have been split
     finest: float  # if coarser ones would average the field away
+    thrifty: bool = False  # whether a solution is so dear that the search must make do with few
 
 
 class Unsolved(Exception):

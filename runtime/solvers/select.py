@@ -1,7 +1,7 @@
 """The one place that chooses a solver, and that refuses a combination of model, solver and method."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from pdekern.runtime.solvers.kernel.solver import KernelSolver
 from pdekern.runtime.solvers.spline.forward import Forward
 from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.structure import Structure
-from pdekern.runtime.solvers.tuning import FEW_SITES, FEW_STEADY_SITES, RELAXATIONS
+from pdekern.runtime.solvers.tuning import DEAR, FEW_SITES, FEW_STEADY_SITES, RELAXATIONS
 
 if TYPE_CHECKING:
     from pdekern.runtime.solvers.elements.solver import ElementSolver
@@ -58,7 +58,7 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
             solver = element_solver(problems, params)
             if solver.free_axes and not (named or beyond or problem.curves) and not _suits_elements(problem):
                 raise Unsuited("its conditions are missing")
-            return Choice(solver, (), _DIRECT)
+            return Choice(solver, (), replace(_DIRECT, thrifty=solver.effort * len(problems) > DEAR))
         except Unsuited as reason:
             reasons[name] = reason
     if named in reasons:

@@ -43,3 +43,4 @@ MOST_COEFFICIENTS = {
 }  # at one time, by the space coordinates: a factor then takes seconds
 MOST_FIELD = 12_000_000  # coefficients at all times
 MOST_TRIANGLES = 40_000
+DEAR = 5000  # the effort of a first solution, from which it takes over a twentieth of a second

@@ -25,6 +25,7 @@ PLANE, LAYERS, TIME = range(3)
 _AIM = 0.4  # of the tolerance, since a mesh that just misses it costs another round
 _BELIEVED = 0.01  # the most that one round tries to cut the error by
 _SHRINK = (0.3, 0.72)  # the least factor for an element's size, and the greatest that is worth a cut
+_WIDESPREAD = 0.25  # of quadratic elements: if more must be cut, all become cubic instead
 _UNSETTLED = 0.03  # of a field's range: its change over the last stretch to an infinite end
 
 
@@ -124,22 +125,25 @@ def refined(discrete: Discrete, checks: list[Check]) -> Discrete:
     """Solved on a finer mesh."""
     space, errors = discrete.space, np.array([np.abs(check.errors).max() for check in checks])
     mesh, breaks, steps = space.elements.mesh, space.breaks, rough_steps(discrete)
+    degrees = space.elements.degrees
     for check, error in zip(checks, errors, strict=True):
         if error < max(0.7 / len(checks), 0.03 * errors.max()):
             continue
         factors = _factors(
             check.indicators, max(_AIM / len(checks) / error, _BELIEVED), 2 if check.kind == PLANE else 1
         )
-        if check.kind == PLANE:
+        if check.kind != TIME and degrees[check.kind] < 3 and np.mean(factors < 1) > _WIDESPREAD:
+            degrees = tuple(3 if k == check.kind else degree for k, degree in enumerate(degrees))
+        elif check.kind == PLANE:
             mesh = mesh.shrunk(discrete.problem, space.structure, factors)
         elif check.kind == LAYERS:
             mesh = mesh.with_layers(factors < 1)
         else:
             steps |= factors < 1
     breaks = halved(breaks, steps) if breaks is not None and steps.any() else breaks
-    if mesh is space.elements.mesh and breaks is space.breaks:
+    if mesh is space.elements.mesh and breaks is space.breaks and degrees is space.elements.degrees:
         raise TooLarge(TOO_LARGE)
-    return discrete.on(discrete.system_on(mesh, breaks)).solved(True)
+    return discrete.on(discrete.system_on(mesh, breaks, degrees)).solved(True)
 
 
 def _factors(indicators: Array, share: float, dimensions: int, order: int = 4) -> Array:

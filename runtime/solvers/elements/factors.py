@@ -13,6 +13,7 @@ from pdekern.runtime.numerics.stencils import radau_rates
 from pdekern.runtime.solvers.base import Unsolved
 from pdekern.runtime.solvers.tuning import KEPT_FACTORS
 
+_DENSE_ROWS = 70  # entries in a row, as in three coordinates, from which SuperLU gains by its panels
 _REGULAR = 1e-9  # of the Schur complement: about where its error meets that of rounding
 _MANY = 12  # right sides, from which running along them all at once repays taking the factors out of SuperLU
 
@@ -38,6 +39,8 @@ class Factor:
             "diag_pivot_thresh": 0.0 if saddle else 1e-3,
             "options": {"SymmetricMode": True},
         }
+        if matrix.nnz < _DENSE_ROWS * matrix.shape[0]:
+            options |= {"panel_size": 1, "relax": 1}
         try:
             self._lu = splu(sparse.csc_array((data, matrix.indices, matrix.indptr), matrix.shape), **options)
         except RuntimeError:

@@ -21,7 +21,7 @@ from pdekern.runtime.solvers.elements.structure import Structure
 from pdekern.runtime.solvers.elements.triangulation import Sizes, refined, triangulated
 
 _ACROSS = {2: 4, 3: 3}  # elements across the domain at first, and across the readings, by space coordinates
-_GRADE = 0.9  # how fast elements grow with the distance from where they are small
+_GRADE = 1.5  # how fast elements grow with the distance from where they are small
 _AT_CORNER = 1 / 6  # of the usual size: that at a re-entrant corner, where the gradient is infinite
 _CORNERS = 16  # graded so at most. A digitised outline has hundreds, which are mild
 _WIDEST = 1.6  # in the chart, towards an infinite end
@@ -108,7 +108,7 @@ def first_mesh(problem: Problem, structure: Structure, sites: Array, sources: Ar
     bounds = np.reshape(outline.region.bounds, (2, 2)).clip(*chart.inner[:, :2])
     usual, busy = np.ptp(bounds, axis=0).max() / across, span_of(np.vstack([sites, sources]))
     near = (
-        float(np.clip(np.ptp(busy[:, :2], axis=0).max() / across, 1e-3 * usual, usual))
+        float(np.clip(np.ptp(busy[:, :2], axis=0).max() / (across - 1), 1e-3 * usual, usual))
         if np.ptp(busy[:, :2], axis=0).any()
         else usual
     )
@@ -117,7 +117,7 @@ def first_mesh(problem: Problem, structure: Structure, sites: Array, sources: Ar
     gaps = KDTree(sites).query(sources)[0].clip(0.02 * near, near) if len(sources) else np.zeros(0)
     foci, least = (
         np.vstack([corners, sources[:, :2]]),
-        np.append(np.full(len(corners), _AT_CORNER * usual), 0.7 * gaps),
+        np.append(np.full(len(corners), _AT_CORNER * usual), gaps),
     )
 
     def sizes(points: Array) -> Array:

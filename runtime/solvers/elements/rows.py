@@ -162,6 +162,13 @@ class Rows:
         self.elements, self.structure, self.groups = elements, elements.structure, groups
         self.pinned, self.kept, self.level = pinned, kept, level
         self.points = sum(np.prod(group.patch.shape) for group in groups) + 1
+        read = [
+            index
+            for group in groups
+            for index in (*(test.index for test in group.tests), *group.slopes.values())
+        ]
+        spec = self.structure.spec
+        self.timed = any(spec.time in spec.axes_of(index) for index in (*read, *spec.sources))
         self._last: tuple[list[Array], Operator] | None = None
         self._sources: dict[int, tuple[bytes, Group]] = {}
 

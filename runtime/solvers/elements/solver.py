@@ -39,7 +39,8 @@ from pdekern.runtime.solvers.elements.system import System
 from pdekern.runtime.solvers.elements.walls import Walls
 from pdekern.runtime.solvers.readings import stacked
 
-_QUADRATIC = 1500  # triangles in a first mesh, past which its outline, and not the field, has set their size
+# Triangles in a first mesh, past which its outline and not the field has set their size, by whether it is steady.
+_QUADRATIC = {True: 600, False: 200}
 ON_DISTANCE = "the solution depends on how far away 'inf' is taken to be"
 
 
@@ -76,6 +77,14 @@ class ElementSolver:
                     f"nothing fixes the level of {name}: add a value at one point, as in '{name} = 0 at {place}'"
                 )
 
+    @property
+    def effort(self) -> float:
+        """About how many coefficients of a steady, linear field in a plane would cost as much to solve for."""
+        elements, structure = self.walls.elements, self.walls.structure
+        return elements.size * 10.0 ** (
+            (self.time is not None) + (elements.dimensions > 2) + (not structure.linear)
+        )
+
     def lacking(self) -> str | None:
         """In words, a condition that the model lacks."""
         walls, spec = self.walls, self.walls.structure.spec
@@ -88,7 +97,7 @@ class ElementSolver:
             )
         return None
 
-    def first(self, problem: Problem, unknowns: Array, guess: Guess | None) -> Discrete:
+    def first(self, problem: Problem, unknowns: Array, guess: Guess | None, patient: bool = True) -> Discrete:
         """Solved on the first mesh."""
         try:
             walls = self._first_walls(problem, unknowns)
@@ -111,12 +120,14 @@ class ElementSolver:
             points = np.tile(problem.core[0], (own.stop - own.start, 1))
             points[:, list(walls.structure.axes)] = elements.nodes(number).places
             field[:, own] = mean.values(problem.terms[[number]], points.clip(*problem.core))
-        return Discrete(problem, unknowns, system, field, missing, missing.read(mean, problem)).solved(False)
+        return Discrete(problem, unknowns, system, field, missing, missing.read(mean, problem)).solved(
+            False, patient
+        )
 
     def discretise(
         self, problem: Problem, unknowns: Array, guess: Guess | None, patient: bool
     ) -> "ElementState":
-        discrete = self.first(problem, unknowns, guess)
+        discrete = self.first(problem, unknowns, guess, patient)
         return ElementState(
             discrete, first_hyper(discrete.missing.priors, discrete.missing.fields, guess), guess
         )
@@ -131,7 +142,9 @@ class ElementSolver:
                 structure = Structure(problem)
                 self._meshes[geometry] = structure, first_mesh(problem, structure, self._sites, self._sources)
             structure, mesh = self._meshes[geometry]
-            degree = 2 if len(mesh.plane.triangles) > _QUADRATIC else 3
+            degree = (
+                2 if len(mesh.plane.triangles) > _QUADRATIC[spec.time is None and len(spec.space) == 2] else 3
+            )
             if (
                 mesh := showing(mesh, problem, structure, unknowns).holding(problem, structure)
             ) not in self._walls:
@@ -219,7 +232,7 @@ class ElementMarginal(DirectMarginal):
     def advance(self, step: Array, length: float, unknowns: Array) -> tuple[ElementState, float]:
         scales, discrete = self.linear.scales, self.discrete
         near = np.all(np.abs(step[: len(scales)]) < 3 * scales) and not discrete.space.structure.linear
-        moved = replace(self._moved(step, length, near), unknowns=unknowns).solved(True)
+        moved = replace(self._moved(step, length, near), unknowns=unknowns).solved(True, False)
         return replace(self.state, discrete=moved, hyper=self.hyper), self.merit_at(moved.seen, moved.free)
 
     def adapted(self) -> ElementState | None:

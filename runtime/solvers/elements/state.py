@@ -18,7 +18,10 @@ from pdekern.runtime.solvers.elements.system import Forcing, Jacobian, System
 from pdekern.runtime.solvers.elements.walls import Walls
 from pdekern.runtime.solvers.readings import Seen
 
-_MOST_CUTS = 60  # of time steps in one solution, for Newton's sake
+_MOST_CUTS = {
+    False: 15,
+    True: 200,
+}  # of time steps in one solution, for Newton's sake, by whether it is patient
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +58,11 @@ class Discrete:
     def relation(self, index: int, points: Array, values: Array) -> Linearised:
         return self.problem.relation(index, points, values, self.unknowns)
 
-    def solved(self, trusted: bool) -> "Discrete":
+    def solved(self, trusted: bool, patient: bool = True) -> "Discrete":
         """A time step in which Newton's method fails is halved."""
         current, first = self, 0
-        for _ in range(_MOST_CUTS):
-            field, failed = current.system.solved(current.field, current.forcing, trusted, first)
+        for _ in range(_MOST_CUTS[patient]):
+            field, failed = current.system.solved(current.field, current.forcing, trusted, patient, first)
             current = replace(current, field=field)
             if failed is None:
                 return current
@@ -72,7 +75,7 @@ class Discrete:
 
     def system_on(self, mesh: Mesh, breaks: Array | None, degrees: tuple[int, ...] | None = None) -> System:
         own = self.space.elements
-        if mesh is own.mesh and not degrees:
+        if mesh is own.mesh and degrees in (None, own.degrees):
             return System(Space(own, breaks), self.system.walls)
         elements = Elements(own.structure, mesh, degrees or own.degrees)
         return System(Space(elements, breaks), Walls(elements, self.problem))

@@ -18,7 +18,7 @@ from pdekern.runtime.solvers.elements.walls import Walls
 from pdekern.runtime.solvers.readings import Readings
 from pdekern.runtime.solvers.tuning import KEPT_FACTORS, STRETCHES
 
-_AT_ONCE = 100_000  # points at which the relations are evaluated, which then stay in the cache
+_AT_ONCE = 25_000  # points at which the relations are evaluated, which then stay in the cache
 _CONVERGED = 1e-6  # of a field's range: Newton's last change
 _SLOW = 0.2  # the ratio of consecutive changes, above which the matrix is made afresh
 _SWEEPS = 12  # of a step whose stages differ, solved by its middle one's matrices
@@ -96,27 +96,30 @@ class Jacobian:
         count, size = len(problem.parameters), problem.size - len(problem.parameters)
         self.residual, self.by_params = np.empty(field.shape), np.empty((*field.shape, count * sensitive))
         self.scales, self.by_coefficients, operators = np.full(count, np.inf), list[sparse.csr_array](), []
-        for level, rows in enumerate(system.walls.rows):
-            first, last = level, len(field) if rows.level is None else level + 1
-            width = max(_AT_ONCE // rows.points, 1)
+        # Rows that are the same in every step give their residual as a product, which is quicker.
+        constant = space.structure.autonomous and space.breaks is not None and not sensitive
+        for first, rows in enumerate(system.walls.rows):
+            last = len(field) if rows.level is None else first + 1
+            width = last if constant and not rows.timed else max(_AT_ONCE // rows.points, 1)
             for nodes in (slice(k, min(k + width, last)) for k in range(first, last, width)):
-                linear, self.residual[nodes] = system.linearise(rows, nodes, field, forcing)
-                for stage in range(linear.count):
+                linear, self.residual[nodes] = system.linearise(
+                    rows, nodes, None if constant else field, forcing
+                )
+                for stage in range(nodes.stop - nodes.start):
                     shared = space.structure.autonomous and len(operators) > first
                     operators.append(operators[-1] if shared else rows.operator(linear.values, stage))
                     operators[-1].keeps = (
-                        space.structure.autonomous
-                        or len(operators) * field.shape[1] * _FILL < STAGES * KEPT_FACTORS
+                        shared or len(operators) * field.shape[1] * _FILL < STAGES * KEPT_FACTORS
                     )
-                    self.by_coefficients += (
-                        [linear.by_coefficients(stage, size)] if sensitive and size else []
-                    )
+                    if sensitive and size:
+                        self.by_coefficients.append(linear.by_coefficients(stage, size))
                 if sensitive:
                     self.by_params[nodes] = linear.by_params(count).transpose(1, 0, 2)
+                if sensitive and (nodes.start - first) // width % 4 == 0:
                     self.scales = np.minimum(self.scales, linear.scales(problem))
-        self.operators = [
-            list(dict.fromkeys(own)) if len(set(own := operators[b.nodes])) == 1 else own for b in self.blocks
-        ]
+            for order, matrix in operators[-1].matrices.items() if constant and field.any() else ():
+                self.residual[first:last] += (matrix @ (space.rates[order] @ field)[first:last].T).T
+        self.operators = [own[:1] if len(set(own := operators[b.nodes])) == 1 else own for b in self.blocks]
 
     def solve(self, right: Array, transposed: bool = False) -> Array:
         """For (nodes, coefficients, k) right sides, in place."""
@@ -166,33 +169,38 @@ class System:
         return blocks
 
     def linearise(
-        self, rows: Rows, nodes: slice, field: Array, forcing: Forcing, stretch: float = 1.0
+        self, rows: Rows, nodes: slice, field: Array | None, forcing: Forcing, stretch: float = 1.0
     ) -> tuple[Linear, Array]:
-        """With the (nodes, coefficients) residual."""
-        rates = [np.ascontiguousarray((rate[nodes] @ field).T) for rate in self.space.rates]
-        linear = rows.linearise(forcing.problem, forcing.unknowns, rates, self.space.times[nodes], stretch)
+        """With the (nodes, coefficients) residual. With no field, it is about zero."""
+        space, times = self.space, self.space.times[nodes]
+        if field is None:
+            times = times if rows.timed else times[:1]
+            rates = [np.zeros((space.shape[1], len(times)))] * len(space.rates)
+        else:
+            rates = [np.ascontiguousarray((rate[nodes] @ field).T) for rate in space.rates]
+        linear = rows.linearise(forcing.problem, forcing.unknowns, rates, times, stretch)
         residual = linear.residual.T - (0.0 if forcing.pinned is None else forcing.pinned[nodes])
         if not np.isfinite(residual.sum()):
             raise Unsolved("the model is not finite")
         return linear, residual
 
     def solved(
-        self, field: Array, forcing: Forcing, trusted: bool, first: int = 0
+        self, field: Array, forcing: Forcing, trusted: bool, patient: bool, first: int = 0
     ) -> tuple[Array, int | None]:
         """The field, from this guess, and the first block in which Newton's method fails, if any does.
 
         Blocks before the `first` are taken as solved. Unless the guess is `trusted`, each step begins level.
         """
         if self.space.structure.linear:
-            jacobian = Jacobian(self, field, forcing)
-            return field + jacobian.solve(-jacobian.residual[..., None])[..., 0], None
+            jacobian = Jacobian(self, np.zeros(field.shape), forcing)
+            return jacobian.solve(-jacobian.residual[..., None])[..., 0], None
         field, operator = field.copy(), None
         for number, block in list(enumerate(self.blocks))[first:]:
             if block.length and not trusted:
                 field[block.nodes] = field[block.nodes.start - 1 if number > self.space.starts else 0]
             guess, last = field[block.nodes].copy(), operator if block.length else None
             operator = self._newton(block, field, forcing, last)
-            if not operator and self.space.breaks is None:
+            if not operator and self.space.breaks is None and patient:
                 # A steady field may still be reached from those that more diffusion gives.
                 field[block.nodes] = guess
                 operator = all(
@@ -224,7 +232,7 @@ class System:
             operator = operator or block.rows.operator(linear.values, linear.count // 2)
             return block.solve([operator], -residual[..., None], False)[..., 0], operator
 
-        for iteration in range(12 if block.length else 40):
+        for iteration in range(12 if block.length else 25):
             try:
                 change, operator = correction(field, operator)
                 after = field[: block.nodes.stop][-2 * STAGES :]

@@ -190,20 +190,26 @@ class Walls:
         ), numbers
 
     def _values(self) -> list[Group]:
-        elements, structure, groups = self.elements, self.structure, []
+        elements, structure, plane, groups = self.elements, self.structure, self.elements.mesh.plane, []
         for index, field in sorted({(i, f) for one in self._stretches for f, i in one.values.items()}):
             nodes, numbers = self._take(
                 field, np.concatenate([s.faces for s in self._stretches if s.values.get(field) == index])
             )
             if len(numbers):
                 groups.append(Group(nodes, [Test(index, field, nodes, nodes.basis(field, 0).round())]))
-        for index in structure.points:  # it takes the place of the nearest node's equation
+        for index in structure.points:  # it takes the place of one node's equation
             field, place = (
                 min(structure.leads(index)[0]),
                 self._problem.region(index)[:1, list(structure.axes)],
             )
             nodes, own = elements.nodes(field), elements.columns[field]
             gaps = np.linalg.norm(nodes.charted[:, 0] - elements.mesh.chart.charted(place), axis=1)
+            if structure.pressures[
+                field
+            ]:  # the flow's slight imbalance is lost there, best in a large element
+                gaps = np.linalg.norm(
+                    nodes.charted[:, 0, :2] - plane.corners[plane.sizes.argmax(), 0], axis=1
+                )
             nearest = np.argmin(np.where(self._taken[own], np.inf, gaps), keepdims=True)
             self._taken[own.start + nearest] = True
             node = Patch(elements, nodes.cells[nearest], nodes.local[nearest])

@@ -169,7 +169,7 @@ class Patch:
         """(cells, points, nodes): the values of a field's functions, or a derivative counted from 1."""
         own = self.elements.own[field]
         if along >= len(self._bases.get(own, ())):
-            values, *rates = _reference_basis(own, self.local, along > 0)
+            values, *rates = _reference_basis(own, self.local, bool(along))
             slopes = [
                 sum(
                     self.inverse[..., r, i, None] * rate for r, rate in enumerate(rates) if (r < 2) == (i < 2)

@@ -94,17 +94,17 @@ def element_solver(problems: Collection[Problem], params: Array) -> "ElementSolv
 
 
 def _in_order(problem: Problem) -> list[str]:
-    """The solvers of square systems that may serve. Splines are the quicker on a box, unless the model has
-    detail that does not run along its sides.
+    """The solvers of square systems that may serve. In several coordinates of space, splines do as well as
+    elements only on a steady rectangle whose detail runs along its sides.
     """
     spec = problem.spec
     if len(spec.space) < 2:
         return ["spline"]
     if spec.needs_weak or (spec.wheres and not spec.obstacle):
         return ["elements"]
-    maps = any(len(set(curve.declared.axes) & set(spec.space)) > 1 for curve in problem.curves)
+    maps = any(len(curve.bases) > 1 for curve in problem.curves)
     curved = any(len(spec.axes_of(index)) > 1 for index in spec.of_kind("curve"))
-    return ["elements", "spline"] if maps or curved else ["spline", "elements"]
+    return ["elements", "spline"] if maps or curved or len(spec.names) > 2 else ["spline", "elements"]
 
 
 def _require_many(problem: Problem, structure: Structure, needed: bool) -> None:

@@ -37,10 +37,8 @@ FEW_SITES = 60
 FEW_STEADY_SITES = 1000  # a steady field is smooth inside
 
 # The finite elements.
-MOST_COEFFICIENTS = {
-    2: 250_000,
-    3: 40_000,
-}  # at one time, by the space coordinates: a factor then takes seconds
+# At one time, by the coordinates in space and whether it evolves. A solution's factors then take some ten seconds.
+MOST_COEFFICIENTS = {(2, False): 250_000, (2, True): 60_000, (3, False): 40_000, (3, True): 10_000}
 MOST_FIELD = 12_000_000  # coefficients at all times
 MOST_TRIANGLES = 40_000
 DEAR = 5000  # the effort of a first solution, from which it takes over a twentieth of a second

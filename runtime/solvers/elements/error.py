@@ -15,6 +15,7 @@ from pdekern.runtime.solvers.base import Goals, TooLarge
 from pdekern.runtime.solvers.breaks import halved
 from pdekern.runtime.solvers.elements.chart import REACH
 from pdekern.runtime.solvers.elements.elements import Elements
+from pdekern.runtime.solvers.elements.plane import Plane
 from pdekern.runtime.solvers.elements.space import STAGES, Space
 from pdekern.runtime.solvers.elements.state import Discrete
 from pdekern.runtime.solvers.elements.system import Jacobian
@@ -25,6 +26,11 @@ PLANE, LAYERS, TIME = range(3)
 _AIM = 0.4  # of the tolerance, since a mesh that just misses it costs another round
 _BELIEVED = 0.01  # the most that one round tries to cut the error by
 _SHRINK = (0.3, 0.72)  # the least factor for an element's size, and the greatest that is worth a cut
+_STANDS_OUT = 3.0  # times the mean: the error of an element at a corner that is singular
+_UNSEEN = (
+    2.5  # its true error over what one degree more shows: 1.9 at an L's corner, and 2.3 at a crack's tip
+)
+_DEEPEST = 0.01  # the least factor for its size
 _WIDESPREAD = 0.25  # of quadratic elements: if more must be cut, all become cubic instead
 _UNSETTLED = 0.03  # of a field's range: its change over the last stretch to an infinite end
 
@@ -62,6 +68,12 @@ def check_mesh(discrete: Discrete, probe: Probe, goals: Goals) -> list[Check]:
         else:
             cells = _by_cell(elements, finer, jacobian.residual, adjoint).reshape(elements.layers, -1)
             indicators = cells.sum(axis=kind)
+        if kind == PLANE:
+            whole = indicators.sum() + 1e-300
+            indicators = indicators * np.where(
+                _at_singularities(elements.mesh.plane, indicators).any(axis=1), _UNSEEN, 1.0
+            )
+            weights = weights * (indicators.sum() / whole)
         checks.append(Check(kind, finer.space, correction, change, change @ weights, indicators))
     return checks
 
@@ -83,6 +95,13 @@ def _by_cell(coarse: Elements, finer: Discrete, residual: Array, adjoint: Array)
             for numbers in elements.numbers:
                 totals[:, goal] += np.abs(share[numbers] / np.bincount(numbers.ravel())[numbers]).sum(axis=1)
     return totals.max(axis=1)
+
+
+def _at_singularities(plane: Plane, indicators: Array) -> Array:
+    """(triangles, 3) flags for the corners at which a singularity shows in the error."""
+    flags = np.append(plane.triangulation.singular, False)
+    corners = flags[plane.triangles.clip(max=len(flags) - 1)]
+    return corners & (indicators > _STANDS_OUT * indicators.mean())[:, None]
 
 
 def worst_error(checks: list[Check]) -> float:
@@ -129,15 +148,24 @@ def refined(discrete: Discrete, checks: list[Check]) -> Discrete:
     for check, error in zip(checks, errors, strict=True):
         if error < max(0.7 / len(checks), 0.03 * errors.max()):
             continue
-        factors = _factors(
-            check.indicators, max(_AIM / len(checks) / error, _BELIEVED), 2 if check.kind == PLANE else 1
+        singular = (
+            _at_singularities(mesh.plane, check.indicators) if check.kind == PLANE else np.zeros((1, 1), bool)
         )
+        share = max(_AIM / len(checks) / error, _BELIEVED)
+        factors = _factors(check.indicators, share, 1 + (check.kind == PLANE), singular.any(axis=1))
         if check.kind != TIME and degrees[check.kind] < 3 and np.mean(factors < 1) > _WIDESPREAD:
             degrees = tuple(3 if k == check.kind else degree for k, degree in enumerate(degrees))
         elif check.kind == PLANE:
-            mesh = mesh.shrunk(discrete.problem, space.structure, factors)
+            owners, which = np.nonzero(singular & (factors < 1)[:, None])
+            order = np.argsort(-(sizes := (mesh.plane.sizes * factors)[owners]))
+            corners = dict(
+                zip(mesh.plane.triangles[owners, which][order].tolist(), sizes[order], strict=True)
+            )
+            mesh = mesh.shrunk(
+                discrete.problem, space.structure, factors.clip(0.6 * singular.any(axis=1)), corners
+            )
         elif check.kind == LAYERS:
-            mesh = mesh.with_layers(factors < 1)
+            mesh = mesh.with_layers(factors)
         else:
             steps |= factors < 1
     breaks = halved(breaks, steps) if breaks is not None and steps.any() else breaks
@@ -146,10 +174,15 @@ def refined(discrete: Discrete, checks: list[Check]) -> Discrete:
     return discrete.on(discrete.system_on(mesh, breaks, degrees)).solved(True)
 
 
-def _factors(indicators: Array, share: float, dimensions: int, order: int = 4) -> Array:
-    """For each element's size, so that equal errors add up to this share of the present ones."""
-    shares = indicators / (indicators.max() + 1e-300) + 1e-300
-    factors = (np.geomspace(0.1, 1e-7, 40)[:, None] / shares) ** (1 / (order + dimensions))
-    factors = np.where(factors < _SHRINK[1], np.maximum(factors, _SHRINK[0]), 1.0)
-    enough = factors**order @ shares <= share * shares.sum()
+def _factors(indicators: Array, share: float, dimensions: int, singular: Array) -> Array:
+    """For each element's size, so that equal errors add up to this share of the present ones.
+
+    The error falls as the size's fourth power or, at a singularity, as the size itself. Grading there is cheap.
+    """
+    shares, orders = indicators / (indicators.max() + 1e-300) + 1e-300, np.where(singular, 1, 4)
+    factors = (np.geomspace(0.1, 1e-7, 40)[:, None] / shares) ** (1 / np.where(singular, 1, 4 + dimensions))
+    factors = np.where(
+        factors < _SHRINK[1], np.maximum(factors, np.where(singular, _DEEPEST, _SHRINK[0])), 1.0
+    )
+    enough = factors**orders @ shares <= share * shares.sum()
     return factors[enough.argmax() if enough.any() else -1]

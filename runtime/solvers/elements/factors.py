@@ -14,8 +14,8 @@ from pdekern.runtime.solvers.base import Unsolved
 from pdekern.runtime.solvers.tuning import KEPT_FACTORS
 
 _DENSE_ROWS = 70  # entries in a row, as in three coordinates, from which SuperLU gains by its panels
+_WIDE = 6  # right sides, from which the innermost loop runs along them
 _REGULAR = 1e-9  # of the Schur complement: about where its error meets that of rounding
-_MANY = 12  # right sides, from which running along them all at once repays taking the factors out of SuperLU
 
 
 class Factor:
@@ -42,11 +42,12 @@ class Factor:
         if matrix.nnz < _DENSE_ROWS * matrix.shape[0]:
             options |= {"panel_size": 1, "relax": 1}
         try:
-            self._lu = splu(sparse.csc_array((data, matrix.indices, matrix.indptr), matrix.shape), **options)
+            lu = splu(sparse.csc_array((data, matrix.indices, matrix.indptr), matrix.shape), **options)
         except RuntimeError:
             raise Unsolved("the equations are singular") from None
-        self.size = self._lu.nnz * data.itemsize // 8
-        self._parts: tuple | None = None
+        # SuperLU reserves many times the memory that it uses, and is slow on many right sides.
+        self._orders, self.size = (lu.perm_r.copy(), lu.perm_c.copy()), lu.nnz * (data.itemsize + 4) // 8
+        self._triangles = [(one.indptr, one.indices, one.data, 1 / one.diagonal()) for one in (lu.L, lu.U)]
 
     def solve(self, right: Array, transposed: bool) -> Array:
         """For (rows, k) right sides."""
@@ -58,81 +59,51 @@ class Factor:
         )
 
     def _solved(self, right: Array, transposed: bool) -> Array:
-        right = right if transposed else right * self._scales
-        if right.shape[1] < _MANY:
-            found = self._lu.solve(right, "N" if transposed else "T")
-        else:
-            found = self._across(right, transposed)
-        return found * self._scales if transposed else found
-
-    def _across(self, right: Array, transposed: bool) -> Array:
-        lu = self._lu
-        if self._parts is None:
-            lower, upper = lu.L, lu.U
-            self._parts = tuple(
-                (
-                    one.indptr,
-                    one.indices,
-                    one.data.real.copy(),
-                    one.data.imag.copy(),
-                    1 / one.diagonal().astype(complex),
-                )
-                for one in (lower, upper)
-            )
-        (first, last), (lower, upper) = (lu.perm_r, lu.perm_c)[:: 1 if transposed else -1], self._parts
-        parts = np.empty((len(right), 1 + np.iscomplexobj(right), right.shape[1]))
-        parts[first, 0] = right.real
-        if parts.shape[1] > 1:
-            parts[first, 1] = right.imag
-        _substitute(*(lower if transposed else upper), parts, True, transposed)
-        _substitute(*(upper if transposed else lower), parts, False, transposed)
-        return parts[last, 0] + 1j * parts[last, 1] if parts.shape[1] > 1 else parts[last, 0]
+        way = 1 if transposed else -1
+        (first, last), triangles, x = (
+            self._orders[::way],
+            self._triangles[::way],
+            np.empty_like(right, order="C"),
+        )
+        x[first] = right if transposed else right * self._scales
+        for triangle, forward in zip(triangles, (True, False), strict=True):
+            _substitute(*triangle, x, forward, transposed)
+        return x[last] * self._scales if transposed else x[last]
 
 
 @arithmetic
 def _substitute(
-    starts: Array,
-    rows: Array,
-    real: Array,
-    imaginary: Array,
-    pivots: Array,
-    x: Array,
-    forward: bool,
-    scatter: bool,
+    starts: Array, rows: Array, values: Array, pivots: Array, x: Array, forward: bool, scatter: bool
 ) -> None:
-    """With a triangle that is stored by columns, or else with its transpose. `x` is (rows, parts, k)."""
-    count, width = len(x), x.shape[2]
+    """Solves in place with a triangle that is stored by columns or, unless `scatter`, with its transpose."""
+    count, width = x.shape
+    own = np.empty(width, x.dtype)
     for step in range(count):
-        column = step if forward else count - 1 - step
-        if scatter:
-            _scale(x[column], pivots[column])
-        for entry in range(starts[column], starts[column + 1]):
-            if rows[entry] == column:
-                continue
-            target, source = (
-                (index(rows[entry]), index(column)) if scatter else (index(column), index(rows[entry]))
-            )
-            a, b = real[entry], imaginary[entry]
-            if x.shape[1] == 1:
-                for k in range(width):
-                    x[target, 0, k] -= a * x[source, 0, k]
-            else:
-                for k in range(width):
-                    x[target, 0, k] -= a * x[source, 0, k] - b * x[source, 1, k]
-                for k in range(width):
-                    x[target, 1, k] -= a * x[source, 1, k] + b * x[source, 0, k]
-        if not scatter:
-            _scale(x[column], pivots[column])
-
-
-@arithmetic
-def _scale(row: Array, factor: complex) -> None:
-    for k in range(row.shape[1]):
-        if len(row) == 1:
-            row[0, k] *= factor.real
+        column = index(step if forward else count - 1 - step)
+        entries = range(index(starts[column]), index(starts[column + index(1)]))
+        # The diagonal is among the entries. It spoils only this row, which is written last.
+        for k in range(width):
+            own[k], x[column, k] = x[column, k] * (pivots[column] if scatter else 1.0), 0.0
+        if width < _WIDE:
+            for k in range(width):
+                value = own[k]
+                for entry in entries:
+                    if scatter:
+                        x[index(rows[entry]), k] -= values[entry] * value
+                    else:
+                        value -= values[entry] * x[index(rows[entry]), k]
+                own[k] = value
         else:
-            value = factor * complex(row[0, k], row[1, k])
-            row[0, k], row[1, k] = value.real, value.imag
+            for entry in entries:
+                value, row = values[entry], index(rows[entry])
+                if scatter:
+                    for k in range(width):
+                        x[row, k] -= value * own[k]
+                else:
+                    for k in range(width):
+                        own[k] -= value * x[row, k]
+        for k in range(width):
+            x[column, k] = own[k] * (1.0 if scatter else pivots[column])
 
 
 class Operator:
@@ -142,9 +113,6 @@ class Operator:
         self.matrices, self.saddle = matrices, saddle
         self._factors: dict[tuple[complex, ...], Factor] = {}
         self.keeps = True  # its factors
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_factors": {}}
 
     def solve(self, weights: tuple[complex, ...], right: Array, transposed: bool) -> Array:
         """By the sum of the matrices with these weights."""

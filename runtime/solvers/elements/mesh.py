@@ -18,10 +18,13 @@ from pdekern.runtime.solvers.elements.chart import Chart
 from pdekern.runtime.solvers.elements.outline import Curves, outline_of
 from pdekern.runtime.solvers.elements.plane import Plane, nodes_of
 from pdekern.runtime.solvers.elements.structure import Structure
-from pdekern.runtime.solvers.elements.triangulation import Sizes, refined, triangulated
+from pdekern.runtime.solvers.elements.triangulation import REENTRANT, Sizes, refined, triangulated
 
 _ACROSS = {2: 4, 3: 3}  # elements across the domain at first, and across the readings, by space coordinates
 _GRADE = 1.5  # how fast elements grow with the distance from where they are small
+_FOCAL_GRADE = (
+    1.0  # the same from a point. Any faster, and the triangles that touch it would pass as they are
+)
 _AT_CORNER = 1 / 6  # of the usual size: that at a re-entrant corner, where the gradient is infinite
 _CORNERS = 16  # graded so at most. A digitised outline has hundreds, which are mild
 _WIDEST = 1.6  # in the chart, towards an infinite end
@@ -51,15 +54,30 @@ class Mesh:
             self, plane=Plane(refined(plane.triangulation, curves, structure.periodic, sizes), curves=curves)
         )
 
-    def shrunk(self, problem: Problem, structure: Structure, factors: Array) -> "Mesh":
-        """With each triangle's size multiplied by its factor, where that is under 1."""
-        wanted = np.where(factors < 1, factors * self.plane.sizes, np.inf)
-        return self.within(problem, structure, lambda points: wanted[self.plane.locate(points)[0]])
+    def shrunk(
+        self, problem: Problem, structure: Structure, factors: Array, corners: dict[int, float] | None = None
+    ) -> "Mesh":
+        """With each triangle's size multiplied by its factor, where that is under 1, and graded down to these
+        sizes at some vertices.
+        """
+        plane, corners = self.plane, corners or {}
+        wanted, foci = np.where(factors < 1, factors * plane.sizes, np.inf), plane.vertices[list(corners)]
 
-    def with_layers(self, marked: Array) -> "Mesh":
-        """With the marked ones halved."""
+        def sizes(points: Array) -> Array:
+            graded = np.array([*corners.values()]) + _FOCAL_GRADE * np.linalg.norm(
+                points[:, None] - foci, axis=2
+            )
+            return np.minimum(wanted[plane.locate(points)[0]], graded.min(axis=1, initial=np.inf))
+
+        return self.within(problem, structure, sizes)
+
+    def with_layers(self, factors: Array) -> "Mesh":
+        """With each halved once or twice, to about its factor."""
         assert self.layers is not None
-        return replace(self, layers=halved(self.layers, marked))
+        layers = halved(self.layers, factors < 1)
+        return replace(
+            self, layers=halved(layers, factors[self.layers[1:-1].searchsorted(layers[:-1], "right")] < 0.4)
+        )
 
     def holding(self, problem: Problem, structure: Structure) -> "Mesh":
         """With elements that are at most about two pieces of each unknown function wide."""
@@ -112,7 +130,7 @@ def first_mesh(problem: Problem, structure: Structure, sites: Array, sources: Ar
         if np.ptp(busy[:, :2], axis=0).any()
         else usual
     )
-    corners = outline.vertices[outline.angles[1] > np.radians(215)]
+    corners = outline.vertices[outline.angles[1] > REENTRANT]
     corners = corners[: len(corners) * (len(corners) <= _CORNERS)]
     gaps = KDTree(sites).query(sources)[0].clip(0.02 * near, near) if len(sources) else np.zeros(0)
     foci, least = (
@@ -122,7 +140,7 @@ def first_mesh(problem: Problem, structure: Structure, sites: Array, sources: Ar
 
     def sizes(points: Array) -> Array:
         far, off = (np.linalg.norm(points - points.clip(*box), axis=1) for box in (bounds, busy[:, :2]))
-        focal = least + _GRADE * np.linalg.norm(points[:, None] - foci, axis=2)
+        focal = least + _FOCAL_GRADE * np.linalg.norm(points[:, None] - foci, axis=2)
         return np.min([usual + _GRADE * far, near + _GRADE * off, focal.min(axis=1, initial=_WIDEST)], axis=0)
 
     plane = Plane(triangulated(outline, curves, structure.periodic, sizes), curves=curves)

@@ -81,6 +81,7 @@ class Outline:
     sides: Array  # (k, 2) vertices, with the domain on the left. One inside it stands in both directions
     tags: Array  # of the sides
     angles: Array  # (2, n): the least and the greatest between sides at each vertex
+    junctions: Array  # flags for the vertices where more than two sides meet
     region: Any  # as a polygon
 
 
@@ -208,6 +209,7 @@ def _decimated(rings: list[Array], strings: list[Any], tags: Array, curves: Curv
     nearest = shapely.STRtree(np.concatenate(pieces)).nearest(shapely.points(points[pairs].mean(axis=1)))
     own = np.split(np.repeat(tags, list(map(len, pieces)))[nearest], np.cumsum(list(map(len, loops)))[:-1])
     kept = np.bincount(np.unique(np.sort(pairs), axis=0).ravel()) != 2
+    junctions = kept.copy()
     angles, turns = np.full((2, len(points)), np.pi), []
     for loop, tag in zip(loops, own, strict=True):
         directions = (points[np.roll(loop, -1)] - points[loop]) @ [1, 1j]
@@ -237,4 +239,4 @@ def _decimated(rings: list[Array], strings: list[Any], tags: Array, curves: Curv
     for wall in frame:
         vertices = np.where(np.abs(vertices - wall) < 2 * _SNAP, wall, vertices)
     side_tags = np.concatenate([tag[kept[loop]] for loop, tag in zip(loops, own, strict=True)])
-    return Outline(vertices, sides, side_tags, angles[:, kept], region)
+    return Outline(vertices, sides, side_tags, angles[:, kept], junctions[kept], region)

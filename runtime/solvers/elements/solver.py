@@ -39,8 +39,8 @@ from pdekern.runtime.solvers.elements.system import System
 from pdekern.runtime.solvers.elements.walls import Walls
 from pdekern.runtime.solvers.readings import stacked
 
-# Triangles in a first mesh, past which its outline and not the field has set their size, by whether it is steady.
-_QUADRATIC = {True: 600, False: 200}
+# By the number of coordinates: triangles in a first mesh, past which it begins with quadratic elements, not cubic.
+_QUADRATIC = {2: 600, 3: 200, 4: 0}
 ON_DISTANCE = "the solution depends on how far away 'inf' is taken to be"
 
 
@@ -142,9 +142,7 @@ class ElementSolver:
                 structure = Structure(problem)
                 self._meshes[geometry] = structure, first_mesh(problem, structure, self._sites, self._sources)
             structure, mesh = self._meshes[geometry]
-            degree = (
-                2 if len(mesh.plane.triangles) > _QUADRATIC[spec.time is None and len(spec.space) == 2] else 3
-            )
+            degree = 2 if len(mesh.plane.triangles) > _QUADRATIC[len(spec.names)] else 3
             if (
                 mesh := showing(mesh, problem, structure, unknowns).holding(problem, structure)
             ) not in self._walls:

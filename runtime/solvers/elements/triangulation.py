@@ -22,7 +22,7 @@ Sizes = Callable[[Array], Array]  # the longest edge wanted at (n, 2) points
 
 _SKINNY = 1.45  # circumradius over shortest edge: an angle of 20 degrees
 _BULGE = 0.075  # the most that a curved side may bow out, over its length
-_SHARP = np.radians(60)
+_SHARP, REENTRANT = np.radians([60, 215])
 _SHORTEST = 2e-6  # of the domain: Qhull loses shorter edges to rounding
 _ROUNDS = 80
 
@@ -35,18 +35,18 @@ class Triangulation:
     sides: Array
     tags: Array
     sharp: Array  # flags for the first vertices: two sides meet there at a small angle
+    singular: Array  # the same for re-entrant corners and junctions, where a gradient may be infinite
     triangles: Array  # (n, 3), counterclockwise
 
 
 def triangulated(outline: Outline, curves: Curves, periodic: list[bool], sizes: Sizes) -> Triangulation:
     """Most of the way is a lattice, which saves rounds."""
-    mesh = Triangulation(
-        outline.vertices, outline.sides, outline.tags, outline.angles[0] < _SHARP, np.zeros((0, 3), int)
-    )
+    flags = outline.angles[0] < _SHARP, outline.junctions | (outline.angles[1] > REENTRANT)
+    mesh = Triangulation(outline.vertices, outline.sides, outline.tags, *flags, np.zeros((0, 3), int))
     while (long := _lengths(mesh) > 1.2 * sizes(mesh.vertices[mesh.sides].mean(axis=1))).any():
         mesh = _split(mesh, curves, long)
     lower, upper = np.reshape(outline.region.bounds, (2, 2))
-    spacing = 0.95 * np.median(sizes(mesh.vertices))
+    spacing = 0.95 * np.max(sizes(mesh.vertices))
     lattice = grid_of(
         [np.arange(lower[0], upper[0], spacing), np.arange(lower[1], upper[1], 0.866 * spacing)]
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.linalg import block_diag, cholesky, qr, solve_triangular
+from scipy.linalg import blas, block_diag, cholesky, qr, solve_triangular
 
 from pdekern.runtime.gp.prior import FunctionPrior
 from pdekern.runtime.numerics.arrays import Array
@@ -37,8 +37,9 @@ class LinearPosterior:
             return
         roots = [np.linalg.cholesky(p.covariance(h)) for p, h in zip(priors, self._hypers, strict=True)]
         self._root = roots[0] if len(roots) == 1 else block_diag(*roots)
-        self._seen = design @ self._root
-        if np.max(np.einsum("ij,ij->i", self._seen, self._seen) / sd**2) < _SQUARED:
+        self._seen = _times_lower(design, self._root)
+        self._squared = np.max(np.einsum("ij,ij->i", self._seen, self._seen) / sd**2) < _SQUARED
+        if self._squared:
             covariance = self._seen @ self._seen.T
             covariance[np.diag_indices_from(covariance)] += sd**2
             self._lower = cholesky(covariance, lower=True, check_finite=False)
@@ -67,10 +68,20 @@ class LinearPosterior:
         """A square root of the covariance of c, at a known step."""
         if not self.priors:
             return np.zeros((0, 0))
+        if self._squared:  # Andrews' update of a square root, whose cost follows the rows
+            shifted = solve_triangular(
+                self._lower + np.diag(self.sd), self._seen, lower=True, check_finite=False
+            )
+            return self._root - self._gain @ shifted
         upper = qr(
             np.vstack([self._seen / self.sd[:, None], np.eye(len(self._root))]), mode="r", check_finite=False
         )[0]
         return solve_triangular(upper[: len(self._root)], self._root.T, trans="T", check_finite=False).T
+
+    @cached_property
+    def _gain(self) -> Array:
+        """The covariance of c with the whitened rows."""
+        return _times_lower(self.whiten(self._seen), self._root, transposed=True).T
 
     def prior_cost(self, coefficients: Array) -> float:
         if not self.priors:
@@ -93,9 +104,9 @@ class LinearPosterior:
             if prior.count:
                 design = prior.at_nodes(self.design[:, own], hyper)
                 seen, pulled = whitener @ design, design.T @ weights
-                layers = prior.gradient(hyper)
-                gradient += list(0.5 * np.tensordot(layers, seen.T @ seen - pulled @ pulled.T))
-                changes += list(layers @ pulled[:, 0] @ design.T)
+                traces, products = prior.rates(hyper, seen.T @ seen - pulled @ pulled.T, pulled[:, 0])
+                gradient += list(0.5 * traces)
+                changes += list(products @ design.T)
         vectors = self.whiten(np.reshape(changes, (-1, len(self.sd))).T)
         return np.array(gradient), vectors, variances @ weights[:, 0] ** 2
 
@@ -123,6 +134,10 @@ class LinearPosterior:
         return None if all(a is b for a, b in zip(priors, self.priors, strict=True)) else (priors, best.hyper)
 
 
+def _times_lower(rows: Array, lower: Array, transposed: bool = False) -> Array:
+    return blas.dtrmm(1.0, lower.T, rows.T, lower=False, trans_a=transposed).T
+
+
 class _Alone:
     """The evidence for some priors, where rows @ (c, 1) is standard normal."""
 
@@ -145,8 +160,7 @@ class _Alone:
     @cached_property
     def leverage(self) -> Array:
         """For each coefficient, the share of it that the rows fix."""
-        root = self.posterior._root
-        return np.einsum("ij,ij->j", self._white_design @ root @ root.T, self._white_design)
+        return np.einsum("ji,ij->j", self.posterior._gain, self._white_design)
 
     def statistics(self, own: slice) -> tuple[Array, Array]:
         return self._white_design[:, own], self.posterior.white[:, 0]

@@ -16,10 +16,10 @@ from pdekern.runtime.gp.traces import Trace, averaged
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import grid_of
 from pdekern.runtime.numerics.scoring import Hyperprior
-from pdekern.runtime.numerics.splines import matrix_of
+from pdekern.runtime.numerics.splines import Splines, matrix_of
 from pdekern.runtime.numerics.stencils import along_each
 from pdekern.runtime.problem.functions import Curve
-from pdekern.runtime.problem.spec import Spec
+from pdekern.runtime.problem.spec import Side, Spec
 
 MOST_NODES = 1500  # of all the traces of one prior: its dense algebra then takes about a second a step
 _RATIO = 3.0  # of the lengths of consecutive components
@@ -85,21 +85,46 @@ class FunctionPrior:
         return total
 
     def at_nodes(self, design: Array, hyper: Array) -> Array:
-        """From rows that act on the coefficients, those that act on the values which `gradient` is of."""
+        """From rows that act on the coefficients, those that act on the values which `rates` is of."""
         if self._known is not None:
             design = design - design @ self._gain(self._unconditioned(hyper)) @ self._known
         return self._interpolated(design.T, transposed=True).T
 
-    def gradient(self, hyper: Array) -> Array:
-        """The (hyper, size, size) derivatives of the covariance of the values at the nodes."""
-        total, components = np.zeros((len(hyper), self.size, self.size)), self._components(hyper)
+    def rates(self, hyper: Array, matrix: Array, vector: Array) -> tuple[Array, Array]:
+        """For the derivative by each hyperparameter of the covariance of the values at the nodes: its inner
+        product with a symmetric matrix, and its product with a vector.
+        """
+        total, components = np.zeros((len(hyper), 1 + self.size)), self._components(hyper)
         mean = np.average(np.arange(len(components)), weights=components[:, 0]) if self._has_sd else 0.0
+        if self._lines:
+            sizes = [len(line[2]) for _, line in self._lines]
+            matrix = (
+                matrix.reshape(2 * sizes)
+                .transpose(np.arange(2 * len(sizes)).reshape(2, -1).T.ravel())
+                .ravel()
+            )
         for level, values in enumerate(components):
-            layers = self._kernel(values, True)[: len(values)]
-            layers *= values[:, None, None]
-            total[:-1] += layers
-            total[-1] += (level - mean) * layers[0]
-        return total
+            own = np.zeros((len(values), 1 + self.size))
+            if self._lines:
+                factors = self._factors(values, True)
+                for k, row in enumerate([0, *(1 + axis for axis, _ in self._lines)]):
+                    each = [
+                        layers[row] * values[row] if j == k - 1 else layers[0]
+                        for j, layers in enumerate(factors)
+                    ]
+                    own[row, 0] = reduce(
+                        lambda rest, one: one.ravel() @ rest.reshape(one.size, -1), each, matrix
+                    )[0]
+                    own[row, 1:] = along_each(each, vector[:, None])[:, 0]
+                own *= values[0]
+            else:
+                layers = self._kernel(self._side, values, True)[: len(values)]
+                own = values[:, None] * np.column_stack(
+                    [layers.reshape(len(values), -1) @ matrix.ravel(), layers @ vector]
+                )
+            total[:-1] += own
+            total[-1] += (level - mean) * own[0]
+        return total[:, 0], total[:, 1:]
 
     def step_scores(self, design: Array, residual: Array) -> Array:
         """For a step after each coefficient, its squared score. The rows are whitened by this prior."""
@@ -146,7 +171,11 @@ class FunctionPrior:
         return np.linalg.solve(among + _KNOWN_NUGGET * np.diag(among.diagonal()), cross).T
 
     def _unconditioned(self, hyper: Array) -> Array:
-        at_nodes = reduce(np.add, (self._kernel(values, False) for values in self._components(hyper)))
+        if self._lines:
+            return self._on_grid(self._components(hyper))
+        at_nodes = reduce(
+            np.add, (self._kernel(self._side, values, False) for values in self._components(hyper))
+        )
         at_nodes[np.diag_indices(self.size)] *= 1 + 1e-10
         total = self._interpolated(self._interpolated(at_nodes).T)
         for trace, own in zip(self.traces, self.split(np.arange(self.size)), strict=True):
@@ -154,6 +183,42 @@ class FunctionPrior:
                 climbed = np.append(0.0, np.cumsum(trace.walk))
                 # The walk can dwarf the kernel's nugget, so it has one of its own.
                 total[np.ix_(own, own)] += np.minimum.outer(climbed, climbed) + np.diag(1e-11 * climbed)
+        return total
+
+    @cached_property
+    def _lines(self) -> list[tuple[int, Side]]:
+        """If it is one function on a grid, over which its kernel is a product: each axis, with its nodes."""
+        trace, *others = self.traces
+        if others or len(trace.bases) < 2 or not all(isinstance(basis, Splines) for basis in trace.bases):
+            return []
+        lines = [
+            Trace(trace.orders, trace.point, axis, basis)
+            for (axis,), basis in zip(trace.axes, trace.bases, strict=True)
+        ]
+        return [(one.along or 0, (np.array([(0, *one.orders)]), 1.0, one.nodes)) for one in lines]
+
+    def _factors(self, values: Array, gradient: bool) -> list[Array]:
+        """Along each line, at unit variance."""
+        return [
+            self._kernel(line, np.append(1.0, values[1:]), gradient, {axis}) for axis, line in self._lines
+        ]
+
+    def _on_grid(self, components: Array) -> Array:
+        backs, sizes = self.traces[0].interpolations, [len(line[2]) for _, line in self._lines]
+        each = [
+            [back @ one @ back.T for back, one in zip(backs, self._factors(v, False), strict=True)]
+            for v in components
+        ]
+        first = np.array([values[0] * own[0].ravel() for values, own in zip(components, each, strict=True)])
+        rest = np.array([reduce(np.kron, own[1:]).ravel() for own in each])
+        inner = self.size // sizes[0]
+        total = (
+            (first.T @ rest)
+            .reshape(sizes[0], sizes[0], inner, inner)
+            .transpose(0, 2, 1, 3)
+            .reshape(self.size, -1)
+        )
+        total[np.diag_indices(self.size)] *= 1 + 1e-10
         return total
 
     def _interpolated(self, values: Array, transposed: bool = False) -> Array:
@@ -166,7 +231,7 @@ class FunctionPrior:
 
     @cached_property
     def _flat(self) -> Array:
-        return self._kernel(np.append(_FLAT * self.unit**2, 0.1 * self.widths), False)
+        return self._kernel(self._side, np.append(_FLAT * self.unit**2, 0.1 * self.widths), False)
 
     def _steps(self, design: Array, residual: Array) -> list[tuple[Array, Array]]:
         """For each trace and each step in it: the square of its gradient, and its information."""
@@ -187,10 +252,12 @@ class FunctionPrior:
         terms = np.array([(0, *trace.orders) for trace in self.traces])
         return terms, chosen, np.vstack([trace.nodes for trace in self.traces])
 
-    def _kernel(self, values: Array, gradient: bool) -> Array:
-        side, hyper = self._side, np.tile(values, len(self.spec.fields))
+    def _kernel(self, side: Side, values: Array, gradient: bool, along: set[int] | None = None) -> Array:
+        hyper = np.tile(values, len(self.spec.fields))
         total = self.spec.covariance(side, side, hyper, gradient)
-        periodic = {axis for trace in self.traces for axis in trace.periodic}
+        periodic = {axis for trace in self.traces for axis in trace.periodic if not along or axis in along}
+        if not periodic:
+            return total
         turns = grid_of(
             [np.arange(-2, 3) if axis in periodic else np.zeros(1) for axis in range(len(self.widths))]
         )

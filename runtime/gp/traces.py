@@ -15,6 +15,7 @@ from pdekern.runtime.numerics.stencils import along_each
 from pdekern.runtime.problem.functions import cubics, quintics
 
 _FULL = 0.5  # the leverage of a node, from which there must be more around it
+_FULL_SURFACE = 0.65  # the same in several coordinates: along each, there are still nodes to spare
 _NEIGHBOURS = 5  # nodes over which leverage and the walk's variance are averaged
 _DENSER = 1.5  # along each coordinate of a surface, where doubling would soon pass the limit on size
 
@@ -124,7 +125,7 @@ class Surface:
         fullness = leverage.reshape([basis.size for basis in self.bases])
         spans = [basis.size if isinstance(basis, Scattered) else _NEIGHBOURS for basis in self.bases]
         fullness = uniform_filter(fullness, spans)
-        if not fullness.max() > _FULL:
+        if not fullness.max() > _FULL_SURFACE:
             return self
         for factor in (_DENSER, _DENSER**0.5):
             bases = tuple(

@@ -98,7 +98,8 @@ class Laplace:
             block[:, study.columns[k]], block[:, -1] = marginal.jacobian, marginal.residual
             scales[part.columns] = np.minimum(scales[part.columns], linearisations[k].scales)
         self._rows, coefficients = rows, iterate.unknowns[count:]
-        if iterate.priors:  # fewer rows serve as well
+        self._basis: Array | None = None
+        if iterate.priors and len(rows) > rows.shape[1]:  # fewer rows serve as well
             self._basis, rows = np.linalg.qr(rows)
         columns = np.column_stack([rows[:, :count], rows[:, -1] - rows[:, count:-1] @ coefficients])
         self.functions = LinearPosterior(
@@ -218,7 +219,7 @@ class Laplace:
         (gradient, _, vectors), study = self.scores, self.study
         curvature = 0.5 * sum(each.T @ each for each in vectors[1:])
         # What a change of the unknowns can undo costs nothing.
-        pulled = (self._rows[:, :-1] @ self.root).T @ vectors[0]
+        pulled = self.root.T @ (self._rows[:, :-1].T @ vectors[0])
         curvature = curvature + 0.5 * (vectors[0].T @ vectors[0] - pulled.T @ pulled)
         noise = np.arange(len(study.keys))
         curvature[noise, noise] += 2 * np.bincount(np.concatenate(study.key_of), self._scatter)
@@ -260,7 +261,8 @@ class Laplace:
             gradient[first:], changes, _ = self.functions.derivatives(
                 directions, np.zeros((0, len(self.functions.sd)))
             )
-            vectors[0][:, first:] = self._basis @ self.functions.unwhitened(changes)
+            changes = self.functions.unwhitened(changes)
+            vectors[0][:, first:] = changes if self._basis is None else self._basis @ changes
         return gradient, squares, vectors
 
     def tuned(self, tolerance: float) -> tuple["Laplace", float]:

@@ -96,6 +96,8 @@ class Search:
         if self.free or not (self.all_read and self.climber.peaks):
             return False
         laplace = self.climber.peaks[0].laplace
+        if not self.study.parameters.names and is_near(laplace, self.survey):
+            return True
         return unexplained(laplace).max() < tuning.CLOSE and not is_weak(laplace)
 
     def _is_models_fault(self) -> bool:
@@ -117,7 +119,10 @@ class Search:
         stretch, (resolved, guesses) = self.begin.stretch(share), self.survey.resolved
         guesses = guesses if share == resolved else self.survey.guesses(stretch, self.survey.lengths)
         if self.all_read:
-            params, self.climber.unique = matched(stretch, [one.mean for one in guesses], params, self.rng)
+            tries = {} if self.study.parameters.names else {"agreeing": 1}  # levels alone have one peak
+            params, self.climber.unique = matched(
+                stretch, [g.mean for g in guesses], params, self.rng, **tries
+            )
         return Start(params, share, guesses, patient=self.all_read, checked=True)
 
     def _quick(self) -> Iterator[Start]:

@@ -5,6 +5,8 @@ from scipy.linalg import lapack
 
 from pdekern.runtime.numerics.arrays import Array
 
+_BLOCK = 32  # columns, from which the recursive QR is the quicker
+
 
 def bounded_step(
     jacobian: Array,
@@ -61,4 +63,6 @@ def _within(matrix: Array, target: Array, lower: Array, upper: Array) -> Array:
 
 def compressed(rows: Array) -> Array:
     """The fewest rows that have the same sum of squares for every combination of the columns."""
-    return np.asarray(np.linalg.qr(rows, mode="r"))
+    if min(rows.shape) < _BLOCK:
+        return np.asarray(np.linalg.qr(rows, mode="r"))
+    return np.triu(lapack.dgeqrt(_BLOCK, rows)[0][: rows.shape[1]])

@@ -33,7 +33,7 @@ def pack_elements(field: Field) -> dict[str, Any]:
         "chart": [mesh.chart.core, mesh.chart.units, mesh.chart.infinite],
         "mesh": [astuple(mesh.plane.triangulation), mesh.plane.shapes, mesh.layers],
         "spaces": [[space.elements.degrees, space.breaks] for space in spaces],
-        "arrays": [discrete.unknowns, discrete.field, discrete.free, field.following],
+        "arrays": [discrete.unknowns, discrete.field, discrete.free, field.mean, field.following],
         "corrections": [correction for _, correction in field.corrections],
         "slots": missing.slots,
         "traces": [[list(map(_pack_trace, prior.traces)), prior.unit] for prior in missing.priors],
@@ -42,7 +42,7 @@ def pack_elements(field: Field) -> dict[str, Any]:
 
 def unpack_elements(problem: Problem, plain: dict[str, Any]) -> ElementField:
     structure = Structure(problem := replace(problem, box=plain["box"]))
-    (triangulation, shapes, layers), (unknowns, field, free, following) = plain["mesh"], plain["arrays"]
+    (triangulation, shapes, layers), (unknowns, field, free, mean, following) = plain["mesh"], plain["arrays"]
     mesh = Mesh(Chart(structure.axes, *plain["chart"]), Plane(Triangulation(*triangulation), shapes), layers)
     space, *finer = (Space(Elements(structure, mesh, tuple(own)), breaks) for own, breaks in plain["spaces"])
     priors = tuple(
@@ -53,7 +53,7 @@ def unpack_elements(problem: Problem, plain: dict[str, Any]) -> ElementField:
     discrete = Discrete(
         problem, unknowns, System(space, Walls(space.elements, problem)), field, missing, free
     )
-    return ElementField(discrete, following, tuple(zip(finer, plain["corrections"], strict=True)))
+    return ElementField(discrete, mean, following, tuple(zip(finer, plain["corrections"], strict=True)))
 
 
 def _pack_trace(trace: Surface) -> list[Any]:

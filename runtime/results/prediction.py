@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from pdekern.errors import DataError
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.splines import matrix_of
 from pdekern.runtime.problem.spec import Spec
 from pdekern.runtime.results.outcome import Findings, Outcome
+
+_CHUNK = 4096  # points of an unknown function at once
 
 
 @dataclass(frozen=True)
@@ -39,12 +42,20 @@ def predict(findings: Findings, run: str, name: str, points: Array) -> Predictio
 def _predicted(outcome: Outcome, part: int, name: str, points: Array) -> tuple[Array, Array]:
     problem, own, field = outcome.study.parts[part].problem, outcome.study.columns[part], outcome.fields[part]
     spec, unknowns, cov = problem.spec, outcome.params[own], outcome.cov[np.ix_(own, own)]
-    jacobian, variance = np.zeros((len(own), len(points))), np.zeros(len(points))
     if curve := next((curve for curve in problem.curves if curve.declared.name == name), None):
         mean, level, by_level, stencil = problem.curve_at(curve, points, (), unknowns)
         count = len(problem.parameters)
-        jacobian[level], jacobian[count:] = by_level, matrix_of(stencil, len(own) - count).toarray().T
-    elif problem.is_integral(name):
+        rates = sparse.hstack(
+            [
+                matrix_of((np.full((len(points), 1), level), by_level[:, None]), count),
+                matrix_of(stencil, len(own) - count),
+            ],
+            format="csr",
+        )
+        parts = (rates[k : k + _CHUNK] for k in range(0, len(points), _CHUNK))
+        return mean, np.concatenate([one.multiply(one @ cov).sum(axis=1) for one in parts]).clip(0)
+    jacobian = np.zeros((len(own), len(points)))
+    if problem.is_integral(name):
         if not hasattr(field, "integral"):
             raise DataError(f"'{name}' is an integral, which the kernel solver does not serve.")
         mean, variance, jacobian = field.integral(problem, spec.lets[name], points, unknowns)

@@ -24,7 +24,6 @@ ENDS = "u = 0 at x = 0\nu = 0 at x = 1\n"
 HEAT = SQUARE + "u_t = D*u_xx - a*u\nlet q = -D*u_x\n"
 BURGERS = SQUARE + "u_t + a*u*u_x = D*u_xx\nu = 2*pi*D/a*sin(pi*x)/(2 + cos(pi*x)) at t = 0\n"
 TRUTH, NOISE, STILL = np.array([0.1, 0.6]), 0.01, np.zeros(2)
-FIELD = np.zeros((1, 3), int)
 BETWEEN = np.column_stack(grid(np.linspace(0.15, 0.9, 5), np.linspace(0.13, 0.87, 6)))
 
 
@@ -51,9 +50,26 @@ T, X = grid(np.linspace(0.05, 1, 10), np.linspace(0.05, 0.95, 8))
 T, X = np.append(T, T[::7]), np.append(X, X[::7])  # some sites are read twice
 
 
+def model_of(solver, case):
+    """For the elements the rod becomes a strip, on which nothing changes with y."""
+    text = CASES[case][0]
+    if solver != "elements":
+        return text
+    text = text.replace("x in [0, 1]", "x in [0, 1], y in [0, 0.5]").replace("u_xx", "lap(u)")
+    return text + "\nu_y = 0 at y = 0 or y = 0.5"
+
+
+def widened(solver, points):
+    """(n, 2) points or terms, with a column for y if it is needed."""
+    extra = np.full(len(points), 0.2 * (points.dtype == float), points.dtype)
+    return np.column_stack([points, extra]) if solver == "elements" else points
+
+
 def table_of(case):
     rng = np.random.default_rng(0)
-    return {"t": T, "x": X} | {name: rng.normal(f(T, X, *TRUTH), NOISE) for name, f in CASES[case][1].items()}
+    return {"t": T, "x": X, "y": 0.2 + 0 * T} | {
+        name: rng.normal(f(T, X, *TRUTH), NOISE) for name, f in CASES[case][1].items()
+    }
 
 
 @dataclass(frozen=True)
@@ -64,6 +80,10 @@ class Setup:
     solver: object
     state: object
     noise: np.ndarray
+
+    @property
+    def field(self):
+        return self.state.problem.terms[:1]
 
     def marginal(self, state=None):
         state = state or self.state
@@ -94,14 +114,16 @@ class Setup:
 
     def exact(self, params=TRUTH):
         functions = CASES[self.case][1]
-        return np.concatenate([functions[o.name](*o.points.T, *params) for o in self.state.problem.observed])
+        return np.concatenate(
+            [functions[o.name](*o.points.T[:2], *params) for o in self.state.problem.observed]
+        )
 
 
 @cache
 def setup_of(name, case):
-    table, points = table_of(case), np.column_stack([T, X])
+    table, points = table_of(case), widened(name, np.column_stack([T, X]))
     run = Run("", tuple(Series(column, points, table[column]) for column in CASES[case][1]))
-    problem = Study.of(spec_of(pdekern.compile(CASES[case][0]).module), [run]).first
+    problem = Study.of(spec_of(pdekern.compile(model_of(name, case)).module), [run]).first
     solver = choose([problem], TRUTH, Options(solver=name)).solver
     assert solver.name == name and problem.parameters.names == ["D", "a"]
     state = solver.discretise(problem, TRUTH, guess_of(problem, 100), True)
@@ -193,7 +215,7 @@ def test_derivatives_by_the_noise_and_the_hyperparameters(setup, correlated):
     assert vectors.shape[1] == len(logs) and len(vectors) >= len(marginal.residual)
     residuals = state.problem.by_series(marginal.at_sites(step).residuals)
     for one, errors, sd, found in zip(state.problem.observed, residuals, setup.noise, squares, strict=True):
-        t, x = one.points.T
+        t, x = one.points.T[:2]
         between = np.exp(-np.abs(t - t[:, None]) / 0.2) * (x == x[:, None])
         matrix = np.eye(len(t)) + correlated * 0.6 * (between - np.eye(len(t)))
         scaled = errors * np.sqrt(one.counts) / sd
@@ -207,8 +229,9 @@ def test_the_field_is_the_closed_form_within_its_sd(setup):
     for orders in ((0, 0), (1, 0), (0, 1)):
         term, (dt, dx) = np.array([[0, *orders]]), 1e-30j * np.array(orders)
         truth = exact(t + dt, x + dx, *TRUTH).imag / 1e-30 if any(orders) else exact(t, x, *TRUTH)
-        errors = field.values(term, BETWEEN)[0] - truth
-        sd = np.sqrt(field.variance(term, np.ones((1, len(t))), BETWEEN)[0])
+        term, points = widened(setup.solver.name, term), widened(setup.solver.name, BETWEEN)
+        errors = field.values(term, points)[0] - truth
+        sd = np.sqrt(field.variance(term, np.ones((1, len(t))), points)[0])
         # A mesh's share of the sd is one estimate of its error, which passes through zero in other places.
         assert np.all(np.abs(errors) < 4.5 * np.maximum(sd, rms(sd)))
         assert rms(sd) < (0.05 * np.ptp(truth) if any(orders) else NOISE)
@@ -221,9 +244,9 @@ def test_the_field_agrees_with_the_fit_at_the_sites(setup):
     sites, error = marginal.at_sites(step), marginal.error(step, within(NOISE))
     field = marginal.field(step, error)
     for mean in (field, marginal.guess(step).mean):
-        fitted = mean.values(FIELD, first.points)[0]
+        fitted = mean.values(setup.field, first.points)[0]
         np.testing.assert_allclose(fitted, first.values - sites.residuals[:count], atol=1e-4 * NOISE)
-    variance, jacobian = field.variance(FIELD, np.ones((1, count)), first.points)
+    variance, jacobian = field.variance(setup.field, np.ones((1, count)), first.points)
     np.testing.assert_allclose(jacobian.T, sites.jacobian[:count], atol=1e-4 * np.abs(jacobian).max())
     added = variance - np.sum(sites.root[:count] ** 2, axis=1)  # by the discretisation
     most = 0.0 if error.changes is None else np.sum(error.changes**2)
@@ -272,7 +295,11 @@ def test_use_changes_no_state_and_no_argument(setup):
         field, (moved, merit) = marginal.field(step, error), marginal.advance(step, 0.5, unknowns)
         found = [marginal.residual, marginal.jacobian, marginal.log_det, marginal.merit, merit, error.size]
         found += [*marginal.derivatives(directions), sites.residuals, sites.jacobian, sites.root]
-        found += [field.values(FIELD, BETWEEN), *field.variance(FIELD, np.ones((1, len(BETWEEN))), BETWEEN)]
+        points = widened(setup.solver.name, BETWEEN)
+        found += [
+            field.values(setup.field, points),
+            *field.variance(setup.field, np.ones((1, len(points))), points),
+        ]
         found += [marginal.guess(step).hyper, marginal.penalty(step), state.hyper]
         others = moved, error.refined(), marginal.adapted() or moved, state.with_problem(fewer, unknowns)
         return [np.copy(one) for one in found + [setup.marginal(other).residual for other in others]]
@@ -301,8 +328,9 @@ def test_use_changes_no_state_and_no_argument(setup):
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_a_fit_covers_the_truth_and_predicts_the_same_after_saving(solver, case, tmp_path):
-    text, functions = CASES[case]
-    fit, points = pdekern.fit(text, table_of(case), solver=solver), dict(zip("tx", BETWEEN.T, strict=True))
+    functions, points = CASES[case][1], dict(zip("txy", widened(solver, BETWEEN).T, strict=False))
+    table = {name: column for name, column in table_of(case).items() if name != "y" or name in points}
+    fit = pdekern.fit(model_of(solver, case), table, solver=solver)
     assert fit.solver == solver
     for name, value in zip("Da", TRUTH, strict=True):
         assert abs(fit.params[name] - value) < 4 * fit.sd[name] < value
@@ -316,11 +344,15 @@ def test_a_fit_covers_the_truth_and_predicts_the_same_after_saving(solver, case,
             assert np.all(np.abs(after.mean - functions[name](*BETWEEN.T, *TRUTH)) < 4.5 * after.sd)
 
 
-@each(solvers=["spline"])
+@each(solvers=["spline", "elements"])
 def test_the_adjoint_solve_is_the_transpose_of_the_tangent_solve(setup):
-    jacobian, rng = setup.state.linearise().jacobian, np.random.default_rng(0)
-    left, right = rng.normal(size=(2, *jacobian.residual.shape, 3))
-    tangent, adjoint = jacobian.solve(right.copy()), jacobian.solve(left.copy(), True)
+    system, rng = setup.state.linearise().tangent, np.random.default_rng(0)
+    left, right = rng.normal(size=(2, *system.shape, 7))
+    tangent, adjoint = system.solve(right.copy(), False), system.solve(left.copy(), True)
     products = np.einsum("nsa,nsb->ab", left, tangent), np.einsum("nsa,nsb->ab", adjoint, right)
-    np.testing.assert_allclose(*products, rtol=0, atol=1e-10 * np.abs(products).max())
-    assert not np.allclose(jacobian.solve(left.copy()), adjoint), "a symmetric system would prove nothing"
+    # The elements iterate on a step whose stages differ.
+    error = 1e-6 if (setup.solver.name, setup.case) == ("elements", "nonlinear") else 1e-10
+    np.testing.assert_allclose(*products, rtol=0, atol=error * np.abs(products).max())
+    assert not np.allclose(system.solve(left.copy(), False), adjoint), (
+        "a symmetric system would prove nothing"
+    )

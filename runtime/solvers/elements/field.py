@@ -1,6 +1,6 @@
 """A field on finite elements, for prediction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,7 +22,8 @@ _CHUNK = 100_000  # points that are read at once
 class ElementField:
     """Its sensitivities could fill the memory, so they are solved for when asked for."""
 
-    discrete: Discrete
+    discrete: Discrete  # about which they are taken
+    mean: Array
     following: Array  # as `DirectMarginal.following` gives it
     corrections: tuple[tuple[Space, Array], ...] = ()  # what each finer space changes
 
@@ -30,7 +31,7 @@ class ElementField:
         self._require_served(terms, points)
         space, field, out = (
             self.discrete.space,
-            self.discrete.field.ravel(),
+            self.mean.ravel(),
             np.empty((len(terms), len(points))),
         )
         for part in (slice(start, start + _CHUNK) for start in range(0, len(points), _CHUNK)):
@@ -56,7 +57,7 @@ class ElementField:
     ) -> tuple[Array, Array, Array]:
         """An integral `let`: its mean, its variance at known unknowns, and its Jacobian by them."""
         self._require_served(problem.terms[:1], points)
-        discrete = self.discrete
+        discrete = replace(self.discrete, unknowns=unknowns, field=self.mean)
         seen = [
             Reader(space, problem, index, points).linearise(
                 discrete.space.carry(discrete.field, space), discrete

@@ -249,13 +249,13 @@ class ElementMarginal(DirectMarginal):
         return _MeshError(self, goals)
 
     def guess(self, step: Array) -> Guess:
-        field = ElementField(self._moved(step, 1.0), np.zeros((0, 0)))
+        field = ElementField(self.discrete, self._moved(step, 1.0).field, np.zeros((0, 0)))
         return self.guess_of(field, self.state.began, self.discrete.missing.fields)
 
     def field(self, step: Array, error: ErrorEstimate) -> ElementField:
         assert isinstance(error, _MeshError)
         corrections = tuple((check.space, check.correction) for check in error.checks)
-        return ElementField(self._moved(step, 1.0), self.following(error.changes), corrections)
+        return ElementField(self.discrete, self._moved(step, 1.0).field, self.following(error.changes), corrections)
 
     def _moved(self, step: Array, length: float, field_too: bool = True) -> Discrete:
         """Along the tangent."""

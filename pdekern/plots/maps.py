@@ -114,7 +114,13 @@ def draw_uncertainty(axes: Axes, plane: Plane, title: str, peers: Sequence[Plane
     norm = LogNorm(max(least, most / 1000), most) if is_wide else Normalize(0, most or 1.0)
     mesh = _cells(axes, plane, each[0], norm, "YlOrBr")
     if len(sites := plane.sites) <= MOST_SITES_MARKED:
-        axes.plot(*sites.T, ".", color="black", markersize=4, markeredgewidth=0)
+        axes.plot(
+            *sites.T,
+            ".",
+            color="black",
+            markersize=np.clip(40 / (1 + len(sites)) ** 0.45, 2.5, 4.5),
+            markeredgewidth=0,
+        )
     _finish(axes, plane, mesh, title, "relative " * view.is_positive + f"standard deviation of {view.name}")
 
 

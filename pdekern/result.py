@@ -14,28 +14,21 @@ from pdekern.model import Model
 from pdekern.posterior import Posterior
 from pdekern.runtime.methods import dispatch
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.points import span_of
 from pdekern.runtime.numerics.progress import silent
 from pdekern.runtime.numerics.threads import one_thread
-from pdekern.runtime.problem.domain import inside, require_inside
+from pdekern.runtime.problem.domain import inside_any, require_inside
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.study import Part
 from pdekern.runtime.results.estimates import estimates_of
 from pdekern.runtime.results.outcome import Findings
 from pdekern.runtime.results.prediction import Prediction, predict
+from pdekern.summary import summary_of
 from pdekern.tables import Reading, find_label, label_of
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
-
-# The relations that users wrote, by the word that the summary shows. The compiler derives the others.
-_STATEMENTS = {
-    "equation": "equation",
-    "condition": "condition",
-    "value": "condition",
-    "let": "let",
-    "where": "where",
-}
 
 
 @dataclass(frozen=True)
@@ -135,16 +128,13 @@ class Fit:
 
     @property
     def _box(self) -> Array:
-        """Of the first run, over all its windows."""
-        parts = self.findings.study.parts
-        return np.array(
-            [parts[0].problem.box[0], [p for p in parts if p.label == parts[0].label][-1].problem.box[1]]
-        )
+        """Over all runs, and all their windows."""
+        return span_of(np.vstack([part.problem.box for part in self.findings.study.parts]))
 
     def contains(self, points: Array, run: object = None) -> np.ndarray:
-        """Which of the (n, coordinates) points satisfy the model's `where`, by default in the first run."""
-        part = self.findings.study.parts[0] if run is None else self._part(label_of(run))
-        return inside(part.problem, np.asarray(points, float))
+        """Which of the (n, coordinates) points satisfy the model's `where`, in that run or else in any."""
+        parts = self.findings.study.parts if run is None else [self._part(label_of(run))]
+        return inside_any([part.problem for part in parts], np.asarray(points, float))
 
     def _part(self, label: str) -> Part:
         parts = {part.label: part for part in self.findings.study.parts}
@@ -202,12 +192,19 @@ class Fit:
         mean, sd = np.empty((2, len(sites)))
         for label in np.unique(chosen):
             part, own = self._part(label), chosen == label
-            if not (np.isnan(sites).any() or part.problem.is_integral(name)):
-                require_inside(part.problem, sites[own], "the point")
+            self._require_inside(sites[own], part, name)
             with one_thread():
                 guess = predict(self.findings, part.label, name, sites[own])
             mean[own], sd[own] = guess.mean, guess.sd
         return Prediction(mean.reshape(shape), sd.reshape(shape)), sites, given
+
+    def _require_inside(self, sites: Array, part: Part, name: str) -> None:
+        """An unknown function lies in the domains of all runs, and an integral has no place of its own."""
+        if np.isnan(sites).any() or part.problem.is_integral(name):
+            return
+        if any(curve.declared.name == name for curve in part.problem.curves):
+            sites = sites[~self.contains(sites)]
+        require_inside(part.problem, sites, "the point")
 
     def predict_table(
         self,
@@ -288,7 +285,7 @@ class Fit:
     def _function_points(self, points: Any) -> Array:
         """With NaN for the coordinates that no unknown function reads."""
         layout = layout_of(self.model.module, self.reading.date_format)
-        if not layout.unknowns:
+        if not (unknowns := layout.unknowns):
             raise DataError(
                 "'points' is where unknown functions are drawn, and the model has none. Leave it out."
             )
@@ -297,8 +294,7 @@ class Fit:
         sites = labelled_points_of(points, layout, self.reading.clock, usual=self.reading.columns)[0]
         if not len(sites):
             raise DataError("there are no points to draw at.")
-        if not np.isnan(sites).any():
-            require_inside(self.findings.study.first, sites, "the point")
+        self._require_inside(sites, self.findings.study.parts[0], next(iter(unknowns)))
         return sites
 
     def _live(self, progress: Callable[[str], None] = silent) -> Findings:
@@ -327,38 +323,7 @@ class Fit:
 
     def summary(self) -> str:
         """What was read, and the estimates."""
-        module, box = self.model.module, self._box
-        ranges = ", ".join(
-            f"{c} in [{a:.6g}, {b:.6g}]" for c, a, b in zip(module.COORDINATES, *box, strict=True)
-        )
-        # One statement may have become a relation for each face that it holds on.
-        written = [(_STATEMENTS[r["kind"]], r["name"]) for r in module.RELATIONS if r["kind"] in _STATEMENTS]
-        lines = [f"{kind:<10} {name}" for kind, name in dict.fromkeys(written)]
-        lines += [f"{'domain':<10} {ranges}", f"{'fields':<10} {', '.join(module.FIELDS)}"]
-        if unknowns := layout_of(module).unknowns:
-            signatures = (f"{name}({', '.join(axes)})" for name, axes in unknowns.items())
-            lines.append(f"{'functions':<10} {', '.join(signatures)}: see predict, plot or sample")
-        lines += [f"{'data':<10} {line}" for line in self.reading.summary]
-        lines += [f"{'method':<10} {self.method}, on the {self.solver} solver", ""]
-        rows = [("parameter", "estimate", "sd", "95% interval")] if self.params else []
-        for name, (lower, upper) in self.interval().items():
-            digits = _digits(self.params[name], self.sd[name])
-            rows.append(
-                (
-                    name,
-                    f"{self.params[name]:.{digits}g}",
-                    f"{self.sd[name]:.2g}",
-                    f"{lower:.{digits}g} to {upper:.{digits}g}",
-                )
-            )
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join(lines + [f"noise sd of {name}: {sd:.3g}" for name, sd in self.noise.items()])
+        return summary_of(self, self._box)
 
     def __repr__(self) -> str:
         return "\n".join([self.summary(), *(f"warning ({w.code}): {w.message}" for w in self.warnings)])
-
-
-def _digits(value: float, sd: float) -> int:
-    """Enough significant digits to show a tenth of the standard deviation."""
-    return int(np.clip(np.log10(abs(value) / sd) + 2.5, 4, 10)) if value and 0 < sd < np.inf else 4

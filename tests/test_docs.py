@@ -113,6 +113,13 @@ def check_function(names):
     assert_within_band(names["k"], 0.2 + 0.3 * np.linspace(0, 1, 21), 0.04)
 
 
+def check_aquifer(names):
+    x, y, T = names["piezometers"]["x"], names["piezometers"]["y"], names["T"]
+    assert_within_band(T, 200 * np.exp(np.sin(x / 250) - y / 700), 30)
+    assert np.abs(np.log(names["maps"][0].std(axis=0) / T.sd)).max() < 4.5 / np.sqrt(400) + 0.05
+    assert not names["fit"].warnings
+
+
 def check_wells(names):
     results = names["results"]
     assert list(results["well"]) == ["A1", "A2", "A3"]
@@ -144,6 +151,9 @@ EXPECTED = {
     "Two layers": ({"k2": 2}, None),
     "An unknown k(x)": ({}, check_function),
     "A curved domain": ({"k": 4}, None),
+    "Wells in an aquifer": ({}, check_aquifer),
+    "A heated part of two materials": ({"k": 6, "h": 0.8}, None),
+    "A stack of images": ({"D": 1.5}, None),
     "Many wells, fitted one by one": ({}, check_wells),
     "A posterior": ({"D": 0.1}, check_posterior),
 }

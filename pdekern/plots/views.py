@@ -141,7 +141,8 @@ class View:
         """An integral, or a function of one coordinate, has values where its own points are outside."""
         if self.name in self._integrals or (len(self.axes) == 1 and self.name in self.layout.unknowns):
             return np.ones(len(points), bool)
-        return self.fit.contains(points, self.run.label if self.layout.runs else None)
+        is_shared = not self.layout.runs or self.name in self.layout.unknowns
+        return self.fit.contains(points, None if is_shared else self.run.label)
 
     def predict(self, points: Array) -> Prediction:
         """NaN outside the domain."""

@@ -1,5 +1,6 @@
 """The domain: what must lie in it, and points in the part that `where` cuts from the box and on its edges."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -23,6 +24,16 @@ def inside(problem: Problem, points: Array, tolerance: float = _ROUNDING) -> np.
         doubtful = np.flatnonzero(~(problem.level(index, points) < 0))
         level, gradient = _level(problem, index, points[doubtful])
         found[doubtful] &= level <= tolerance * np.linalg.norm(gradient, axis=1)
+    return found
+
+
+def inside_any(problems: Sequence[Problem], points: Array) -> np.ndarray:
+    """Each run may have a shape of its own. Without inputs or constants, all have the first one's."""
+    found = np.zeros(len(points), bool)
+    spec = problems[0].spec
+    for problem in problems if any(spec.relations[k].given for k in spec.wheres) else problems[:1]:
+        if not found.all():
+            found[~found] = inside(problem, points[~found])
     return found
 
 

@@ -10,9 +10,10 @@ from pdekern.runtime.inference.objective import FAILURES
 from pdekern.runtime.inference.sampling.conditional import Conditional
 from pdekern.runtime.inference.sampling.likelihood import Likelihood
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.points import grid_of, span_of
 from pdekern.runtime.numerics.progress import Progress
 from pdekern.runtime.numerics.splines import matrix_of
-from pdekern.runtime.problem.domain import inside
+from pdekern.runtime.problem.domain import inside_any
 from pdekern.runtime.problem.functions import Curve
 from pdekern.runtime.problem.study import Study
 from pdekern.runtime.results.outcome import Outcome
@@ -32,16 +33,16 @@ def default_points(study: Study) -> Array:
 
     Functions with no coordinate in common, as k(x) and q(t), have their grids side by side and not crossed.
     """
-    boxes = np.array([np.where(np.isfinite(p.problem.box), p.problem.box, study.span) for p in study.parts])
-    box, groups = np.array([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)]), list[set[int]]()
+    box, groups = span_of(np.vstack([part.problem.box for part in study.parts])), list[set[int]]()
+    box = np.where(np.isfinite(box), box, study.span)
     for axes in (set(curve.declared.axes) for curve in study.first.curves):
         groups = [each for each in groups if not each & axes] + [axes.union(*(g for g in groups if g & axes))]
     grids = {}
     for group in (tuple(sorted(each)) for each in groups if len(each) > 1):
         lines = [np.linspace(box[0, axis], box[1, axis], _SIDES.get(len(group), 6)) for axis in group]
         grid = np.tile(box.mean(axis=0), (len(lines[0]) ** len(group), 1))
-        grid[:, group] = np.reshape(np.meshgrid(*lines, indexing="ij"), (len(group), -1)).T
-        kept = inside(study.first, grid)
+        grid[:, group] = grid_of(lines)
+        kept = inside_any([part.problem for part in study.parts], grid)
         grids[group] = grid[kept] if kept.any() else grid
     points = np.full((max(map(len, grids.values()), default=_SIDES[1]), box.shape[1]), np.nan)
     for axis in set().union(*groups):

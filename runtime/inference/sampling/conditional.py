@@ -58,12 +58,11 @@ class Conditional:
     def error(self, params: Array) -> float:
         """In log density: how far from linear the way to the functions' mean at these parameters is."""
         laplace, levels = self.laplace, self._level_steps((params - self.params)[:, None])[:, 0]
-        pairs = zip(laplace.study.first.curves, self._centres + levels / self._rates, strict=True)
+        each = zip(laplace.study.first.curves, self.levels, levels, strict=True)
+        moved = [curve.moved(level, change) for curve, level, change in each]
         step = np.append(params - self.params, levels)
         try:
-            merit = laplace.advanced(
-                step, 1.0, np.append(params, [c.from_unbounded(v)[0] for c, v in pairs])
-            )[1]
+            merit = laplace.advanced(step, 1.0, np.append(params, moved))[1]
         except FAILURES:
             return np.inf
         return abs(merit - 0.5 * float(np.sum((laplace.functions.white @ np.append(step, 1.0)) ** 2)))

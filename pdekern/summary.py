@@ -1,0 +1,54 @@
+"""A fit as plain text."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pdekern.layout import layout_of
+from pdekern.runtime.numerics.arrays import Array
+
+if TYPE_CHECKING:
+    from pdekern.result import Fit
+
+# The relations that users wrote, by the word that the summary shows. The compiler derives the others.
+_STATEMENTS = {
+    "equation": "equation",
+    "condition": "condition",
+    "value": "condition",
+    "let": "let",
+    "where": "where",
+}
+
+
+def summary_of(fit: "Fit", box: Array) -> str:
+    """`box` holds the domain's corners, which may be infinite."""
+    module = fit.model.module
+    ranges = ", ".join(f"{c} in [{a:.6g}, {b:.6g}]" for c, a, b in zip(module.COORDINATES, *box, strict=True))
+    # One statement may have become a relation for each face that it holds on.
+    written = [(_STATEMENTS[r["kind"]], r["name"]) for r in module.RELATIONS if r["kind"] in _STATEMENTS]
+    lines = [f"{kind:<10} {name}" for kind, name in dict.fromkeys(written)]
+    lines += [f"{'domain':<10} {ranges}", f"{'fields':<10} {', '.join(module.FIELDS)}"]
+    if unknowns := layout_of(module).unknowns:
+        signatures = (f"{name}({', '.join(axes)})" for name, axes in unknowns.items())
+        lines.append(f"{'functions':<10} {', '.join(signatures)}: see predict, plot or sample")
+    lines += [f"{'data':<10} {line}" for line in fit.reading.summary]
+    lines += [f"{'method':<10} {fit.method}, on the {fit.solver} solver", ""]
+    rows = [("parameter", "estimate", "sd", "95% interval")] if fit.params else []
+    for name, (lower, upper) in fit.interval().items():
+        digits = _digits(fit.params[name], fit.sd[name])
+        rows.append(
+            (
+                name,
+                f"{fit.params[name]:.{digits}g}",
+                f"{fit.sd[name]:.2g}",
+                f"{lower:.{digits}g} to {upper:.{digits}g}",
+            )
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join(lines + [f"noise sd of {name}: {sd:.3g}" for name, sd in fit.noise.items()])
+
+
+def _digits(value: float, sd: float) -> int:
+    """Enough significant digits to show a tenth of the standard deviation."""
+    return int(np.clip(np.log10(abs(value) / sd) + 2.5, 4, 10)) if value and 0 < sd < np.inf else 4

@@ -23,10 +23,14 @@ from pdekern.runtime.problem.spec import Side, Spec
 
 MOST_NODES = 1500  # of all the traces of one prior: its dense algebra then takes about a second a step
 _RATIO = 3.0  # of the lengths of consecutive components
+# A map's lengths fall by two. With wider gaps the evidence fits the ripples of the spectrum, and takes a rough map
+# for smoother than it is.
+_GRID_LEVELS = np.arange(6) * np.log(2) / np.log(_RATIO)
 _KNOWN_NUGGET = 1e-6  # of the variance: what is left where a condition gives the value
 # The centre and the log width of the roughness's prior. A band is honest only if it allows for detail that
 # the data neither show nor rule out, so there the prior leans to rough by about two degrees of freedom.
-_ROUGHNESS, _WANTED_ROUGHNESS = (1e-3, 6.0), (1.0, 2.2)
+# The readings resolve fewer of a map's scales, so its prior leans twice as hard.
+_ROUGHNESS, _WANTED_ROUGHNESS, _MAP_ROUGHNESS = (1e-3, 6.0), (1.0, 2.2), (1.0, 1.5)
 _FLAT = 1e4  # the variance of a single unknown value, over its size squared
 
 
@@ -69,7 +73,14 @@ class FunctionPrior:
                 longest = width * (0.3 if prior.spec.coordinates[axis].periodic else 10)
                 shortest = min(*gaps, 0.1 * width) if gaps else 1e-3 * width
                 rows.append(_held(length) if length else (shortest, longest, 0.3 * width, 1.5, 0.5))
-            rows.append((1e-8, 1.0, *(_WANTED_ROUGHNESS if declared else _ROUGHNESS), 2.0))
+            rows.append(
+                (
+                    1e-8,
+                    1.0,
+                    *(_MAP_ROUGHNESS if prior._lines else _WANTED_ROUGHNESS if declared else _ROUGHNESS),
+                    2.0,
+                )
+            )
         return Hyperprior.of(rows)
 
     def split(self, rows: Array) -> list[Array]:
@@ -95,7 +106,7 @@ class FunctionPrior:
         product with a symmetric matrix, and its product with a vector.
         """
         total, components = np.zeros((len(hyper), 1 + self.size)), self._components(hyper)
-        mean = np.average(np.arange(len(components)), weights=components[:, 0]) if self._has_sd else 0.0
+        mean = np.average(self._levels, weights=components[:, 0]) if self._has_sd else 0.0
         if self._lines:
             sizes = [len(line[2]) for _, line in self._lines]
             matrix = (
@@ -103,7 +114,7 @@ class FunctionPrior:
                 .transpose(np.arange(2 * len(sizes)).reshape(2, -1).T.ravel())
                 .ravel()
             )
-        for level, values in enumerate(components):
+        for level, values in zip(self._levels, components, strict=True):
             own = np.zeros((len(values), 1 + self.size))
             if self._lines:
                 factors = self._factors(values, True)
@@ -238,11 +249,16 @@ class FunctionPrior:
         steps = [np.cumsum(own[::-1], axis=0)[-2::-1] for own in self.split(design.T)]
         return [((rows @ residual) ** 2, np.sum(rows**2, axis=1)) for rows in steps]
 
-    def _components(self, hyper: Array) -> Array:
-        """Each one's variance and lengths. More nodes can hold more of them."""
+    @cached_property
+    def _levels(self) -> Array:
+        """The power of the ratio that shortens each component. More nodes can hold more of them."""
         nodes = max(basis.size for trace in self.traces for basis in trace.bases)
+        return _GRID_LEVELS if self._lines else np.arange(3 + (nodes > 100) + (nodes > 400))
+
+    def _components(self, hyper: Array) -> Array:
+        """Each one's variance and lengths."""
         change = np.append(hyper[-1], np.full(len(self.widths), -np.log(_RATIO)))
-        values = np.exp(hyper[:-1] + np.arange(3 + (nodes > 100) + (nodes > 400))[:, None] * change)
+        values = np.exp(hyper[:-1] + self._levels[:, None] * change)
         values[:, 0] *= self.unit**2 * (values[0, 0] / values[:, 0].sum() if self._has_sd else 1.0)
         return values
 

@@ -83,7 +83,7 @@ def _samples(part: Part, mean: Mean, start: Array, count: int) -> list[tuple[int
     """Each relation with points, the terms there and a weight. Regression is best at the data's sites."""
     problem, params, samples = part.problem, start[part.columns], list[tuple[int, Array, Array, float]]()
     sites = problem.sites[thinned(len(problem.sites), count)]
-    for index in problem.constraints:
+    for index in (index for index in problem.constraints if not problem.spec.reads_normal(index)):
         points = sites if problem.is_equation(index) else places_of(problem, index, 20)
         if problem.is_equation(index) and (time := problem.spec.time) in problem.spec.axes_of(index):
             # At even readings, a drive of any alias of its frequency would serve.

@@ -40,6 +40,8 @@ class Search:
         self.climber, self.rng = Climber(beginning, options.progress), np.random.default_rng(options.seed)
         self.free, self.few = self.climber.free, self.climber.few
         self.all_read = len(self.study.first.direct()) == len(self.study.spec.fields)
+        # Away from a point source the equation holds at any scale, so regression cannot give that.
+        self.matchable = self.all_read and not self.study.spec.sources
         # One or two sensors do not show a field's derivatives, so several equations may fit them.
         places = [len(np.unique(column)) for column in self.study.first.sites.T]
         self.shown = self.all_read and min(places) > 2
@@ -118,7 +120,7 @@ class Search:
         share, params = self.begin.opening, self._balanced
         stretch, (resolved, guesses) = self.begin.stretch(share), self.survey.resolved
         guesses = guesses if share == resolved else self.survey.guesses(stretch, self.survey.lengths)
-        if self.all_read:
+        if self.matchable:
             tries = {} if self.study.parameters.names else {"agreeing": 1}  # levels alone have one peak
             params, self.climber.unique = matched(
                 stretch, [g.mean for g in guesses], params, self.rng, **tries
@@ -140,12 +142,12 @@ class Search:
         study, declared = self.study, not np.isnan(self.study.parameters.declared).all()
         self.options.progress("fitting the data alone")
         if not self.free:
-            if self.all_read and not study.first.curves:
+            if self.matchable and not study.first.curves:
                 yield from self._quick()
             if declared:
                 yield replace(self._opening, params=self.natural, patient=True)
             yield self._opening
-            if self.all_read and study.parameters.names:
+            if self.matchable and study.parameters.names:
                 yield replace(self._opening, params=self._balanced, patient=False)
             if not np.array_equal(self.begin.unsized.scales, study.first.scales):  # it may outgrow its start
                 params = natural(self.begin.unsized, self.survey.lengths)

@@ -8,7 +8,7 @@ import numpy as np
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.domain import places_of
 from pdekern.runtime.problem.problem import Problem
-from pdekern.runtime.problem.sources import moved_to
+from pdekern.runtime.problem.sources import moved_to, near_sources, smeared
 
 _DECADES = 16  # on either side, over which a knee is sought
 _UNLIKE = 20.0  # times: a balance of terms is no surer than this of a field's size
@@ -146,6 +146,7 @@ def _balancing(
 
     Beside these relations, each `let` that is read must be about as large as its readings.
     """
+    lengths = near_sources(problem, params, lengths)
     chosen, count, typical, places = np.flatnonzero(free), len(params), _typical(problem, lengths), []
     lets = {problem.spec.lets[one.name]: one for one in problem.observed if one.name in problem.spec.lets}
     read = {index: np.exp(o.values).std() if o.logged else o.spread for index, o in lets.items()}
@@ -153,7 +154,11 @@ def _balancing(
         points = places_of(problem, index, 8)
         values = typical[:, None] * np.repeat([1.0, 0.0], len(points))  # at zero, the source is left
         place = index, np.concatenate([points, points]), values
-        if free[count:].any() or problem.relation(*place, params).by_params[chosen].any():
+        if (
+            free[count:].any()
+            or problem.spec.sources
+            or problem.relation(*place, params).by_params[chosen].any()
+        ):
             places.append(place)
 
     def imbalance(logs: Array) -> Array:
@@ -162,7 +167,8 @@ def _balancing(
             values, half = usual * factors[count + problem.terms[:, :1]], len(points) // 2
             relation = problem.relation(index, points, values, params * factors[:count])
             parts = np.concatenate([(relation.by_terms * values)[:, :half], relation.value[None, half:]])
-            parts = np.vstack([parts, np.full(half, read.get(index, 0.0))])
+            other = read.get(index, 0.0) + smeared(problem, index, params * factors[:count], lengths)
+            parts = np.vstack([parts, np.full(half, other)])
             parts = np.sort(np.abs(parts), axis=1)
             sizes = np.log(parts[:, half // 2] + parts[:, (half - 1) // 2])  # twice the median
             used = np.isfinite(sizes)

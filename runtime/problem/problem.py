@@ -19,6 +19,7 @@ from pdekern.runtime.problem.shapes import Shape
 from pdekern.runtime.problem.spec import Function, Parameter, Spec
 
 _FEW_SENSORS = 5
+_SLANT = 0.7  # each part of the normal where no mesh gives it: enough to judge the size of a term
 _FIRST_PIECES = {1: 32, 2: 12, 3: 5}  # of an unknown function along each of so many coordinates, at first
 
 
@@ -92,7 +93,7 @@ class Problem:
                 functions.append(Curve(one, tuple(_first_basis(spec, one, span, axis) for axis in one.axes)))
                 levels.append(Parameter(one.name, one.lower, one.upper))
             else:
-                value = given.get(one.name, 0.0)
+                value = given.get(one.name, _SLANT * (one.kind == "normal"))
                 kind = Shape if one.kind == "shape" else Input
                 functions.append(kind(one, value) if isinstance(value, Logged) else value)
         parameters = Parameters((*(spec.parameters[k] for k in spec.in_formulas), *levels), len(levels))

@@ -51,3 +51,25 @@ def strengths(problem: Problem, unknowns: Array) -> Array:
         rates = problem.relation(index, points, problem.typical_values(len(points)), unknowns).by_params
         found[int(index in problem.spec.sources)] |= rates.any(axis=1)
     return found[1] & ~found[0]
+
+
+def near_sources(problem: Problem, params: Array, lengths: Array | None) -> Array | None:
+    """The field's lengths, which in space are the readings' usual distance from a source, if there is one."""
+    if not problem.spec.sources:
+        return lengths
+    space, lengths = problem.spec.space, (problem.widths if lengths is None else lengths).copy()
+    places = np.array([place_of(problem, k, params)[0] for k in range(len(problem.spec.sources))])
+    gaps = np.linalg.norm(np.nan_to_num(problem.sites[:200, None] - places)[..., space], axis=2).min(axis=1)
+    lengths[space] = np.median(gaps) or lengths[space]
+    return lengths
+
+
+def smeared(problem: Problem, index: int, params: Array, lengths: Array | None) -> float:
+    """The size of a relation's point sources, were they spread out to these lengths."""
+    spec, total = problem.spec, 0.0
+    for number, source in enumerate(spec.sources):
+        if spec.relations[source].of == index and lengths is not None:
+            points, axes = spread_points(problem.core, 8), ~np.isnan(place_of(problem, number, params)[0])
+            strengths = problem.relation(source, points, problem.typical_values(len(points)), params).value
+            total += np.abs(strengths).max() / np.prod(2 * lengths[axes])
+    return total

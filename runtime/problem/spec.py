@@ -131,6 +131,12 @@ class Spec:
             *(self.functions[self.given[column][0]].axes for column in relation.given)
         )
 
+    def reads_normal(self, index: int) -> bool:
+        """Whether a relation needs the boundary's normal, which only a mesh gives."""
+        return any(
+            self.functions[self.given[column][0]].kind == "normal" for column in self.relations[index].given
+        )
+
     def place(self, point: Array) -> str:
         return ", ".join(f"{name} = {value:.4g}" for name, value in zip(self.names, point, strict=True))
 

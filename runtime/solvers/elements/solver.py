@@ -255,7 +255,9 @@ class ElementMarginal(DirectMarginal):
     def field(self, step: Array, error: ErrorEstimate) -> ElementField:
         assert isinstance(error, _MeshError)
         corrections = tuple((check.space, check.correction) for check in error.checks)
-        return ElementField(self.discrete, self._moved(step, 1.0).field, self.following(error.changes), corrections)
+        return ElementField(
+            self.discrete, self._moved(step, 1.0).field, self.following(error.changes), corrections
+        )
 
     def _moved(self, step: Array, length: float, field_too: bool = True) -> Discrete:
         """Along the tangent."""

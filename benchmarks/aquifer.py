@@ -1,6 +1,6 @@
 """Four pumping tests at Lauswiesen: a uniform aquifer and a map of T, each judged on a test left out.
 
-    python benchmarks/aquifer.py FOLDER [--picture FILE.png]
+    python benchmarks/aquifer.py FOLDER [--only uniform|map] [--picture FILE.png]
 
 FOLDER holds pumping_lauswiesen/data.csv. Each test is left out in turn, and predicted from the other three.
 The wells take turns to pump and to be read, so by reciprocity three of a test's four curves mirror curves
@@ -77,11 +77,12 @@ def picture(fit, table, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, metavar="FOLDER")
+    parser.add_argument("--only", choices=MODELS)
     parser.add_argument("--picture", type=Path, metavar="FILE.png", help="draw the map from all four tests")
     options = parser.parse_args()
     table = pd.read_csv(options.folder / "pumping_lauswiesen" / "data.csv")
-    for name, text in MODELS.items():
-        fit = fitted(f"{name}, all tests", text, table)
+    for name in [options.only] if options.only else MODELS:
+        fit = fitted(f"{name}, all tests", MODELS[name], table)
         if name == "map" and options.picture:
             picture(fit, table, options.picture)
         rows = pd.concat(left_out(name, table, test) for test in table["test"].unique())

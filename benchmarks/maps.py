@@ -4,8 +4,8 @@
 
 The seeds take in turn every shape, every kind of unknown and both a rough and a smooth map: 30 in all. Each
 draws the map, its size and correlation length, the number of readings and their noise. The map is judged at
-1,000 random places. Its error is relative, in L2. The seconds are CPU time for the fit and the band, once the
-model is compiled.
+1,000 random places. Its error is relative, in L2. The seconds are CPU time for the fit and the band. Until a
+model is in the cache they include compiling it, so time a second run.
 """
 
 import argparse
@@ -164,7 +164,6 @@ def main() -> None:
         case = draw(seed)
         print(f"seed {seed} | {case.description} | ", end="", flush=True)
         try:
-            pdekern.compile(case.model)
             began = time.process_time()
             fit = pdekern.fit(case.model, case.table)
             guess = fit.predict(case.truth[["x", "y"]], of="a")

@@ -23,7 +23,7 @@ def alternatives(tests: Sequence[tree.Test]) -> list[tuple[tree.Test, ...]]:
     """The places that tests name, each with no `or` left in it."""
     found: list[tuple[tree.Test, ...]] = [()]
     for test in tests:
-        options = [(test,)]
+        options: list[tuple[tree.Test, ...]] = [(test,)]
         if isinstance(test, tree.Either):
             options = [each for option in test.options for each in alternatives(option.tests)]
         check_count(len(found) * len(options), test.span)

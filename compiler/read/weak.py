@@ -87,7 +87,7 @@ def weak_form(
 
 
 def _derived(system: System, stated: Sequence[tree.Equation], evaluator: Evaluator) -> WeakForm:
-    deferred, terms, sources, places = evaluator.deferred, list[Relation](), [], []
+    deferred, terms, sources, places = evaluator.deferred, list[Relation](), list[Relation](), []
     assert isinstance(deferred, _Divergences)
     for number, (statement, relation) in enumerate(zip(stated, system.relations, strict=False)):
         if (

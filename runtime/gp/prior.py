@@ -23,8 +23,8 @@ from pdekern.runtime.problem.spec import Side, Spec
 
 MOST_NODES = 1500  # of all the traces of one prior: its dense algebra then takes about a second a step
 _RATIO = 3.0  # of the lengths of consecutive components
-# A map's lengths fall by two. With wider gaps the evidence fits the ripples of the spectrum, and takes a rough map
-# for smoother than it is.
+# A map's lengths fall by two. With wider gaps the evidence fits the ripples of the spectrum, and takes a
+# rough map for smoother than it is.
 _GRID_LEVELS = np.arange(6) * np.log(2) / np.log(_RATIO)
 _KNOWN_NUGGET = 1e-6  # of the variance: what is left where a condition gives the value
 # The centre and the log width of the roughness's prior. A band is honest only if it allows for detail that
@@ -106,7 +106,7 @@ class FunctionPrior:
         product with a symmetric matrix, and its product with a vector.
         """
         total, components = np.zeros((len(hyper), 1 + self.size)), self._components(hyper)
-        mean = np.average(self._levels, weights=components[:, 0]) if self._has_sd else 0.0
+        mean = np.average(self._levels, weights=components[:, 0]) if self._is_normalised else 0.0
         if self._lines:
             sizes = [len(line[2]) for _, line in self._lines]
             matrix = (
@@ -164,12 +164,13 @@ class FunctionPrior:
         return replace(self, traces=tuple(traces)) if room < MOST_NODES - self.size else self
 
     @property
-    def _has_sd(self) -> bool:
-        return bool(self.curve and self.curve.declared.sd)
+    def _is_normalised(self) -> bool:
+        """Whether the variance is that of all the components together, and not of the first."""
+        return bool(self._lines or (self.curve and self.curve.declared.sd))
 
     @cached_property
     def _known(self) -> Array | None:
-        """The matrix that reads it where a condition gives its value, and so where this part of it is zero."""
+        """The matrix that reads it where a condition gives its value, and so this part of it is zero."""
         if not (self.curve and self.curve.known):
             return None
         curve = replace(self.curve, bases=self.traces[0].bases)
@@ -259,7 +260,7 @@ class FunctionPrior:
         """Each one's variance and lengths."""
         change = np.append(hyper[-1], np.full(len(self.widths), -np.log(_RATIO)))
         values = np.exp(hyper[:-1] + self._levels[:, None] * change)
-        values[:, 0] *= self.unit**2 * (values[0, 0] / values[:, 0].sum() if self._has_sd else 1.0)
+        values[:, 0] *= self.unit**2 * (values[0, 0] / values[:, 0].sum() if self._is_normalised else 1.0)
         return values
 
     @cached_property

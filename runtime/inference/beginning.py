@@ -37,6 +37,9 @@ from pdekern.runtime.solvers.base import Budget, Solver, Unsolved
 
 _SURVEYED_ROWS = 200_000
 _PIECES = 3  # of an unknown function at first, for each length of the data along its coordinate
+# The sd of a bounded function's logarithm or logit, at most: along a line, and over a map, where the aquifers and
+# tissues that vary most stay under it. A map with more would be making up for a term that the model lacks.
+_WIDEST = {False: 5.0, True: 2.5}
 _MARGIN = 0.15  # of the readings' span: how far past it a map keeps its detail
 _WIDER = (2.0, 6.0, 18.0)  # its further pieces, over the width of the others. Past them it is level
 
@@ -85,7 +88,7 @@ class Beginning:
         self.survey = Survey(study if whole else self.study, self.solver)
 
     def _fine_enough(self, curve: Curve, study: Study) -> Curve:
-        """A function of several coordinates is coarse far from the readings, which tell little of it there."""
+        """A function of several coordinates is coarse far from the readings, which say little there."""
         if len(curve.bases) > 1:
             pairs = zip(curve.bases, study.reach[:, list(curve.declared.axes)].T, strict=True)
             return replace(curve, bases=tuple(_graded(basis, ends) for basis, ends in pairs))
@@ -196,8 +199,11 @@ class Beginning:
                     Trace(orders, origin, axes[0], curve.bases[0]),
                     np.minimum(lengths, self.survey.lengths),
                 )
-            # With bounds it is a logarithm or a logit, whose sd would hardly pass 5.
-            sizes = (0.5, 100.0) if curve.bounded else (0.5 * scale if scale < np.inf else 1.0, 1e8)
+            sizes = (
+                (0.5, (2 * _WIDEST[len(axes) > 1]) ** 2)
+                if curve.bounded
+                else (0.5 * scale if scale < np.inf else 1.0, 1e8)
+            )
             priors.append(FunctionPrior(problem.spec, (trace,), widths, *sizes, curve))
             hyper += [1.0, *lengths, 1e-2]
         limits = FunctionPrior.hyperprior_of(priors)

@@ -74,7 +74,9 @@ class Peak:
         if worse and not patient and before and before.error > tuning.WORST_ERROR:
             raise Spurious
         self.error = 0.0
-        self._next = self._reweighted() or self._finer()
+        # A function that chases correlated noise grows ever wilder, and no mesh mends that.
+        chasing = bool(iterate.priors) and not (self.converged or coarse)
+        self._next = self._reweighted() or (self._correlated() if chasing else None) or self._finer()
         self.remeshing = self.error > 1
         if not self._next and self.converged:
             self._next = self._correlated() or self._adapted() or self._rebinned() or self._tilted()

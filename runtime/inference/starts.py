@@ -77,7 +77,7 @@ def natural(problem: Problem, lengths: Array | None = None, quick: bool = False)
 
 
 def _loudest(problem: Problem) -> Array:
-    """For each source, a place beside a reading that stands out, and away from those that others have taken."""
+    """For each source, a place beside a reading that stands out, away from those that others took."""
     observed, places = problem.observed[0], []
     excess = np.abs(observed.values - np.median(observed.values))
     for _ in problem.spec.sources:

@@ -7,8 +7,8 @@ ROUGH_TOLERANCE = 0.2  # of a start, which needs only to be ranked
 STEPS = 15  # of Gauss-Newton on one discretisation
 LEAST_NOISE = 1e-6  # of a series' spread: exact data are fitted no closer than the solvers can be trusted
 MOST_NOISE = 10.0  # times that spread
-# Of a prior on the log noise about that spread, beside an unknown function, which can pass through a few readings
-# exactly. It leans to more noise by one to three degrees of freedom.
+# Of a prior on the log noise about that spread, beside an unknown function, which can pass through a few
+# readings exactly. It leans to more noise by one to three degrees of freedom.
 NOISE_WIDTH = 2.2
 SOFT_NOISE = 3e-3  # the least under a soft equation, where less would make a rigid start
 FEW_READINGS = 60  # a free field can meet so few by chance, and its log determinant then rules the search

@@ -109,6 +109,7 @@ class Spec:
         self.noise = {name: Noise(**each) for name, each in module.NOISE.items()}
         self.functions = [Function(**each) for each in module.FUNCTIONS]
         self.given: tuple[tuple[int, ...], ...] = module.GIVEN  # a function, then its order along each axis
+        self.normals = [k for k, (one, *_) in enumerate(self.given) if self.functions[one].kind == "normal"]
         self.relations = [Relation(**each) for each in module.RELATIONS]
         self.switches = [Switch(**each) for each in module.SWITCHES]
         self.equations, self.conditions = self.of_kind("equation"), self.of_kind("condition")
@@ -133,9 +134,7 @@ class Spec:
 
     def reads_normal(self, index: int) -> bool:
         """Whether a relation needs the boundary's normal, which only a mesh gives."""
-        return any(
-            self.functions[self.given[column][0]].kind == "normal" for column in self.relations[index].given
-        )
+        return any(column in self.normals for column in self.relations[index].given)
 
     def place(self, point: Array) -> str:
         return ", ".join(f"{name} = {value:.4g}" for name, value in zip(self.names, point, strict=True))

@@ -115,7 +115,7 @@ def _require_many(problem: Problem, structure: Structure, needed: bool) -> None:
 
 
 def _suits_elements(problem: Problem) -> bool:
-    """With conditions missing: one equation, and a shape or a long table, which the kernel solver is slow on."""
+    """With conditions missing: one equation, on a shape or a long table, where the kernel solver is slow."""
     spec, sites = problem.spec, len(problem.sites)
     if len(spec.fields) > 1 or len(spec.names) > 3:
         return False
@@ -125,14 +125,8 @@ def _suits_elements(problem: Problem) -> bool:
 def _spline_forward(problem: Problem, params: Array) -> Forward:
     structure, spec = Structure(problem, params), problem.spec
     for slot in structure.free:
-        wall, field = (
-            f"{spec.names[slot.axis]} = {problem.box[slot.side, slot.axis]:g}",
-            spec.fields[slot.pin[0]],
-        )
-        raise ModelError(
-            f"to simulate, the conditions must be complete, and {field} lacks one at {wall}",
-            f"Add one, as in '{field} = 0 at {wall}'.",
-        )
+        wall = f"{spec.names[slot.axis]} = {problem.box[slot.side, slot.axis]:g}"
+        raise _incomplete(f"{spec.fields[slot.pin[0]]} lacks one at {wall}", wall)
     return Forward.first(structure, params)
 
 
@@ -141,11 +135,15 @@ def _element_forward(problem: Problem, params: Array) -> Any:
 
     solver = element_solver([problem], params)
     if lacking := solver.lacking():
-        raise ModelError(
-            f"to simulate, the conditions must be complete, and {lacking}",
-            f"Add one, as in '{lacking.split()[0]} = 0 at {'t = 0' if solver.walls.free_starts else 'boundary'}'.",
-        )
+        raise _incomplete(lacking, "t = 0" if solver.walls.free_starts else "boundary")
     return Forward(solver.first(problem, params, None))
+
+
+def _incomplete(lacking: str, place: str) -> ModelError:
+    return ModelError(
+        f"to simulate, the conditions must be complete, and {lacking}",
+        f"Add one, as in '{lacking.split()[0]} = 0 at {place}'.",
+    )
 
 
 def require_served(problem: Problem, method: str, solver: str | None) -> None:

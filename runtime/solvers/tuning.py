@@ -37,7 +37,7 @@ FEW_SITES = 60
 FEW_STEADY_SITES = 1000  # a steady field is smooth inside
 
 # The finite elements.
-# At one time, by the coordinates in space and whether it evolves. A solution's factors then take some ten seconds.
+# At one time, by the coordinates in space and whether it evolves. Its factors then take seconds.
 MOST_COEFFICIENTS = {(2, False): 250_000, (2, True): 60_000, (3, False): 40_000, (3, True): 10_000}
 MOST_FIELD = 12_000_000  # coefficients at all times
 MOST_TRIANGLES = 40_000

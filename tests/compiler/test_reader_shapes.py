@@ -61,7 +61,8 @@ def test_neither_an_axis_nor_a_periodic_end_is_boundary():
 
 def test_the_new_words_are_still_names_wherever_they_were():
     system = read(
-        "const boundary = 1; input edge(t); u_t = shape*u_xx + or*delta + if(edge(t) > 0, 1, 0); u = 0 at boundary = x"
+        "const boundary = 1; input edge(t); u_t = shape*u_xx + or*delta + if(edge(t) > 0, 1, 0)\n"
+        "u = 0 at boundary = x"
     )
     assert [one.name for one in system.parameters] == ["shape", "or", "delta"]
 

@@ -130,8 +130,8 @@ TRANSIENT = {
         lambda t, x, y: exp(-(x * x + y * y) / (4 * t)) / t,
     ),
     "wave": (
-        ROUND
-        + "u_tt = lap(u); u = sin(3*x) at t = 0; u_t = -3*cos(3*x) at t = 0; u = sin(3*(x - t)) at boundary",
+        ROUND + "u_tt = lap(u); u = sin(3*x) at t = 0; u_t = -3*cos(3*x) at t = 0\n"
+        "u = sin(3*(x - t)) at boundary",
         IN_TIME,
         lambda t, x, y: sin(3 * (x - t)),
     ),
@@ -141,8 +141,8 @@ TRANSIENT = {
         lambda t, x, y: exp(-2 * t * t) * sin(x + y),
     ),
     "porous medium": (
-        ROUND
-        + "u_t = div(u*grad(u)); u = 1 - (x^2 + y^2)/8 at t = 0; u = (1 + t)^-0.5 - 1/(8 + 8*t) at boundary",
+        ROUND + "u_t = div(u*grad(u)); u = 1 - (x^2 + y^2)/8 at t = 0\n"
+        "u = (1 + t)^-0.5 - 1/(8 + 8*t) at boundary",
         IN_TIME,
         lambda t, x, y: (1 + t) ** -0.5 - (x * x + y * y) / (8 + 8 * t),
     ),
@@ -173,43 +173,40 @@ def test_a_mask_is_read_to_a_fraction_of_a_pixel():
     x, y = (a.ravel() for a in np.meshgrid(*[np.linspace(-1.2, 1.2, 97)] * 2))
     points, model = scattered(50, -0.6, 0.6), "domain x, y; input mask(x, y); where mask > 0.5; -lap(u) = 4"
     got = pdekern.simulate(
-        model + "; dn(u) + 2*u = 0 at boundary", {}, points, {"mask": dict(x=x, y=y, mask=in_disc(x, y))}
+        model + "; dn(u) + 2*u = 0 at boundary", {}, points, {"mask": {"x": x, "y": y, "mask": in_disc(x, y)}}
     )
     # A radius that is off by a fifth of a pixel moves the field by this much.
     assert np.abs(got["u"] - 2 + points["x"] ** 2 + points["y"] ** 2).max() < 3 * 0.025 / 5
 
 
 def test_integrals_over_areas_and_lines_keep_to_the_shape():
-    lets = "let whole = integral(integral(u, x, -1, 1), y, -1, 1); let half = integral(integral(x*u, y, -1, 1), x, 0, 1)\n"
+    lets = "let whole = integral(integral(u, x, -1, 1), y, -1, 1)\n"
+    lets += "let half = integral(integral(x*u, y, -1, 1), x, 0, 1)\n"
     model = DISC + lets + "let chord = integral(u, x, -1, 1); -lap(u) = 4; u = 0 at boundary"
-    got = pdekern.simulate(model, {}, dict(x=[0.0], y=[0.6])).iloc[0]
+    got = pdekern.simulate(model, {}, {"x": [0.0], "y": [0.6]}).iloc[0]
     assert np.allclose(got[["whole", "half", "chord"]], [pi / 2, 4 / 15, 4 / 3 * 0.8**3], 2e-4)
 
 
 def test_a_fit_to_the_mass_that_is_left():
     t, roots = np.linspace(0.05, 2, 30), jn_zeros(0, 200)
     mass = pi * np.sum(4 / roots**2 * exp(-0.2 * np.outer(t, roots**2)), axis=1)
-    model = (
-        ROUND
-        + "u_t = D*lap(u); u = 1 at t = 0; u = 0 at boundary; let m = integral(integral(u, x, -1, 1), y, -1, 1)"
-    )
-    found = pdekern.fit(model, dict(t=t, m=np.random.default_rng(0).normal(mass, 0.01)))
+    model = ROUND + "u_t = D*lap(u); u = 1 at t = 0; u = 0 at boundary\n"
+    model += "let m = integral(integral(u, x, -1, 1), y, -1, 1)"
+    found = pdekern.fit(model, {"t": t, "m": np.random.default_rng(0).normal(mass, 0.01)})
     assert abs(found.params["D"] - 0.2) < 3.5 * found.sd["D"] < 0.006
     assert found.solver == "elements" and not found.warnings
 
 
 def test_two_sources_at_unknown_places():
     points = scattered(60, -1, 1, lambda x, y: hypot(x, y) < 0.95)
-    z, truth = points["x"] + 1j * points["y"], dict(P=200, a=-0.4, b=0.3, Q=-90, c=0.5, d=-0.1)
+    z, truth = points["x"] + 1j * points["y"], {"P": 200, "a": -0.4, "b": 0.3, "Q": -90, "c": 0.5, "d": -0.1}
     u = sum(
         -q / (2 * pi) * log(abs((z - w) / (1 - z * np.conj(w))))
         for q, w in ((200, -0.4 + 0.3j), (-90, 0.5 - 0.1j))
     )
-    model = (
-        DISC
-        + "param P > 0; param a, b, c, d; param Q < 0; u = 0 at boundary\n-lap(u) = P*delta(x - a, y - b) + Q*delta(x - c, y - d)"
-    )
-    found = pdekern.fit(model, points | dict(u=np.random.default_rng(0).normal(u, 0.3)))
+    model = DISC + "param P > 0; param a, b, c, d; param Q < 0; u = 0 at boundary\n"
+    model += "-lap(u) = P*delta(x - a, y - b) + Q*delta(x - c, y - d)"
+    found = pdekern.fit(model, points | {"u": np.random.default_rng(0).normal(u, 0.3)})
     assert all(abs(found.params[k] - v) < 3.9 * found.sd[k] < 0.3 * abs(v) for k, v in truth.items())
 
 
@@ -217,7 +214,7 @@ def test_missing_conditions_in_time_and_on_the_rim(tmp_path):
     points = scattered(600, [0, -1, -1], 1, lambda t, x, y: in_disc(x, y), "txy")
     t, x, y = points.values()
     u = exp(-0.3 * ROOT**2 * t) * j0(ROOT * hypot(x, y)) + 0.3 * exp(0.3 * t + y)
-    found = pdekern.fit(ROUND + "u_t = D*lap(u)", points | dict(u=np.random.default_rng(0).normal(u, 0.01)))
+    found = pdekern.fit(ROUND + "u_t = D*lap(u)", points | {"u": np.random.default_rng(0).normal(u, 0.01)})
     assert found.solver == "elements" and abs(found.params["D"] - 0.3) < 3.5 * found.sd["D"] < 0.03
     guess, slope = found.predict(points), found.predict(points, of="u_xx")
     assert np.mean(np.abs(guess.mean - u) < 1.96 * guess.sd) > 0.85 and guess.sd.mean() < 0.005
@@ -247,4 +244,4 @@ def test_missing_conditions_in_time_and_on_the_rim(tmp_path):
 )
 def test_refusals_name_the_cause(model, said):
     with pytest.raises(pdekern.Error, match=said):
-        pdekern.simulate(model, {}, dict(x=[0.1, 0.5], y=[0.2, 0.3]))
+        pdekern.simulate(model, {}, {"x": [0.1, 0.5], "y": [0.2, 0.3]})

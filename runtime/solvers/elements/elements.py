@@ -128,7 +128,7 @@ class Elements:
 
 
 class Patch:
-    """So many points in each of some cells. `local` is (cells or 1, points, dimensions), in the reference cell."""
+    """Points in each of some cells. `local` is (cells or 1, points, dimensions), in the reference cell."""
 
     def __init__(self, elements: Elements, cells: Array, local: Array) -> None:
         self.elements, self.cells, self.local = elements, cells, local

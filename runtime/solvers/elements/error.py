@@ -60,6 +60,7 @@ def check_mesh(discrete: Discrete, probe: Probe, goals: Goals) -> list[Check]:
         weights = goals(change)
         adjoint = jacobian.solve((reader.T @ weights).reshape(*finer.field.shape, -1), True)
         if kind == TIME:
+            assert space.breaks is not None
             shares = np.einsum("tn,tng->tg", jacobian.residual, adjoint)
             step = space.breaks[1:-1].searchsorted(finer.space.times)
             indicators = np.max(
@@ -110,7 +111,7 @@ def worst_error(checks: list[Check]) -> float:
 
 
 def rough_steps(discrete: Discrete) -> Array:
-    """Flags for those whose polynomial does not follow a wave. Halving them might damp it away just as well."""
+    """Flags for those whose polynomial does not follow a wave, which their halves might damp away too."""
     space, structure = discrete.space, discrete.space.structure
     rough = np.zeros(len(space.steps), bool)
     if space.breaks is None or (structure.depths.sum() == 1 and not any(structure.periodic)):
@@ -123,8 +124,8 @@ def rough_steps(discrete: Discrete) -> Array:
     return rough & (space.steps > 1e-3 * np.ptp(space.breaks))
 
 
-def depends_on_distance(discrete: Discrete) -> bool:
-    """Whether a field that is held at an infinite end is still changing there, as a logarithm is."""
+def fault_at_infinity(discrete: Discrete) -> str | None:
+    """Says so if a field that is held at an infinite end is still changing there, as a logarithm is."""
     elements, walls = discrete.space.elements, discrete.system.walls
     chart = elements.mesh.chart
     for number, own in enumerate(elements.columns if chart.infinite.any() else ()):
@@ -136,8 +137,8 @@ def depends_on_distance(discrete: Discrete) -> bool:
             if np.abs(far - far.clip(field[held].min(), field[held].max())).max() > _UNSETTLED * np.ptp(
                 field
             ):
-                return True
-    return False
+                return "the solution depends on how far away 'inf' is taken to be"
+    return None
 
 
 def refined(discrete: Discrete, checks: list[Check]) -> Discrete:
@@ -152,7 +153,9 @@ def refined(discrete: Discrete, checks: list[Check]) -> Discrete:
             _at_singularities(mesh.plane, check.indicators) if check.kind == PLANE else np.zeros((1, 1), bool)
         )
         share = max(_AIM / len(checks) / error, _BELIEVED)
-        factors = _factors(check.indicators, share, 1 + (check.kind == PLANE), singular.any(axis=1))
+        factors = _factors(
+            check.indicators, share, 1 + (check.kind == PLANE), np.asarray(singular.any(axis=1))
+        )
         if check.kind != TIME and degrees[check.kind] < 3 and np.mean(factors < 1) > _WIDESPREAD:
             degrees = tuple(3 if k == check.kind else degree for k, degree in enumerate(degrees))
         elif check.kind == PLANE:
@@ -177,7 +180,7 @@ def refined(discrete: Discrete, checks: list[Check]) -> Discrete:
 def _factors(indicators: Array, share: float, dimensions: int, singular: Array) -> Array:
     """For each element's size, so that equal errors add up to this share of the present ones.
 
-    The error falls as the size's fourth power or, at a singularity, as the size itself. Grading there is cheap.
+    The error falls as the size's fourth power or, at a singularity, as the size itself.
     """
     shares, orders = indicators / (indicators.max() + 1e-300) + 1e-300, np.where(singular, 1, 4)
     factors = (np.geomspace(0.1, 1e-7, 40)[:, None] / shares) ** (1 / np.where(singular, 1, 4 + dimensions))

@@ -8,18 +8,17 @@ from scipy import sparse
 from pdekern.runtime.solvers.direct import sizes_of, worst_points
 from pdekern.runtime.solvers.elements.error import (
     check_mesh,
-    depends_on_distance,
+    fault_at_infinity,
     refined,
     rough_steps,
     worst_error,
 )
-from pdekern.runtime.solvers.elements.solver import ON_DISTANCE
 from pdekern.runtime.solvers.elements.state import Discrete
 from pdekern.runtime.solvers.readings import stacked
 from pdekern.runtime.solvers.tuning import ACCEPTED_ERROR
 
-# By the number of coordinates, as a fraction of a field's range. The checks' corrections are then added, which
-# leaves about a tenth of it.
+# By the number of coordinates, as a fraction of a field's range. The checks' corrections are then added,
+# which leaves about a tenth of it.
 _WANTED = {2: 5e-5, 3: 3e-4, 4: 1e-3}
 
 
@@ -42,7 +41,7 @@ class Forward:
         self.fault = (
             None if self.error * wanted <= ACCEPTED_ERROR else "a finer mesh still changes the solution"
         )
-        self.fault = ON_DISTANCE if depends_on_distance(discrete) else self.fault
+        self.fault = fault_at_infinity(discrete) or self.fault
 
     def refined(self) -> "Forward":
         return Forward(refined(self.discrete, self._checks))

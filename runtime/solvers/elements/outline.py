@@ -1,4 +1,4 @@
-"""The lines that a mesh of the plane must follow: the boundary, the edges of zones and the ends of conditions.
+"""The lines that a mesh of the plane must follow: the boundary, zones, and the ends of conditions.
 
 Each curve is traced on its own, so that corners arise exactly, where curves cross.
 """
@@ -12,7 +12,7 @@ from contourpy import contour_generator
 from scipy.ndimage import gaussian_filter1d
 
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.points import grid_of, spread_points
+from pdekern.runtime.numerics.points import evenly, grid_of, spread_points
 from pdekern.runtime.problem.inputs import Input
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.problem.shapes import Shape
@@ -127,9 +127,7 @@ def _traced(curves: Curves, tag: int) -> list[Array]:
     if tables:
         return _masked(curves, tag, tables[0], frame)
     grid = [
-        np.union1d(
-            np.linspace(*frame[:, k], _LINES), np.linspace(*chart.inner[:, k], _LINES // 2)[1:-1] + 1e-4
-        )
+        np.union1d(evenly(frame[:, k], _LINES), evenly(chart.inner[:, k], _LINES // 2)[1:-1] + 1e-4)
         for k in range(2)
     ]
     lines, seeds = _contours(curves, tag, grid), curves.slid(tag, spread_points(frame, _SEEDS), 40)
@@ -155,7 +153,7 @@ def _contours(curves: Curves, tag: int, grid: list[Array]) -> list[Any]:
         values[odd] = curves.level(tag, points[odd].clip(*curves.chart.box[:, :2]))
     return [
         line
-        for line in contour_generator(*grid, values.reshape(len(grid[0]), -1).T).lines(0.0)
+        for line in contour_generator(grid[0], grid[1], values.reshape(len(grid[0]), -1).T).lines(0.0)
         if len(line) > 1
     ]
 
@@ -182,7 +180,7 @@ def _dense(curves: Curves, tag: int, line: Array) -> Array:
 
 
 def _masked(curves: Curves, tag: int, image: Input, frame: Array) -> list[Array]:
-    problem, chart, grid = curves.problem, curves.chart, [np.linspace(*frame[:, k], _LINES) for k in range(2)]
+    problem, chart, grid = curves.problem, curves.chart, [evenly(frame[:, k], _LINES) for k in range(2)]
     number = problem.functions.index(image)
     for knots, axis in zip(image.knots, problem.spec.functions[number].axes, strict=True):
         k = chart.axes.index(axis)

@@ -96,7 +96,7 @@ class Plane:
         return self._numbers[degree]
 
     def mapped(self, triangles: Array, points: Array, gradient: bool) -> Array:
-        """(triangles or 1, n, 2) reference points as (1, triangles, n, 2), or with the derivatives by each."""
+        """Where (triangles or 1, n, 2) reference points lie: (1, triangles, n, 2), or 3 with the gradient."""
         if self._bent[triangles].any():
             return triangle_basis(_SHAPE, points, gradient) @ self.shapes[triangles]
         return triangle_basis(1, points, gradient) @ self.corners[triangles]

@@ -7,6 +7,7 @@ import shapely
 from scipy import sparse
 
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.points import evenly
 from pdekern.runtime.numerics.splines import Stencil, matrix_of
 from pdekern.runtime.numerics.stencils import in_steps, product, radau_points, radau_rates
 from pdekern.runtime.solvers.base import TooLarge
@@ -150,7 +151,7 @@ class Space:
             spans = [
                 np.sort(shapely.get_coordinates(part)[[0, -1], k]) for part in parts if not part.is_empty
             ]
-        breaks = np.reshape([np.linspace(*span, _PIECES + 1) for span in spans], (-1, _PIECES + 1))
+        breaks = np.reshape([evenly(span, _PIECES + 1) for span in spans], (-1, _PIECES + 1))
         places = np.tile(
             (breaks[:, :-1, None] + np.diff(breaks)[..., None] * nodes).reshape(-1, 1), len(axes)
         )

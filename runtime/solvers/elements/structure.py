@@ -1,5 +1,7 @@
 """What the elements make of a model before any mesh: its plane, and which equation tests which field."""
 
+from functools import cached_property
+
 import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
@@ -47,13 +49,30 @@ class Structure:
             self.fields[t] for t in self._terms_of(*read) if not self.orders[t]
         }  # read undifferentiated
 
-    def term(self, field: int, along: int) -> int:
-        """The index of a field's first derivative in space."""
-        return int(
-            np.flatnonzero(
-                (self.fields == field) & (self.along == along) & (self.orders == 1) & (self.in_time == 0)
-            )[0]
-        )
+    @cached_property
+    def gradients(self) -> Array:
+        """The (fields, axes) indices of the terms that are first derivatives in space."""
+        found = np.zeros((len(self.parts), len(self.axes)), int)
+        terms = np.flatnonzero((self.orders == 1) & (self.in_time == 0))
+        found[self.fields[terms], self.along[terms] - 1] = terms
+        return found
+
+    @cached_property
+    def fluxes(self) -> set[int]:
+        return {index for parts in self.parts for along, index in parts.items() if along}
+
+    @cached_property
+    def sources(self) -> dict[int | None, list[tuple[int, int]]]:
+        """Each point source's number and field: by its start's order in time, or None if in an equation."""
+        relations, found = self.spec.relations, dict[int | None, list[tuple[int, int]]]()
+        owners: dict[int | None, tuple[int, int | None]] = {
+            i: key for key, own in self.starts.items() for i in own
+        }
+        owners |= {relations[parts[0]].of: (field, None) for field, parts in enumerate(self.parts)}
+        for number, index in enumerate(self.spec.sources):
+            if owner := owners.get(relations[index].of):
+                found.setdefault(owner[1], []).append((number, owner[0]))
+        return found
 
     def leads(self, index: int) -> tuple[set[int], bool]:
         """The fields that a condition is on, and whether that is through their derivatives in space."""
@@ -91,19 +110,13 @@ class Structure:
             from scipy.optimize import linear_sum_assignment  # slow to import
 
             order = linear_sum_assignment(scores.T + 0.01 * np.eye(count), maximize=True)[1].tolist()
-        for field, own in enumerate(parts[k] for k in order):
-            slopes = {
-                self.along[t]
-                for a, i in own.items()
-                for t in self._terms_of(i)
-                if self.fields[t] == field and bool(a) == (len(own) > 1)
-            }
-            if (len(own) > 1 and not slopes >= set(range(1, len(self.axes) + 1))) or (
-                len(own) == 1 and slopes - {0}
-            ):
-                raise Unsuited(
-                    f"the equation of {spec.fields[field]} is not of second order along every coordinate in space"
-                )
+        for field, tests in enumerate(parts[k] for k in order):
+            fluxes = [index for along, index in tests.items() if along]
+            terms = self._terms_of(*(fluxes or tests.values()))
+            slopes = {self.along[term] for term in terms if self.fields[term] == field} - {0}
+            if len(slopes) != (len(self.axes) if fluxes else 0):
+                name = spec.fields[field]
+                raise Unsuited(f"the equation of {name} is not of second order in every coordinate of space")
         return [parts[k] for k in order]
 
     def _is_pressure(self, field: int) -> bool:

@@ -9,8 +9,9 @@ from pdekern.runtime.problem.inputs import Input
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.solvers.base import Unsuited
 from pdekern.runtime.solvers.elements.elements import Elements, Patch, reference_nodes
+from pdekern.runtime.solvers.elements.groups import Group, Test
 from pdekern.runtime.solvers.elements.outline import Curves
-from pdekern.runtime.solvers.elements.rows import Group, Rows, Test
+from pdekern.runtime.solvers.elements.rows import Rows
 
 _ON = 1e-7  # of the domain: how near a face must lie to a wall
 
@@ -68,7 +69,7 @@ class Walls:
     def _lacking(self, field: int) -> Array:
         return np.concatenate([one.faces for one in self._stretches if field in one.lacking])
 
-    def _at(self, k: int, place: float) -> Array:
+    def _at(self, k: int, place: Array | float) -> Array:
         """Flags for the faces on which a coordinate of the chart has this value."""
         return np.all(np.abs(self._patch.charted[..., k] - place) < _ON, axis=1)
 
@@ -139,12 +140,13 @@ class Walls:
         curves = Curves(self._problem, chart)
         if masks := [one for one in curves.tables(relation.edge) if isinstance(one, Input)]:
             return on & np.isin(self._tags, [tag for tag in curves.tags if masks[0] in curves.tables(tag)])
-        gaps = (
-            np.abs(curves.gaps(relation.edge, points[..., :2].reshape(-1, 2)))
-            .reshape(len(points), -1)
-            .max(axis=1)
+        # Where two curves touch, a face is near both, and far nearer to its own.
+        flat, tags = points[..., :2].reshape(-1, 2), self._tags.repeat(points.shape[1])
+        gaps, own = (
+            np.abs(moves).reshape(len(points), -1).max(axis=1)
+            for moves in (curves.gaps(relation.edge, flat), curves.onto(tags, flat) - flat)
         )
-        return on & (self._faces < 3) & (gaps < 0.02 * np.ptp(points[..., :2], axis=1).max(axis=1))
+        return on & (self._faces < 3) & (gaps < 3 * own + _ON)
 
     def _matched(self, conditions: list[int]) -> tuple[dict[int, int], dict[int, int]]:
         """A stretch's `values` and `slopes`. One `at boundary` gives way to any other on the same field."""
@@ -196,7 +198,7 @@ class Walls:
                 field, np.concatenate([s.faces for s in self._stretches if s.values.get(field) == index])
             )
             if len(numbers):
-                groups.append(Group(nodes, [Test(index, field, nodes, nodes.basis(field, 0).round())]))
+                groups.append(Group(nodes, nodes, [Test(index, field, nodes.basis(field, 0).round())]))
         for index in structure.points:  # it takes the place of one node's equation
             field, place = (
                 min(structure.leads(index)[0]),
@@ -213,17 +215,15 @@ class Walls:
             nearest = np.argmin(np.where(self._taken[own], np.inf, gaps), keepdims=True)
             self._taken[own.start + nearest] = True
             node = Patch(elements, nodes.cells[nearest], nodes.local[nearest])
-            groups.append(Group(elements.at(place), [Test(index, field, node, node.basis(field, 0).round())]))
+            groups.append(Group(elements.at(place), node, [Test(index, field, node.basis(field, 0).round())]))
         return groups
 
     def _volume(self, kept: Array) -> Group:
         (patch, weights), tests = self.elements.volume, []
         for field, parts in enumerate(self.structure.parts):
             scale = weights[..., None] * kept[patch.numbers(field)][:, None]
-            tests += [
-                Test(index, field, patch, scale * patch.basis(field, along)) for along, index in parts.items()
-            ]
-        return Group(patch, tests)
+            tests += [Test(index, field, scale * patch.basis(field, along)) for along, index in parts.items()]
+        return Group(patch, patch, tests)
 
     def _fluxes(self, stretch: _Stretch, kept: Array) -> Group | None:
         if not (stretch.open and stretch.slopes):
@@ -238,11 +238,9 @@ class Walls:
                 (index, normals[along - 1]) for along, index in self.structure.parts[field].items() if along
             ]
             tests += [
-                Test(index, field, patch, values * n[..., None])
-                for index, n in parts
-                if np.abs(n).max() > 1e-12
+                Test(index, field, values * n[..., None]) for index, n in parts if np.abs(n).max() > 1e-12
             ]
-        return Group(patch, tests, stretch.slopes, normals.reshape(len(normals), -1))
+        return Group(patch, patch, tests, stretch.slopes, normals.reshape(len(normals), -1))
 
     def _start(self, level: int) -> Rows:
         """A given start is projected onto the elements, which keeps its integral whatever its jumps."""
@@ -261,7 +259,6 @@ class Walls:
                     Test(
                         index,
                         field,
-                        patch,
                         (weights * held.reshape(weights.shape))[..., None] * patch.basis(field, 0),
                     )
                 )
@@ -271,4 +268,6 @@ class Walls:
                 )
             self.free_starts += [(field, level)] * (not covered.any())
             pinned[elements.columns[field]] = not covered.any()
-        return Rows(elements, [Group(patch, tests)] * bool(tests), np.flatnonzero(pinned), ~pinned, level)
+        return Rows(
+            elements, [Group(patch, patch, tests)] * bool(tests), np.flatnonzero(pinned), ~pinned, level
+        )

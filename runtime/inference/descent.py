@@ -11,6 +11,7 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.least_squares import Quadratic, gauss_newton
 
 Penalty = Callable[[Array], tuple[Array, Array]]  # from the parameters: more residuals, and their Jacobian
+_FREELY = 5  # steps after which the scales of unknown functions begin to be held
 log = logging.getLogger(__name__)
 
 
@@ -22,12 +23,14 @@ class Descent:
     ) -> None:
         self.next: Iterate | None = None
         self.laplace = start if isinstance(start, Laplace) else start.linearised()
-        self.tolerance, self.penalty = tolerance, penalty
+        self.tolerance, self.penalty, self.steps = tolerance, penalty, 0
 
     def linearise(self) -> Quadratic:
         laplace, gain = self.next.linearised() if self.next else self.laplace, 0.0
         if self.tolerance is not None and not laplace.is_tuned:
-            laplace, gain = laplace.tuned(self.tolerance)
+            # A map and its scales can chase each other over a plateau, so ever more must be gained by a change.
+            self.steps += bool(laplace.iterate.priors)
+            laplace, gain = laplace.tuned(self.tolerance * 2.0 ** max(self.steps - _FREELY, 0))
             if len(laplace.params) and (laplace.is_sparse or laplace.iterate.tilt is not None):
                 laplace = laplace.tilted()
         self.laplace, self.next, local = laplace, None, laplace.quadratic

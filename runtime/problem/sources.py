@@ -19,10 +19,12 @@ def place_of(problem: Problem, number: int, unknowns: Array) -> tuple[Array, Arr
     return place, rates
 
 
-def known_places(problem: Problem) -> Array:
-    """The (any number, coordinates) places of the sources that no parameter moves."""
-    each = (place_of(problem, k, np.full(problem.size, 0.7)) for k in range(len(problem.spec.sources)))
-    known = [np.where(np.isnan(place), problem.span[0], place) for place, rates in each if not rates.any()]
+def known_places(problem: Problem, params: Array | None = None) -> Array:
+    """The (any number, coordinates) places of the sources at these parameters, or of those that none moves."""
+    at = np.full(problem.size, 0.7) if params is None else params
+    each = (place_of(problem, k, at) for k in range(len(problem.spec.sources)))
+    fixed = [place for place, rates in each if params is not None or not rates.any()]
+    known = [np.where(np.isnan(place), problem.span[0], place) for place in fixed]
     return np.reshape(known, (-1, len(problem.spec.names)))
 
 

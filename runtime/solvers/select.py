@@ -55,10 +55,13 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
                 structure = Structure(problem, params)
                 _require_many(problem, structure, bool(named or beyond))
                 return Choice(SplineSolver(structure.time, structure.free_axes), relaxations, _DIRECT)
-            solver = element_solver(problems, params)
+            solver = _element_solver(problems, params)
             if solver.free_axes and not (named or beyond or problem.curves) and not _suits_elements(problem):
                 raise Unsuited("its conditions are missing")
-            return Choice(solver, (), replace(_DIRECT, thrifty=solver.effort * len(problems) > DEAR))
+            # With hundreds of unknowns, each row of a long table costs as much as the solution does.
+            wide = bool(solver.free_axes or problem.curves)
+            budget = replace(_DIRECT, whole=5000) if wide else _DIRECT
+            return Choice(solver, (), replace(budget, thrifty=solver.effort * len(problems) > DEAR))
         except Unsuited as reason:
             reasons[name] = reason
     if named in reasons:
@@ -87,10 +90,10 @@ def forward(problem: Problem, params: Array) -> Any:
     )
 
 
-def element_solver(problems: Collection[Problem], params: Array) -> "ElementSolver":
+def _element_solver(problems: Collection[Problem], params: Array, known: bool = False) -> "ElementSolver":
     from pdekern.runtime.solvers.elements.solver import ElementSolver  # its libraries are slow to import
 
-    return ElementSolver(problems, params)
+    return ElementSolver(problems, params, known)
 
 
 def _in_order(problem: Problem) -> list[str]:
@@ -133,7 +136,7 @@ def _spline_forward(problem: Problem, params: Array) -> Forward:
 def _element_forward(problem: Problem, params: Array) -> Any:
     from pdekern.runtime.solvers.elements.forward import Forward
 
-    solver = element_solver([problem], params)
+    solver = _element_solver([problem], params, known=True)
     if lacking := solver.lacking():
         raise _incomplete(lacking, "t = 0" if solver.walls.free_starts else "boundary")
     return Forward(solver.first(problem, params, None))

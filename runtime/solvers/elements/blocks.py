@@ -11,6 +11,7 @@ from pdekern.runtime.solvers.elements.rows import Rows
 from pdekern.runtime.solvers.elements.space import STAGES, Space
 
 _SWEEPS = 12  # of a step whose stages differ, solved by its middle one's matrices
+_FEW = 20  # right sides, past which one factor of all the stages together is quicker
 _SWEPT = 1e-6  # the relative change at which they end
 
 
@@ -33,8 +34,11 @@ class Block:
         """Its turn in solving for (all nodes, rows, k) right sides, in place."""
         if len(self.earlier) and not transposed:
             right[self.nodes] -= _product(operators, self.history, right[self.earlier], False)
-        if right[self.nodes].any():
-            right[self.nodes] = self.solve(operators, right[self.nodes], transposed)
+        # A condition's coefficients act only from their own time on.
+        begun = right[self.nodes].any(axis=(0, 1))
+        if begun.any():
+            own = (self.nodes, slice(None), slice(None) if begun.mean() > 0.8 else begun)
+            right[own] = self.solve(operators, np.ascontiguousarray(right[own]), transposed)
             if len(self.earlier) and transposed:
                 right[self.earlier] -= _product(operators, self.history, right[self.nodes], True)
 
@@ -43,6 +47,8 @@ class Block:
         middle = operators[len(operators) // 2]
         if not self.length:
             return middle.solve(tuple(np.eye(3)[self.rows.level or 0]), right[0], transposed)[None]
+        if len(operators) > 1 and right.shape[-1] > _FEW:
+            return self._coupled(operators, right, transposed)
         found = middle.solve_step(self.length, right, transposed)
         if len(operators) == 1:
             return found
@@ -56,11 +62,14 @@ class Block:
             if np.any(now > np.maximum(0.5 * last, _SWEPT * size)):
                 break
             last = now
+        return self._coupled(operators, right, transposed)
+
+    def _coupled(self, operators: list[Operator], right: Array, transposed: bool) -> Array:
         coupled = [
             [sum(self.own[k, s, r] * matrix for k, matrix in one.matrices.items()) for r in range(STAGES)]
             for s, one in enumerate(operators)
         ]
-        whole = Factor(sparse.block_array(coupled, format="csr"), middle.saddle)
+        whole = Factor(sparse.block_array(coupled, format="csr"), operators[0].saddle)
         return whole.solve(right.reshape(-1, right.shape[-1]), transposed).reshape(right.shape)
 
 

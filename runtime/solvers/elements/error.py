@@ -4,6 +4,7 @@ The field's residual there, weighted by the adjoint of a quantity, is each row's
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,13 +19,13 @@ from pdekern.runtime.solvers.elements.elements import Elements
 from pdekern.runtime.solvers.elements.plane import Plane
 from pdekern.runtime.solvers.elements.space import STAGES, Space
 from pdekern.runtime.solvers.elements.state import Discrete
-from pdekern.runtime.solvers.elements.system import Jacobian
+from pdekern.runtime.solvers.elements.system import Jacobian, System
 from pdekern.runtime.solvers.tuning import LOCAL_ERROR, TOO_LARGE
 
 Probe = Callable[[Discrete], sparse.csr_array]  # the matrix that reads a field where it matters
 PLANE, LAYERS, TIME = range(3)
 _AIM = 0.4  # of the tolerance, since a mesh that just misses it costs another round
-_BELIEVED = 0.01  # the most that one round tries to cut the error by
+_BELIEVED = (0.01, 0.1, 0.4)  # the most that one round tries to cut the error by, and near the limit on size
 _SHRINK = (0.3, 0.72)  # the least factor for an element's size, and the greatest that is worth a cut
 _STANDS_OUT = 3.0  # times the mean: the error of an element at a corner that is singular
 _UNSEEN = (
@@ -142,7 +143,17 @@ def fault_at_infinity(discrete: Discrete) -> str | None:
 
 
 def refined(discrete: Discrete, checks: list[Check]) -> Discrete:
-    """Solved on a finer mesh."""
+    """Solved on a finer mesh: one that is as much finer as the limit on size allows, with its own check."""
+    for believed in _BELIEVED:
+        with suppress(TooLarge):
+            system = _finer(discrete, checks, believed)
+            elements = system.space.elements
+            if elements.size * (1 + 1 / elements.degrees[0]) ** 2 <= elements.limit:
+                return discrete.on(system).solved(True)
+    raise TooLarge(TOO_LARGE)
+
+
+def _finer(discrete: Discrete, checks: list[Check], believed: float) -> System:
     space, errors = discrete.space, np.array([np.abs(check.errors).max() for check in checks])
     mesh, breaks, steps = space.elements.mesh, space.breaks, rough_steps(discrete)
     degrees = space.elements.degrees
@@ -152,7 +163,7 @@ def refined(discrete: Discrete, checks: list[Check]) -> Discrete:
         singular = (
             _at_singularities(mesh.plane, check.indicators) if check.kind == PLANE else np.zeros((1, 1), bool)
         )
-        share = max(_AIM / len(checks) / error, _BELIEVED)
+        share = max(_AIM / len(checks) / error, believed)
         factors = _factors(
             check.indicators, share, 1 + (check.kind == PLANE), np.asarray(singular.any(axis=1))
         )
@@ -174,7 +185,7 @@ def refined(discrete: Discrete, checks: list[Check]) -> Discrete:
     breaks = halved(breaks, steps) if breaks is not None and steps.any() else breaks
     if mesh is space.elements.mesh and breaks is space.breaks and degrees is space.elements.degrees:
         raise TooLarge(TOO_LARGE)
-    return discrete.on(discrete.system_on(mesh, breaks, degrees)).solved(True)
+    return discrete.system_on(mesh, breaks, degrees)
 
 
 def _factors(indicators: Array, share: float, dimensions: int, singular: Array) -> Array:

@@ -190,10 +190,11 @@ def _layers(problem: Problem, chart: Chart, cuts: list[float], sources: Array, u
         return problem.level(index, points)
 
     own = [index for index in spec.of_kind("curve") if spec.axes_of(index) == {chart.axes[2]}]
+    cuts = [*cuts, *sources] if len(sources) < _CORNERS else cuts  # a point source is best on a face
     marks = np.concatenate(
         [cuts, *(zeros_of(partial(level, i), np.linspace(lower, upper, 4097)) for i in own)]
     )
-    breaks = np.unique(np.r_[lower, upper, marks.clip(lower, upper)])
+    breaks = np.unique(np.r_[lower, upper, chart.inner[:, 2], marks.clip(lower, upper)])
     breaks = breaks[np.diff(breaks, prepend=-np.inf) > 1e-9]
     kept = np.ones(len(breaks) - 1, bool)
     for index in (index for index in spec.wheres if spec.axes_of(index) == {chart.axes[2]}):

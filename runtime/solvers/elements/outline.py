@@ -23,6 +23,7 @@ STRAIGHT = -1  # the tag of a side that lies on no curve
 _LINES = 90  # of the grid on which a curve is sought
 _SEEDS = 24  # points that slide onto it, and so find a hole that is smaller than that grid's cells
 _SNAP = 2.0**-30  # of the domain: corners as close as this are one
+_SLIVER = 1e-6  # of the domain: a face that is thinner lies between the chords of curves that touch
 _SAGITTA = 2e-3  # of a traced curve's chords, over their length. Its crossings are then within 1e-5 radii
 _TURN = np.radians(28)  # along one side of an element
 _PIXELS = 1.5  # over which the staircase of a mask's outline is smoothed
@@ -103,7 +104,7 @@ def outline_of(curves: Curves, cuts: list[tuple[int, float]]) -> Outline:
     faces = shapely.get_parts(shapely.polygonize([shapely.union_all(strings, grid_size=_SNAP)]))
     # Well inside each face, and so clear of the slivers between a curve and its chords.
     depths = shapely.area(faces) / shapely.length(faces)
-    faces, depths = faces[depths > 10 * _SNAP], depths[depths > 10 * _SNAP]
+    faces, depths = faces[depths > _SLIVER], depths[depths > _SLIVER]
     within = shapely.get_coordinates(
         shapely.point_on_surface(shapely.buffer(faces, -depths / 2, quad_segs=1))
     )

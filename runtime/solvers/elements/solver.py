@@ -37,10 +37,13 @@ class ElementSolver:
 
     name, radius = "elements", 1.0
 
-    def __init__(self, problems: Collection[Problem], params: Array) -> None:
+    def __init__(self, problems: Collection[Problem], params: Array, known: bool = False) -> None:
+        """`params` are any ordinary values of the parameters, unless they are `known`."""
         first, *_ = problems
         self._sites = np.vstack([problem.sites for problem in problems])
-        self._sources = np.unique(np.vstack([_clear_sources(problem) for problem in problems]), axis=0)
+        self._sources = np.unique(
+            np.vstack([_clear_sources(problem, params if known else None) for problem in problems]), axis=0
+        )
         self._meshes: dict[tuple, tuple[Structure, Mesh]] = {}
         self._walls: dict[object, Walls] = {}
         self.walls = walls = self._first_walls(first, params)
@@ -126,9 +129,9 @@ class ElementSolver:
         return self._walls[run]
 
 
-def _clear_sources(problem: Problem) -> Array:
+def _clear_sources(problem: Problem, params: Array | None) -> Array:
     """Those at known places, where no field can be read."""
-    spec, places, space = problem.spec, known_places(problem), problem.spec.space
+    spec, places, space = problem.spec, known_places(problem, params), problem.spec.space
     lasting = all(spec.relations[index].of in spec.equations for index in spec.sources)
     for place, one in product(places if lasting else (), problem.observed):
         gaps = np.abs(one.points - place)[:, space] / problem.widths[space]

@@ -24,6 +24,7 @@ _SKINNY = 1.45  # circumradius over shortest edge: an angle of 20 degrees
 _BULGE = 0.075  # the most that a curved side may bow out, over its length
 _SHARP, REENTRANT = np.radians([60, 215])
 _SHORTEST = 2e-6  # of the domain: Qhull loses shorter edges to rounding
+_THIN = 2e-3  # of the domain: across a narrower gap, as in a cusp, triangles may be as long as it is
 _ROUNDS = 80
 
 
@@ -66,7 +67,7 @@ def refined(mesh: Triangulation, curves: Curves, periodic: list[bool], sizes: Si
             raise TooLarge(TOO_LARGE)
         points = np.vstack([mesh.vertices, ghosts])
         delaunay = Delaunay(points)
-        inside, encroached, conforming = _labelled(mesh, delaunay)
+        inside, encroached, feet, conforming = _labelled(mesh, delaunay)
         if conforming:
             last = replace(mesh, triangles=delaunay.simplices[inside])
         ends, lengths = mesh.vertices[mesh.sides], _lengths(mesh)
@@ -74,7 +75,7 @@ def refined(mesh: Triangulation, curves: Curves, periodic: list[bool], sizes: Si
         bowed = np.hypot(*(curves.onto(mesh.tags, middles) - middles).T) > _BULGE * lengths
         marked, centres = (encroached | bowed) & (lengths > _SHORTEST), np.zeros((0, 2))
         if conforming:
-            centres, floors = _centres(points[delaunay.simplices[inside]], sizes)
+            centres, floors = _centres(mesh, delaunay.simplices[inside], sizes)
             # A centre that would crowd a side gives way to that side's middle.
             near = KDTree(middles).query(centres, min(6, len(middles)))
             crowded = near[0] < 0.5 * lengths[near[1]]
@@ -82,7 +83,7 @@ def refined(mesh: Triangulation, curves: Curves, periodic: list[bool], sizes: Si
             centres = centres[~crowded.any(axis=1) & inside[delaunay.find_simplex(centres)]]
         if not (marked.any() or len(centres)):
             break
-        mesh = _split(mesh, curves, marked)
+        mesh = _split(mesh, curves, marked, feet)
         mesh = replace(mesh, vertices=np.vstack([mesh.vertices, centres]))
     if last is None:
         raise Unsolved("the shape could not be meshed: two of its sides may touch or run together")
@@ -93,9 +94,9 @@ def _lengths(mesh: Triangulation) -> Array:
     return np.hypot(*(mesh.vertices[mesh.sides[:, 1]] - mesh.vertices[mesh.sides[:, 0]]).T)
 
 
-def _labelled(mesh: Triangulation, delaunay: Delaunay) -> tuple[Array, Array, bool]:
-    """Flags for the triangles inside, and for the sides that are no edge or face a wide angle. Also whether
-    every side is an edge.
+def _labelled(mesh: Triangulation, delaunay: Delaunay) -> tuple[Array, Array, Array, bool]:
+    """Flags for the triangles inside, and for the sides that are no edge or face a wide angle. Then
+    for each side the point opposite any vertex that faces it over a thin gap, and whether all are edges.
     """
     corners, count = delaunay.simplices.astype(np.int64), len(delaunay.points)
     keys = (
@@ -114,18 +115,31 @@ def _labelled(mesh: Triangulation, delaunay: Delaunay) -> tuple[Array, Array, bo
         (np.ones(len(rows)), (rows // 3, delaunay.neighbors.ravel()[rows])), (len(corners),) * 2
     )
     labels = connected_components(graph, directed=False)[1]
-    return np.isin(labels, labels[found // 3]), ~present | wide, bool(present.all())
+    along = arms[:, 1] - arms[:, 0]
+    heights = arms[:, 0] - along * (np.sum(arms[:, 0] * along, axis=1) / np.sum(along**2, axis=1))[:, None]
+    apexes = corners.ravel()[found]
+    thin = present & wide & (np.hypot(*heights.T) < _THIN) & np.isin(apexes, mesh.sides)
+    feet = np.where(thin[:, None], delaunay.points[apexes] + heights, np.nan)
+    return np.isin(labels, labels[found // 3]), ~present | wide, feet, bool(present.all())
 
 
-def _centres(triangles: Array, sizes: Sizes) -> tuple[Array, Array]:
+def _centres(mesh: Triangulation, corners: Array, sizes: Sizes) -> tuple[Array, Array]:
     """Well-spaced circumcentres of the triangles that are too large or skinny, and for each the length
     above which it may split a side. A skinny one makes no edge shorter than its own, so the rounds end.
     """
+    triangles = mesh.vertices[corners]
     a, b = ((triangles[:, k] - triangles[:, 0]) @ [1, 1j] for k in (1, 2))
     offsets = (abs(a) ** 2 * b - abs(b) ** 2 * a) / (2j * (a.conj() * b).imag)
     radii, edges = np.abs(offsets), np.abs([a, b, a - b])
     large = edges.max(axis=0) > 1.3 * np.maximum(sizes(triangles.mean(axis=1)), 4 * _SHORTEST)
-    bad = np.flatnonzero(large | (radii > _SKINNY * edges.min(axis=0)))
+    shortest = np.take_along_axis(corners, np.array([[0, 1], [0, 2], [1, 2]])[edges.argmin(axis=0)], axis=1)
+    keys = np.array([len(mesh.vertices), 1])
+    across = np.isin(corners, mesh.sides).all(axis=1) & ~np.isin(
+        np.sort(shortest) @ keys, np.sort(mesh.sides) @ keys
+    )
+    bad = np.flatnonzero(
+        large | ((radii > _SKINNY * edges.min(axis=0)) & ~(across & (edges.min(axis=0) < _THIN)))
+    )
     bad = bad[np.argsort(-radii[bad], kind="stable")]
     centres = triangles[bad, 0] + np.column_stack([offsets.real, offsets.imag])[bad]
     kept = np.ones(len(bad), bool)
@@ -145,14 +159,14 @@ def _split(mesh: Triangulation, curves: Curves, marked: Array, places: Array | N
     keys = np.sort(mesh.sides) @ np.array([len(mesh.vertices), 1])
     chosen, first = np.unique(keys[marked], return_index=True)
     own = np.flatnonzero(marked)[first]
-    if places is None:
-        sharp = np.append(mesh.sharp, False)[mesh.sides[own].clip(max=len(mesh.sharp))]
-        lengths, ends = _lengths(mesh)[own], mesh.vertices[mesh.sides[own]]
-        shell = 2.0 ** np.round(np.log2(lengths / 2)) / lengths
-        shares = np.where(sharp[:, 0] == sharp[:, 1], 0.5, np.where(sharp[:, 0], shell, 1 - shell))[:, None]
-        new = curves.onto(mesh.tags[own], ends[:, 0] + shares * (ends[:, 1] - ends[:, 0]))
-    else:
-        new = places[own]
+    sharp = np.append(mesh.sharp, False)[mesh.sides[own].clip(max=len(mesh.sharp))]
+    lengths, ends = _lengths(mesh)[own], mesh.vertices[mesh.sides[own]]
+    shell = 2.0 ** np.round(np.log2(lengths / 2)) / lengths
+    shares = np.where(sharp[:, 0] == sharp[:, 1], 0.5, np.where(sharp[:, 0], shell, 1 - shell))[:, None]
+    new = ends[:, 0] + shares * (ends[:, 1] - ends[:, 0])
+    new = curves.onto(
+        mesh.tags[own], new if places is None else np.where(np.isnan(places[own]), new, places[own])
+    )
     cut = np.isin(keys, chosen)
     middle = len(mesh.vertices) + chosen.searchsorted(keys[cut])
     halves = np.column_stack([mesh.sides[cut, 0], middle]), np.column_stack([middle, mesh.sides[cut, 1]])

@@ -105,7 +105,9 @@ class Climber:
         if laplace:
             laplace = descend(laplace, tuning.STEPS, tuning.ROUGH_TOLERANCE, self._is_known)[0]
         else:
-            laplace = self.fitted(start, tuning.STEPS)
+            # The refinement of a dear map takes over early, since it may find the noise to be correlated.
+            dear = self.begin.thrifty and bool(self.begin.study.first.curves)
+            laplace = self.fitted(start, tuning.STEPS // (1 + 2 * dear))
         while laplace and start.share < 1:
             log.debug("over %.3g of the record: %s, %s", start.share, laplace.estimate, np.exp(laplace.hyper))
             if not self._is_worth_lengthening(laplace, start.share):

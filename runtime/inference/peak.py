@@ -62,7 +62,8 @@ class Peak:
         self.absorbing = bool(iterate.solver.free_axes or iterate.priors)
         coarse = bool(before and before.error > 30)
         tolerance = (tuning.FREE_TOLERANCE if self.absorbing else tuning.TOLERANCE) * (10 if coarse else 1)
-        self.laplace, self.converged = descend(start, 5 if coarse else tuning.STEPS, tolerance)
+        steps = 5 if coarse else tuning.STEPS // 2 if iterate.priors and not before else tuning.STEPS
+        self.laplace, self.converged = descend(start, steps, tolerance)
         self.study, self.count = self.laplace.study, len(self.laplace.params)
         self.stalls, self.examined = (before.stalls, before.examined) if before else (0, 0)
         self.moved = before.moved if before else np.inf

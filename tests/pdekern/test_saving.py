@@ -72,7 +72,7 @@ def test_a_new_process_with_an_empty_cache_predicts_the_same(tmp_path, monkeypat
 def test_files_of_every_format_still_open(path):
     """Each file has beside it what the release that wrote it predicted."""
     fit, expected = pdekern.load(path), json.loads(path.with_suffix(".json").read_text())
-    guess = fit.predict(POINTS, of=expected.get("of"), run=expected["run"])
+    guess = fit.predict(expected.get("points", POINTS), of=expected.get("of"), run=expected["run"])
     assert fit.params == expected["params"]
     for name, ends in expected.get("interval", {}).items():
         assert fit.interval()[name] == pytest.approx(ends, rel=1e-9)

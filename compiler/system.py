@@ -154,7 +154,7 @@ class Relation:
     integral: tuple[int, float, float] | None = None  # of a let: the axis and limits of its integrand
     across: int | None = None  # the axis of a flux, or of a source's place
     inner: tuple[int, float, float] | None = None  # of an integral over an area: its other axis and limits
-    boundary: bool = False  # of a condition on all of a shape's boundary that no other covers
+    boundary: bool = False  # of a condition `at boundary` on a shape, or of a curve that matters only there
     of: int | None = None  # of a part of the weak form: which relation it belongs to, or which source
 
 

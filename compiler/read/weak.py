@@ -162,9 +162,9 @@ def _curves(system: System, space: tuple[int, ...]) -> tuple[Relation, ...]:
     """Where the domain ends, a condition holds or a coefficient is not smooth."""
     found: dict[sp.Expr, Relation] = {}
     outlines = system.wheres + system.edges
-    for relation in (
-        outlines + system.equations + system.conditions + tuple(r for r in system.lets if r.integral)
-    ):
+    areas = tuple(relation for relation in system.lets if relation.integral)
+    # An edge comes after the `where` that it may lie on, and that after any zone with the same curve.
+    for relation in system.equations + system.conditions + areas + outlines:
         levels = [relation.expression] if relation in outlines else []
         if not levels or relation.expression.has(sp.Piecewise):
             levels += corners(relation.expression)
@@ -172,7 +172,9 @@ def _curves(system: System, space: tuple[int, ...]) -> tuple[Relation, ...]:
             known = all(system.functions[given.function].kind != "unknown" for given in givens_in(level))
             fixed = known and all(symbol.name[0] in "xi" for symbol in level.free_symbols)
             if fixed and axes_of(level) and set(axes_of(level)) <= set(space) and -level not in found:
-                found.setdefault(level, Relation(relation.name, level, relation.place))
+                found.setdefault(
+                    level, Relation(relation.name, level, relation.place, boundary=relation in system.wheres)
+                )
             elif relation in outlines and not set(axes_of(level)) <= set(space):
                 raise _NoWeakForm("its shape changes with time")
             if len(found) > MAX_CURVES:

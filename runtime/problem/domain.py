@@ -15,6 +15,7 @@ from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.problem.shapes import Shape
 
 _ROUNDING = 1e-3  # of the box: how far outside a reading on the edge may have been rounded
+_REACHES = (2, 10, 50)  # widths of the data, within which the ends of a shape are sought
 _KNOWN_POINTS = {1: 20, 2: 30, 3: 100}  # of a condition on a function of so many coordinates, on one face
 
 
@@ -77,22 +78,18 @@ def enclosing_box(problem: Problem) -> Array:
             open_ranges[axes], span_of(np.vstack([box[:, axes], function.span])), box[:, axes]
         )
         open_ranges[axes] = False
-    if not open_ranges.any():
-        return box
-    problem = replace(problem, box=box)
-    wide = problem.core + np.array([[-2], [2]]) * problem.widths * open_ranges
-    points = spread_points(wide, 20_000)
-    points = np.vstack(
-        [
-            points[inside(problem, points)],
-            *(_on_edge(problem, index, points[:2000]) for index in problem.spec.wheres),
-        ]
-    )
-    span = np.array([points.min(axis=0, initial=np.inf), points.max(axis=0, initial=-np.inf)])
-    closed = open_ranges & ((span - wide) * [[1], [-1]] > 0.02 * np.ptp(wide, axis=0))
-    return np.where(
-        closed, [np.minimum(span[0], problem.box[0]), np.maximum(span[1], problem.box[1])], problem.box
-    )
+    problem, ends = replace(problem, box=box), np.tile(open_ranges, (2, 1))
+    ends[:, list(set(range(len(open_ranges))) - set().union(*map(spec.axes_of, spec.wheres)))] = False
+    for reach in _REACHES:
+        if not ends.any():
+            break
+        wide = problem.core + reach * np.array([[-1], [1]]) * problem.widths * open_ranges
+        points, around = spread_points(wide, 20_000), replace(problem, box=wide)
+        edges = [_on_edge(around, index, points[:2000]) for index in spec.wheres]
+        points = np.vstack([points[inside(problem, points)], *edges, problem.span])
+        closed = ends & ((span_of(points) - wide) * [[1], [-1]] > 0.02 * np.ptp(wide, axis=0))
+        box, ends = np.where(closed, span_of(np.vstack([points, box])), box), ends & ~closed
+    return box
 
 
 def places_of(problem: Problem, index: int, count: int, skip: int = 0, crowding: float = 0.0) -> Array:

@@ -379,6 +379,10 @@ def box_of(spec: Spec, sites: Array) -> Array:
     for axis, declared in enumerate(spec.coordinates):
         if declared.lower is not None:
             box[:, axis] = declared.lower, declared.upper
+        if box[0, axis] == box[1, axis] and any(axis in spec.axes_of(index) for index in spec.wheres):
+            box[:, axis] += np.array([-0.1, 0.1]) * (
+                np.ptp(sites[:, spec.space], axis=0).max() or 1.0
+            )  # it will grow
         if box[0, axis] == box[1, axis]:
             raise DataError(
                 f"every row has {declared.name} = {box[0, axis]:g}, so the data do not show how the field "

@@ -99,9 +99,20 @@ STEADY = {
         lambda x, y: -log(hypot(x, y)),
     ),
     "ranges left to the shape": (
-        "domain x, y; where abs(x) + abs(y) <= 1; lap(u) = 0; u = x*y at boundary",
-        scattered(60, -0.4, 0.4),
+        "domain x, y; where abs(x) + abs(y) <= 1; lap(u) = 0; u = x*y + 1 - abs(x) - abs(y) at boundary",
+        scattered(60, -0.1, 0.1),
         lambda x, y: x * y,
+    ),
+    "crescent": (
+        DISC + "where (x - 0.5)^2 + y^2 >= 0.25; lap(u) = 0; u = 0 at x^2 + y^2 = 1; u = 1 at boundary",
+        scattered(60, -1, 1, lambda x, y: in_disc(x, y) & (hypot(x - 0.5, y) > 0.5)),
+        lambda x, y: 2 * (1 - x) / ((1 - x) ** 2 + y * y) - 1,
+    ),
+    "slit": (
+        DISC + "where abs(y) >= 3e-5 or x >= 0; lap(u) = 0; u = sqrt((1 + x)/2) at x^2 + y^2 = 1\n"
+        "u = 0 at boundary",
+        scattered(60, -1, 1, in_disc),
+        lambda x, y: np.sqrt(x + 1j * y).real,
     ),
     "slow flow": (
         DISC + "field u, v, p; lap(u) = p_x; lap(v) = p_y; u_x + v_y = 0\n"
@@ -227,6 +238,7 @@ def test_missing_conditions_in_time_and_on_the_rim(tmp_path):
     ("model", "said"),
     [
         (DISC + "lap(u) = 1; u = 0 at boundary and y > 0", "u lacks one near"),
+        ("domain x, y; where y >= x^2; lap(u) = 1; u = 0 at boundary", "where [xy] ends"),
         (DISC + "lap(u) = x; dn(u) = 0 at boundary", "fixes the level of u"),
         (
             DISC + "lap(u) = 1; u = 0 at boundary; u = 1 at x^2 + y^2 = 1; u = x at x^2 + y^2 = 1 and y > 0",

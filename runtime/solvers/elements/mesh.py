@@ -107,21 +107,8 @@ def first_mesh(problem: Problem, structure: Structure, sites: Array, sources: Ar
     """Finest around the (n, coordinates) `sites` and `sources` of all the runs, and at corners."""
     chart, axes = _chart(problem, structure, np.vstack([sites, sources])), list(structure.axes)
     curves, across = Curves(problem, chart), _ACROSS[len(axes)]
-    areas = [index for index in problem.spec.lets.values() if problem.spec.relations[index].inner]
-    bounded = [
-        problem.spec.relations[index]
-        for index in (*problem.constraints, *areas)
-        if index not in structure.points
-    ]
-    ends = {
-        (axes.index(a), end)
-        for r in bounded
-        for a, *own in (*r.region, *r.limits)
-        if a in axes
-        for end in own
-    }
-    cuts = {(k, chart.charted(np.full(len(axes), end))[k]) for k, end in ends if np.isfinite(end)}
-    outline = outline_of(curves, sorted(cut for cut in cuts if cut[0] < 2))
+    cuts = _cuts(problem, structure, chart)
+    outline = outline_of(curves, {cut for cut in cuts if cut[0] < 2})
     sites, sources = (chart.charted(own[:, axes]) for own in (sites, sources))
     bounds = np.reshape(outline.region.bounds, (2, 2)).clip(*chart.inner[:, :2])
     usual, busy = np.ptp(bounds, axis=0).max() / across, span_of(np.vstack([sites, sources]))
@@ -145,11 +132,28 @@ def first_mesh(problem: Problem, structure: Structure, sites: Array, sources: Ar
 
     plane = Plane(triangulated(outline, curves, structure.periodic, sizes), curves=curves)
     layers = (
-        _layers(problem, chart, [end for k, end in cuts if k == 2], sources[:, 2], usual)
+        _layers(problem, chart, [end for k, end, _ in cuts if k == 2], sources[:, 2], usual)
         if len(axes) > 2
         else None
     )
     return Mesh(chart, plane, layers)
+
+
+def _cuts(problem: Problem, structure: Structure, chart: Chart) -> set[tuple[int, float, bool]]:
+    """Where conditions hold or end, and where areas end, as `outline_of` takes them."""
+    relations, cuts = problem.spec.relations, set()
+    areas = [index for index in problem.spec.lets.values() if relations[index].inner]
+    for index in {*problem.constraints, *areas} - {*structure.points}:
+        for axis, *ends in (*relations[index].region, *relations[index].limits):
+            for end in ends if axis in chart.axes else ():
+                k = chart.axes.index(axis)
+                if (
+                    chart.box[0, k]
+                    < (place := chart.charted(np.full(len(chart.axes), end))[k])
+                    < chart.box[1, k]
+                ):
+                    cuts.add((k, float(place), ends[0] == ends[1]))
+    return cuts
 
 
 def _chart(problem: Problem, structure: Structure, points: Array) -> Chart:

@@ -10,9 +10,11 @@ import numpy as np
 import shapely
 from contourpy import contour_generator
 from scipy.ndimage import gaussian_filter1d
+from scipy.sparse.linalg import spsolve
 
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import evenly, grid_of, spread_points
+from pdekern.runtime.numerics.splines import matrix_of
 from pdekern.runtime.problem.inputs import Input
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.problem.shapes import Shape
@@ -86,38 +88,49 @@ class Outline:
     region: Any  # as a polygon
 
 
-def outline_of(curves: Curves, cuts: list[tuple[int, float]]) -> Outline:
-    """`cuts` are further straight lines, each a column of the chart and a place along it."""
-    frame = curves.chart.box[:, :2]
-    lines = [(STRAIGHT, shapely.get_coordinates(shapely.box(*frame.ravel())))]
-    lines += [
-        (STRAIGHT, np.where(np.arange(2) == k, place, frame))
-        for k, place in cuts
-        if frame[0, k] < place < frame[1, k]
-    ]
+def outline_of(curves: Curves, cuts: set[tuple[int, float, bool]]) -> Outline:
+    """`cuts` are further straight lines: a column of the chart, a place along it, and whether a condition holds
+    there, which needs no line inside the domain if the boundary has one.
+    """
+    frame, spec = curves.chart.box[:, :2], curves.problem.spec
+    lines, bounding = [(STRAIGHT, shapely.get_coordinates(shapely.box(*frame.ravel())))], [True]
     for tag in curves.tags:
         earlier = {tag for tag, _ in lines} & set(curves.smooth)
         for line in _traced(curves, tag):
             if not any(np.abs(curves.gaps(other, line)).max() < 1e-8 for other in earlier):
                 lines.append((STRAIGHT if len(line) == 2 and tag in curves.smooth else tag, line))
+                bounding.append(spec.relations[tag].boundary)
     strings = [shapely.LineString(line) for _, line in lines]
-    faces = shapely.get_parts(shapely.polygonize([shapely.union_all(strings, grid_size=_SNAP)]))
-    # Well inside each face, and so clear of the slivers between a curve and its chords.
-    depths = shapely.area(faces) / shapely.length(faces)
-    faces, depths = faces[depths > _SLIVER], depths[depths > _SLIVER]
-    within = shapely.get_coordinates(
-        shapely.point_on_surface(shapely.buffer(faces, -depths / 2, quad_segs=1))
-    )
+    faces, within = _faces(strings)
     kept = np.all((frame[0] < within) & (within < frame[1]), axis=1)
-    for index in (
-        i for i in curves.problem.spec.wheres if curves.problem.spec.axes_of(i) <= set(curves.chart.axes[:2])
-    ):
+    for index in (index for index in spec.wheres if spec.axes_of(index) <= set(curves.chart.axes[:2])):
         kept &= curves.level(index, within) <= 0
     if not kept.any():
         raise Unsuited("no part of the box satisfies 'where'")
-    faces = [shapely.geometry.polygon.orient(face) for face in faces[kept]]
+    region = shapely.union_all(faces[kept])
+    inner = [string for string, only in zip(strings, bounding, strict=True) if not only]
+    for k, place, held in sorted(cuts):
+        ends = [
+            shapely.get_coordinates(ring)[:, k] - place
+            for ring in shapely.get_rings(shapely.get_parts(region))
+        ]
+        if not (held and any(np.any(np.abs(own[1:]) + np.abs(own[:-1]) < 4 * _SNAP) for own in ends)):
+            inner.append(shapely.LineString(np.where(np.arange(2) == k, place, frame)))
+            strings, lines = [*strings, inner[-1]], [*lines, (STRAIGHT, frame)]
+    # What is left of a `where`'s curves inside the domain is dropped.
+    faces, within = _faces([region.boundary, *inner])
+    faces = [shapely.geometry.polygon.orient(face) for face in faces[shapely.contains_xy(region, *within.T)]]
     rings = [shapely.get_coordinates(ring)[:-1] for ring in shapely.get_rings(faces)]
-    return _decimated(rings, strings, np.array([tag for tag, _ in lines]), curves, shapely.union_all(faces))
+    return _decimated(rings, strings, np.array([tag for tag, _ in lines]), curves, region)
+
+
+def _faces(strings: list[Any]) -> tuple[Array, Array]:
+    """Those that the lines enclose, each with a point that is clear of the slivers beside its chords."""
+    faces = shapely.get_parts(shapely.polygonize([shapely.union_all(strings, grid_size=_SNAP)]))
+    depths = shapely.area(faces) / shapely.length(faces)
+    faces, depths = faces[depths > _SLIVER], depths[depths > _SLIVER]
+    cores = shapely.buffer(faces, -depths / 2, quad_segs=1)
+    return faces, shapely.get_coordinates(shapely.point_on_surface(cores))
 
 
 def _traced(curves: Curves, tag: int) -> list[Array]:
@@ -188,13 +201,27 @@ def _masked(curves: Curves, tag: int, image: Input, frame: Array) -> list[Array]
         grid[k] = np.union1d(chart.charted(np.tile(knots[:, None], 2))[:, k], frame[:, k])
     pixel = min(np.median(np.diff(own)) for own in grid)
     bounding = any(image in curves.tables(index) for index in problem.spec.wheres)
-    lines = _contours(curves, tag, grid)
-    for k, line in enumerate(lines):
-        if bounding and image.is_binary and len(line) > 12 * _PIXELS:
-            closed = np.array_equal(line[0], line[-1])
-            smooth = gaussian_filter1d(line[:-1], _PIXELS, axis=0, mode="wrap" if closed else "nearest")
-            lines[k] = np.vstack([smooth, smooth[:1]] if closed else [line[:1], smooth[1:], line[-1:]])
-    return [shapely.get_coordinates(shapely.LineString(line).simplify(0.15 * pixel)) for line in lines]
+    return [
+        _fitted(line, 0.15 * pixel, bounding and image.is_binary) for line in _contours(curves, tag, grid)
+    ]
+
+
+def _fitted(line: Array, tolerance: float, stepped: bool) -> Array:
+    """With few corners. They are placed by least squares, since chords would cut every bend short."""
+    closed, smooth = np.array_equal(line[0], line[-1]), line
+    if stepped and len(line) > 12 * _PIXELS:
+        smooth = gaussian_filter1d(line[:-1], _PIXELS, axis=0, mode="wrap" if closed else "nearest")
+        smooth = np.vstack([smooth, smooth[:1]] if closed else [line[:1], smooth[1:], line[-1:]])
+    corners = shapely.get_coordinates(shapely.LineString(smooth).simplify(tolerance))
+    numbers = np.union1d(np.flatnonzero(np.isin(smooth @ [1, 1j], corners @ [1, 1j])), [0, len(line) - 1])
+    along = np.append(0.0, np.cumsum(np.hypot(*np.diff(smooth, axis=0).T) + 1e-12))
+    piece = numbers[1:-1].searchsorted(np.arange(len(line)), "right")
+    share, count = (along - along[numbers[piece]]) / np.diff(along[numbers])[piece], len(numbers) - closed
+    hats = matrix_of(
+        (np.column_stack([piece, (piece + 1) % count]), np.column_stack([1 - share, share])), count
+    )
+    weighted = hats.T * np.gradient(along)
+    return spsolve((weighted @ hats).tocsc(), weighted @ line).reshape(-1, 2)[np.arange(len(numbers)) % count]
 
 
 def _decimated(rings: list[Array], strings: list[Any], tags: Array, curves: Curves, region: Any) -> Outline:

@@ -76,8 +76,12 @@ class Walls:
     def _assigned(self, outer: Array) -> list[_Stretch]:
         structure, chart, relations = self.structure, self.elements.mesh.chart, self.structure.spec.relations
         far, axis = np.zeros((2, len(outer)), bool)
+        # Faces on a wall that only the data place, by its coordinate. A mask's own edge is a true one.
+        loose, spec = np.full(len(outer), -1), structure.spec
+        drawn = {axis for index in spec.wheres if relations[index].given for axis in spec.axes_of(index)}
         for side, k in np.ndindex(chart.box.shape):
             wall = self._at(k, chart.box[side, k])
+            loose[wall & (spec.coordinates[chart.axes[k]].lower is None and chart.axes[k] not in drawn)] = k
             outer, far = outer & ~(wall & structure.periodic[k]), far | (wall & chart.infinite[side, k])
         for k in range(len(chart.axes)):
             if (wall := self._at(k, chart.charted(np.zeros(len(chart.axes)))[k])).any() and self._is_axis(k):
@@ -86,6 +90,9 @@ class Walls:
         for index in structure.walls:
             on = self._holds(index) & ~(axis & relations[index].boundary)
             inner = not (relations[index].boundary or structure.leads(index)[1] or np.any(on & outer))
+            if relations[index].boundary and np.any(on & outer & (loose >= 0)):
+                name = spec.names[chart.axes[loose[on & outer].max()]]
+                raise Unsuited(f"'boundary' needs to know where {name} ends: declare its range in 'domain'")
             holds.append(on if inner else on & outer)
             if not holds[-1].any():
                 raise Unsuited(f"'{relations[index].name}' holds nowhere on the boundary")

@@ -233,9 +233,12 @@ class Peak:
             [1 if one.per_run else len(self.study.parts) for one in own.problem.parameters.each]
         )
         allowed = np.maximum(tuning.DISCRETISATION * local.sd, 1e-6 * local.scales)[own.columns] / sharing
+        allowed[len(own.problem.parameters.names) :] = np.inf  # a function's level is no estimate of its own
         # With exact data, a fixed fraction of the spread is enough.
         pairs = zip(own.problem.observed, self.laplace.noise[part], strict=True)
         limit = np.sqrt(2.0 + 1e-10 * sum(one.counts.sum() * (one.spread / sd) ** 2 for one, sd in pairs))
+        if any(len(curve.bases) > 1 for curve in own.problem.curves):  # a map takes up much of any error
+            limit = np.sqrt(limit**2 + tuning.ABSORBED * self.spent / len(self.study.parts))
         pulled = self.precision(part, change[:, None])
         pulled -= self.precision(part, root @ (root.T @ pulled))
         overall = pulled / (limit * np.sqrt(abs(change @ pulled)) + 1e-300)
@@ -349,7 +352,7 @@ class Peak:
                 for one, change, sd in zip(old.problem.observed, changes, self.laplace.noise[k], strict=True):
                     seen += one.counts @ change**2 / (sd**2 + 1e-10 * one.spread**2 * one.counts.sum())
             allowed = np.maximum(tuning.BINNED * local.sd, 1e-7 * local.scales)
-            if np.all(np.abs(move) <= allowed) and seen < 2 + 0.1 * self.spent:
+            if np.all(np.abs(move) <= allowed) and seen < 2 + tuning.ABSORBED * self.spent:
                 return None
         self.converged = False
         return partial(self._with_bins, bins)

@@ -17,6 +17,7 @@ CURVED = 0.003  # sd over scale, from which that determinant can move an estimat
 # Refinement.
 ROUNDS = 30
 DISCRETISATION = 0.15  # of an sd: what a finer discretisation may move an estimate by
+ABSORBED = 0.1  # of a noise variance: the error allowed at the sites for each degree of freedom of the fit
 REFITTED = 0.3  # the same where it is found by fitting again, which has an error of its own
 WORST_SHIFT = 2.0  # sds: past this at the limit on size, the discretisation decides the answer
 WORST_ERROR = 5.0  # tolerances: past this at the limit on size, a misfit may be the discretisation's own

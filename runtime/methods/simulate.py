@@ -14,7 +14,7 @@ from pdekern.runtime.problem.observed import Observed
 from pdekern.runtime.problem.problem import Problem, box_of
 from pdekern.runtime.problem.signs import with_stable_signs
 from pdekern.runtime.problem.spec import Spec
-from pdekern.runtime.solvers.base import Unsolved
+from pdekern.runtime.solvers.base import Misplaced, Unsolved
 from pdekern.runtime.solvers.select import forward
 
 
@@ -50,6 +50,8 @@ def solve_at(
                     strict=True,
                 )
             )
+    except Misplaced as failure:
+        raise DataError(f"{failure}.") from None
     except Unsolved as failure:
         raise FitError(
             f"the model could not be simulated: {failure}. The solution may grow without limit or form a "

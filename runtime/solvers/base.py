@@ -39,6 +39,10 @@ class TooLarge(Unsolved):
     """The discretisation would pass a limit on size."""
 
 
+class Misplaced(Unsolved):
+    """A point source lies where it cannot be solved for."""
+
+
 class Unsuited(Exception):
     """A solver cannot serve this model. The argument says why."""
 

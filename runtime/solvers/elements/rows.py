@@ -10,7 +10,7 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.domain import inside
 from pdekern.runtime.problem.problem import Linearised, Problem
 from pdekern.runtime.problem.sources import place_of
-from pdekern.runtime.solvers.base import Unsolved
+from pdekern.runtime.solvers.base import Misplaced, Unsolved
 from pdekern.runtime.solvers.elements.elements import Elements, gauss
 from pdekern.runtime.solvers.elements.factors import Operator
 from pdekern.runtime.solvers.elements.groups import Group, Test, Values
@@ -97,11 +97,11 @@ class Rows:
         point = np.where(np.isnan(place), problem.span[0], place)
         within = np.all((point == point.clip(*problem.box))[axes] | self.structure.periodic)
         if not (within and inside(problem, point[None])[0]):
-            raise Unsolved(f"the point source at {problem.spec.place(point)} is outside the domain")
+            raise Misplaced(f"the point source at {problem.spec.place(point)} is outside the domain")
         places, weights = point[None, axes], np.ones(1)
         if np.isnan(place[axes]).any():
             if layers is None or np.isnan(place[axes[:2]]).any():
-                raise Unsolved("a line source must run along the coordinate in which the shape is extruded")
+                raise Misplaced("a line source must run along the coordinate in which the shape is extruded")
             nodes, weights = gauss(elements.degrees[1] + 1)
             heights = (layers[:-1, None] + np.diff(layers)[:, None] * nodes).reshape(-1, 1)
             line = np.where(np.arange(3) == 2, heights, chart.charted(places))

@@ -53,7 +53,9 @@ def hippylib(python, case, cells):
 
     def work():
         print(json.dumps(job), file=rival.stdin, flush=True)
-        answer.update(json.loads(rival.stdout.readline()))
+        if not (line := rival.stdout.readline()):
+            raise SystemExit(f"{python} gave no answer. Can it import dolfin, hippylib and scipy?")
+        answer.update(json.loads(line))
         return np.exp(answer["mean"])
 
     work.clock = lambda: time.process_time() + answer["seconds"]

@@ -58,7 +58,7 @@ def picture(fit, table, path):
     wells = table[["x", "y"]].drop_duplicates()
     x, y = np.meshgrid(*(np.linspace(wells[c].min() - MARGIN, wells[c].max() + MARGIN, 80) for c in "xy"))
     guess = fit.predict({"x": x.ravel(), "y": y.ravel()}, of="T")
-    figure = Figure(figsize=(8.4, 3.3), layout="constrained")
+    figure = Figure(figsize=(8.4, 3.6), layout="compressed")
     panels = [
         (guess.mean, "Transmissivity T, m²/s", {"norm": LogNorm()}),
         (100 * guess.sd / guess.mean, "Its standard deviation, % of T", {"cmap": "magma_r"}),
@@ -71,7 +71,7 @@ def picture(fit, table, path):
             axes.annotate(test, place, xytext=(-6, 7), textcoords="offset points", fontsize=8, bbox=box)
         axes.set(title=title, xlabel="x, m", aspect="equal")
     figure.axes[0].set_ylabel("y, m")
-    figure.savefig(path, dpi=90)
+    figure.savefig(path, dpi=90, bbox_inches="tight")
 
 
 def main():

@@ -4,7 +4,7 @@ import ctypes
 import os
 import shutil
 import subprocess
-from functools import cache
+from functools import cache, partialmethod
 from types import ModuleType
 
 import numba
@@ -42,7 +42,18 @@ def cuda_module(model):
     if numba.config.ENABLE_CUDASIM:
         # It starts a Python thread for each of a block's. Small tiles also give small inputs several.
         module._THREADS, module._SHARED, module._BLOCKS_WANTED = 2, 16, 4
+        module._VECTORS = 2
     return module
+
+
+class Sum(ctypes.Structure):
+    _fields_ = (
+        ("terms", ctypes.c_void_p),
+        ("count", ctypes.c_int),
+        ("coefficients", ctypes.c_void_p),
+        ("points", ctypes.c_void_p),
+        ("n", ctypes.c_size_t),
+    )
 
 
 class Header:
@@ -84,8 +95,26 @@ class Header:
         return self._fill("covariance", (left, right, X, len(X), Z, len(Z), hyper, params), (len(X), len(Z)))
 
     def covariance_product(self, left, right, X, Z, vector, hyper, params):
-        arguments = left, right, X, len(X), Z, len(Z), vector, hyper, params
-        return self._fill("covariance_product", arguments, len(X))
+        name, vectors = ("product", [vector]) if vector.ndim == 1 else ("products", [vector, vector.shape[1]])
+        arguments = left, right, X, len(X), Z, len(Z), *vectors, hyper, params
+        return self._fill("covariance_" + name, arguments, (len(X), *vector.shape[1:]))
+
+    def covariance_diagonal(self, left, right, X, hyper, params):
+        return self._fill("covariance_diagonal", (left, right, X, len(X), hyper, params), len(X))
+
+    def covariance_form_gradient(self, left, right, X, Z, A, B, hyper, params):
+        arguments = left, right, X, len(X), Z, len(Z), A, B, A.shape[1] if A.ndim > 1 else 1, hyper, params
+        return self._fill("covariance_form_gradient", arguments, len(hyper), len(params))
+
+    def sum_covariance(self, left, right, hyper, gradient=False, params=()):
+        arrays = [(np.array(terms, np.intc), *map(np.ascontiguousarray, rest)) for terms, *rest in (left, right)]
+        sums = [Sum(t.ctypes.data, len(t), c.ctypes.data, X.ctypes.data, len(X)) for t, c, X in arrays]
+        shape = (len(hyper),) * gradient + (len(left[2]), len(right[2]))
+        return self._fill("sum_covariance", (*sums, hyper, np.array(params), ctypes.c_int(gradient)), shape)
+
+    def augmented_covariance(self, left, right, X, Z, hyper):
+        sides = [ctypes.c_int(-1 if number is None else number) for number in (*left, *right)]
+        return self._fill("augmented_covariance", (*sides, X, len(X), Z, len(Z), hyper), (len(X), len(Z)))
 
     def covariance_gradient(self, left, right, X, Z, hyper, params):
         shapes = [(len(by), len(X), len(Z)) for by in (hyper, params)]
@@ -99,10 +128,14 @@ class Header:
         arguments = points, len(points), X, len(X), alpha, hyper, params
         return self.call("violation_gradient", *arguments, *outputs), *outputs
 
-    def residual(self, index, points, values, params):
-        arguments = ctypes.c_int(index), points, len(points), values, params
-        rows = len(params) + points.shape[1] - self.coordinates  # the given values follow the parameters
-        return self._fill("residual", arguments, len(points), values.shape, (rows, len(points)))
+    def _pointwise(self, name, index, points, values, params):
+        by, n = len(params) + points.shape[1] - self.coordinates, len(points)  # given values follow parameters
+        shapes = {"residual_mixed": [(by, *values.shape)], "switch": [n, values.shape]}
+        arguments = ctypes.c_int(index), points, n, values, params
+        return self._fill(name, arguments, *shapes.get(name, [n, values.shape, (by, n)]))
+
+    residual, residual_mixed = partialmethod(_pointwise, "residual"), partialmethod(_pointwise, "residual_mixed")
+    switch, augmented_right = partialmethod(_pointwise, "switch"), partialmethod(_pointwise, "augmented_right")
 
 
 class Converting:
@@ -131,6 +164,8 @@ def jax_in_doubles():
 
 
 def load(target, model, folder):
+    if target == "numba":
+        return model.module
     if target == "c":
         return Header(model, folder, "-O1")
     if target == "cuda":

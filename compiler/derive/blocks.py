@@ -1,16 +1,19 @@
 """Covariance blocks: a kernel with an operator applied on each side and the coefficients folded in."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import sympy as sp
 
 from pdekern.compiler.derive.kernels import Kernel, Q, factor, length_factor
 from pdekern.compiler.derive.operators import Operator, varies_by_point
+from pdekern.compiler.system import Jet, parameter_symbol
 
 Steps = tuple[tuple[sp.Symbol, sp.Expr], ...]  # assignments, in order
 Orders = tuple[int, ...]
+Grouped = dict[sp.Expr, dict[Orders, sp.Expr]]  # for each factor of the column, each derivative's weight
 
 VARIANCE = sp.Symbol("variance")
 _MOST_OPERATIONS = 40  # in a block that is worth multiplying out
@@ -53,7 +56,10 @@ class Factors:
     def value(self, axis: int, order: int) -> sp.Expr:
         return self._define(f"h{axis}_{order}", factor(self._kernel, order), axis, order)
 
-    def by_length(self, axis: int, order: int) -> sp.Expr:
+    def stretched(self, stretched_axis: int | None, axis: int, order: int) -> sp.Expr:
+        """As `value`, in the derivative by the logarithm of one length."""
+        if axis != stretched_axis:
+            return self.value(axis, order)
         return self._define(f"g{axis}_{order}", length_factor(self._kernel, order), axis, order)
 
     def _define(self, name: str, polynomial: sp.Poly, axis: int, order: int) -> sp.Expr:
@@ -89,30 +95,71 @@ def shared_fields(left: Operator, right: Operator) -> list[int]:
     return sorted({jet.field for jet, _ in left.terms} & {jet.field for jet, _ in right.terms})
 
 
-def derive_block(kernel: Kernel, left: Operator, right: Operator, field: int) -> Block:
-    varying = _named("b", (c for _, c in right.terms if varies_by_point(c)))
-    fixed = _named("a", [*(c for _, c in left.terms), *(c for _, c in right.terms if c not in varying)])
+class Weights:
+    """Hands out symbols for what a left point fixes (`rows`) and what a right point fixes (`columns`)."""
 
-    weights: dict[sp.Expr, dict[Orders, sp.Expr]] = defaultdict(lambda: defaultdict(lambda: sp.S.Zero))
-    for a, on_left in left.terms:
-        for b, on_right in right.terms:
+    def __init__(self) -> None:
+        self._fixed: dict[sp.Expr, sp.Symbol] = {}
+        self._varying: dict[sp.Expr, sp.Symbol] = {}
+        self._weights: list[tuple[sp.Symbol, sp.Expr]] = []
+
+    @property
+    def rows(self) -> Steps:
+        return (*((symbol, value) for value, symbol in self._fixed.items()), *self._weights)
+
+    @property
+    def columns(self) -> Steps:
+        return tuple((symbol, value) for value, symbol in self._varying.items())
+
+    def products(self, left: Operator, right: Operator) -> Iterator[tuple[Jet, Jet, sp.Expr, sp.Expr]]:
+        """Each pair of terms, with the two parts of its coefficient: that of the row, and of the column."""
+        for a, on_left in left.terms:
+            for b, on_right in right.terms:
+                row = _named("a", on_left, self._fixed)
+                if varies_by_point(on_right):
+                    yield a, b, row, _named("b", on_right, self._varying)
+                else:
+                    yield a, b, row * _named("a", on_right, self._fixed), sp.S.One
+
+    def named(self, weight: sp.Expr) -> sp.Symbol:
+        self._weights.append((sp.Symbol(f"c{len(self._weights)}"), weight))
+        return self._weights[-1][0]
+
+
+def _by_orders(weights: Weights, pairs: Iterable[tuple[Operator, Operator]], field: int) -> Grouped:
+    groups: Grouped = defaultdict(lambda: defaultdict(lambda: sp.S.Zero))
+    for left, right in pairs:
+        for a, b, row, column in weights.products(left, right):
             if a.field == b.field == field:
                 orders = tuple(i + j for i, j in zip(a.orders, b.orders, strict=True))
-                known = sp.S.One if on_right in varying else fixed.get(on_right, on_right)
-                weight = (-1) ** sum(b.orders) * fixed.get(on_left, on_left) * known
-                weights[varying.get(on_right, sp.S.One)][orders] += weight
+                groups[column][orders] += (-1) ** sum(b.orders) * row
+    return {
+        column: {m: weights.named(weight * scale_of(m)) for m, weight in sorted(group.items()) if weight != 0}
+        for column, group in groups.items()
+    }
 
-    rows = [(symbol, expression) for expression, symbol in fixed.items()]
-    factors, entry = Factors(kernel), sp.S.Zero
-    for column, group in weights.items():
-        named = {}
-        for orders, weight in sorted(group.items()):
-            if weight != 0:
-                named[orders] = sp.Symbol(f"c{len(rows) - len(fixed)}")
-                rows.append((named[orders], weight * scale_of(orders)))
-        entry += column * nested_sum(named, factors.value)
-    columns = tuple((symbol, expression) for expression, symbol in varying.items())
-    return Block(left.name, right.name, field, columns, tuple(rows), factors.steps, entry)
+
+def _entry(groups: Grouped, factor_of: Callable[[int, int], sp.Expr]) -> sp.Expr:
+    return sp.Add(*(column * nested_sum(named, factor_of) for column, named in groups.items()))
+
+
+def derive_block(kernel: Kernel, left: Operator, right: Operator, field: int) -> Block:
+    weights, factors = Weights(), Factors(kernel)
+    entry = _entry(_by_orders(weights, [(left, right)], field), factors.value)
+    return Block(left.name, right.name, field, weights.columns, weights.rows, factors.steps, entry)
+
+
+def derive_slopes(kernel: Kernel, left: Operator, right: Operator, field: int, parameters: int) -> Block:
+    """Its entry is a tuple: derivatives by the logarithms of the variance and lengths, then by parameters."""
+    weights, factors = Weights(), Factors(kernel)
+    groups = _by_orders(weights, [(left, right)], field)
+    axes = range(len(left.terms[0][0].orders))
+    entries = [_entry(groups, partial(factors.stretched, axis)) for axis in (None, *axes)]
+    for symbol in map(parameter_symbol, range(parameters)):
+        pairs = (left.slope(symbol), right), (left, right.slope(symbol))
+        entries.append(_entry(_by_orders(weights, pairs, field), factors.value))
+    entry = sp.Tuple(*entries)
+    return Block(left.name, right.name, field, weights.columns, weights.rows, factors.steps, entry)
 
 
 def multiplied_out(block: Block, axes: int) -> Block:
@@ -124,20 +171,20 @@ def multiplied_out(block: Block, axes: int) -> Block:
     variables += [distance_symbols(axis)[k] for k in range(2) for axis in range(axes)]
     polynomial = sp.Poly(block.entry.xreplace(dict(block.factors)), *variables)
     names = {powers: sp.Symbol(f"d{index}") for index, powers in enumerate(polynomial.monoms())}
-    entry = _horner(names, variables)
+    entry = horner(names, variables)
     if _operations(entry) >= cost:
         return block
     rows = block.rows + tuple(zip(names.values(), polynomial.coeffs(), strict=True))
     return replace(block, rows=rows, factors=(), entry=entry)
 
 
-def _horner(terms: Mapping[Orders, sp.Symbol], variables: list[sp.Symbol]) -> sp.Expr:
+def horner(terms: Mapping[Orders, sp.Symbol], variables: list[sp.Symbol]) -> sp.Expr:
     if not variables:
         return sp.Add(*terms.values())
     nested = sp.S.Zero
     for power in range(max((powers[0] for powers in terms), default=0), -1, -1):
         inner = {powers[1:]: name for powers, name in terms.items() if powers[0] == power}
-        nested = nested * variables[0] + _horner(inner, variables[1:])
+        nested = nested * variables[0] + horner(inner, variables[1:])
     return nested
 
 
@@ -149,6 +196,7 @@ def _operations(expression: sp.Expr) -> int:
     return inner + (len(expression.args) - 1 if expression.args else 0)
 
 
-def _named(prefix: str, coefficients: Iterable[sp.Expr]) -> dict[sp.Expr, sp.Symbol]:
-    distinct = dict.fromkeys(c for c in coefficients if not c.is_number)
-    return {c: sp.Symbol(f"{prefix}{index}") for index, c in enumerate(distinct)}
+def _named(prefix: str, coefficient: sp.Expr, names: dict[sp.Expr, sp.Symbol]) -> sp.Expr:
+    if coefficient.is_number:
+        return coefficient
+    return names.setdefault(coefficient, sp.Symbol(f"{prefix}{len(names)}"))

@@ -12,6 +12,7 @@ from pdekern.compiler.derive.blocks import (
     Factors,
     Steps,
     derive_block,
+    derive_slopes,
     multiplied_out,
     nested_sum,
     scale_of,
@@ -90,6 +91,7 @@ class Formulas:
     operators: tuple[Operator, ...]
     blocks: tuple[Block, ...]  # in factored form, which reads best
     loops: tuple[Block, ...]  # the same, in the form that is fastest for each entry
+    slopes: tuple[Block, ...]  # their derivatives, but for a block that is another's transpose
     residuals: tuple[Residual, ...]
     switches: tuple[Switch, ...]
     periods: tuple[float | None, ...]  # of the model, in each parameter
@@ -106,7 +108,8 @@ def derive(system: System, kernel_name: str) -> Formulas:
     parameters += [given.symbol for given in system.givens]
     kinds = {"equation": system.equations, "condition": system.conditions, "let": system.lets}
     kinds |= {"where": system.wheres, "edge": system.edges, "flux": system.fluxes}
-    blocks = _blocks(system, kernel, operators)
+    pairs = [(a, b, *shared) for a, b in _pairs(system, operators) if len(shared := shared_fields(a, b)) == 1]
+    blocks = tuple(derive_block(kernel, *pair) for pair in pairs)
     return Formulas(
         system=system,
         kernel=kernel,
@@ -120,6 +123,11 @@ def derive(system: System, kernel_name: str) -> Formulas:
         operators=operators,
         blocks=blocks,
         loops=tuple(multiplied_out(block, len(system.coordinates)) for block in blocks),
+        slopes=tuple(
+            derive_slopes(kernel, a, b, field, len(system.parameters))
+            for a, b, field in pairs
+            if a.relation or a is b
+        ),
         residuals=tuple(
             _residual(kind, number, relation, jets, parameters)
             for kind, relations in kinds.items()
@@ -138,16 +146,11 @@ def derive(system: System, kernel_name: str) -> Formulas:
     )
 
 
-def _blocks(system: System, kernel: Kernel, operators: tuple[Operator, ...]) -> tuple[Block, ...]:
+def _pairs(system: System, operators: tuple[Operator, ...]) -> list[tuple[Operator, Operator]]:
     """The pairs worth a loop of their own: each field, and each operator with itself and with the fields."""
     fields = [Operator(system.fields[jet.field], ((jet, sp.S.One),)) for jet in field_jets(system)]
     pairs = [(operator, operator) for operator in [*fields, *operators]]
-    pairs += [pair for a in operators for b in fields for pair in ((a, b), (b, a))]
-    return tuple(
-        derive_block(kernel, left, right, shared[0])
-        for left, right in pairs
-        if len(shared := shared_fields(left, right)) == 1
-    )
+    return pairs + [pair for a in operators for b in fields for pair in ((a, b), (b, a))]
 
 
 def _with_slopes(expression: sp.Expr, jets: tuple[Jet, ...], parameters: list[sp.Symbol]) -> list[sp.Expr]:
@@ -202,11 +205,7 @@ def _field_sums(system: System, kernel: Kernel, jets: tuple[Jet, ...]) -> tuple[
         values = tuple(nested_sum({jet.orders: sp.S.One}, forward.value) for jet in own)
         weighted = nested_sum(names, reverse.value)
         axes = range(len(system.coordinates))
-        by_length = tuple(nested_sum(names, partial(_stretched, reverse, axis)) for axis in axes)
+        by_length = tuple(nested_sum(names, partial(reverse.stretched, axis)) for axis in axes)
         weights = tuple((jets.index(jet), names[jet.orders], scale_of(jet.orders)) for jet in own)
         sums.append(FieldSum(field, weights, forward.steps, values, reverse.steps, weighted, by_length))
     return tuple(sums)
-
-
-def _stretched(factors: Factors, stretched_axis: int, axis: int, order: int) -> sp.Expr:
-    return (factors.by_length if axis == stretched_axis else factors.value)(axis, order)

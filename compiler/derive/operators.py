@@ -21,6 +21,11 @@ class Operator:
     def reads_givens(self) -> bool:
         return any(givens_in(coefficient) for _, coefficient in self.terms)
 
+    def slope(self, symbol: sp.Symbol) -> "Operator":
+        """Its derivative by a parameter."""
+        terms = ((jet, slope(coefficient, symbol)) for jet, coefficient in self.terms)
+        return Operator(self.name, tuple(term for term in terms if term[1] != 0))
+
 
 def linear_terms(expression: sp.Expr) -> tuple[tuple[Jet, sp.Expr], ...] | None:
     """Each jet with its coefficient, or None if the expression is not linear in the fields."""

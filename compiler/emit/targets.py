@@ -67,6 +67,7 @@ def emit(formulas: Formulas, target: str = "numba", prefix: str = "model") -> st
         version=__version__,
         axes=range(len(system.coordinates)),
         block_names=distinct(f"block_{block.left}_{block.right}" for block in formulas.blocks),
+        form_names=distinct(f"form_{block.left}_{block.right}" for block in formulas.slopes),
         inputs=lambda expressions, jets=(): _inputs(formulas, printer.names, expressions, jets),
         formulas_of=lambda routine: [*(value for _, value in routine.steps), *routine.results],
         calls=lambda name: _calls(formulas, name),

@@ -1,11 +1,11 @@
-"""The Numba module's product of a covariance matrix and a vector."""
+"""The routines that form no matrix: products, the diagonal and gradients of a quadratic form."""
 
 import tracemalloc
 
 import numba
 import numpy as np
 import pytest
-from targets import assert_agree
+from targets import assert_agree, load
 
 import pdekern
 
@@ -32,20 +32,44 @@ def test_product_is_the_matrix_times_the_vector(heat, left, right, n, m):
     assert_agree(ours, heat.covariance(left, right, X, Z, HYPER, PARAMS) @ vector)
 
 
-def test_product_forms_no_matrix(heat):
-    X = np.random.default_rng(0).random((4000, 2))
-    heat.covariance_product("pde", "pde", X, None, X[:, 0], HYPER, PARAMS)
+@pytest.mark.parametrize("target", ["numba", "c", "numpy", "jax", "torch"])
+def test_routines_for_large_problems_over_several_panels(heat, target, tmp_path):
+    ours, rng = load(target, pdekern.compile("u_t = D*u_xx"), tmp_path), np.random.default_rng(0)
+    X, Z, A, B = rng.random((601, 2)), rng.random((530, 2)), rng.normal(size=(601, 19)), rng.normal(size=(530, 19))
+    for pair in ("pde", "pde"), ("pde", "u_x"):
+        matrix, layers = (f(*pair, X, Z, HYPER, PARAMS) for f in (heat.covariance, heat.covariance_gradient))
+        assert_agree(ours.covariance_product(*pair, X, Z, B, HYPER, PARAMS), matrix @ B)
+        diagonal = heat.covariance(*pair, X, None, HYPER, PARAMS).diagonal()
+        assert_agree(ours.covariance_diagonal(*pair, X, HYPER, PARAMS), diagonal)
+        slopes = tuple(np.tensordot(each, A @ B.T) for each in layers)
+        assert_agree(ours.covariance_form_gradient(*pair, X, Z, A, B, HYPER, PARAMS), slopes)
+    inputs = X, Z, B[:, 0], HYPER, PARAMS
+    assert_agree(ours.violation_gradient(*inputs), heat.violation_gradient(*inputs))
+
+
+@pytest.mark.parametrize("target", ["numba", "numpy"])
+def test_no_matrix_is_formed(target):
+    ours, X = load(target, pdekern.compile("u_t = D*u_xx"), None), np.random.default_rng(0).random((4000, 2))
+
+    def work(X):
+        ours.covariance_product("pde", "pde", X, None, X, HYPER, PARAMS)
+        ours.covariance_diagonal("pde", "pde", X, HYPER, PARAMS)
+        ours.covariance_form_gradient("u", "u", X, None, X, X, HYPER, PARAMS)
+        ours.violation(X, X, X[:, 0], HYPER, PARAMS)
+
+    work(X[:300])
     tracemalloc.start()
-    heat.covariance_product("pde", "pde", X, None, X[:, 0], HYPER, PARAMS)
+    work(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 2 * len(X) ** 2
+    assert peak < 4 * len(X) ** 2
 
 
-def test_product_inside_njit(heat):
-    X = np.random.default_rng(0).random((9, 2))
-    ours = numba.njit(lambda X: heat.covariance_product("pde", "pde", X, None, X[:, 0], HYPER, PARAMS))(X)
-    assert_agree(ours, heat.covariance("pde", "pde", X, None, HYPER, PARAMS) @ X[:, 0])
+@pytest.mark.parametrize("shape", [(9,), (9, 2)])
+def test_product_inside_njit(heat, shape):
+    X, V = np.random.default_rng(0).random((9, 2)), np.random.default_rng(1).random(shape)
+    ours = numba.njit(lambda X, V: heat.covariance_product("pde", "pde", X, None, V, HYPER, PARAMS))(X, V)
+    assert_agree(ours, heat.covariance("pde", "pde", X, None, HYPER, PARAMS) @ V)
 
 
 def test_vector_of_the_wrong_length_is_refused(heat):

@@ -26,6 +26,7 @@ np = sinh(ν*λ)*cosh(gamma) + erf(λ) at y0 = 0
 # The random models of test_module_accuracy.py, whose Numba modules are then compiled once.
 RANDOM = [(0, 1, "se", 4), (1, 2, "matern52", 2), (2, 3, "se", 2), (3, 4, "matern92", 3)]
 CASES = [(case, target) for case in [*RANDOM, "hostile"] for target in ("c", "numpy", "torch", "cuda")]
+CASES += [(case, "numba") for case in (RANDOM[1], "hostile")]  # against its own matrices
 # These run the same files as "numpy" and "cuda", and are slow.
 CASES += [(case, target) for case in (RANDOM[0], "hostile") for target in ("jax", "cuda, device arrays")]
 
@@ -53,6 +54,11 @@ def calls_for(module):
         yield "covariance", (left, right, X, Z, hyper, params)
         yield "covariance_product", (left, right, X, Z, rng.normal(size=5), hyper, params)
     yield "covariance", (operator, operator, X, None, hyper, params)
+    A, B = rng.normal(size=(3, 3)), rng.normal(size=(5, 3))
+    for left, right in (operator, operator), (field, operator), (derivative, other):
+        yield "covariance_product", (left, right, X, Z, B, hyper, params)
+        yield "covariance_diagonal", (left, right, Z, hyper, params)
+        yield "covariance_form_gradient", (left, right, X, Z, A, B, hyper, params)
     for left, right in (other, operator), (derivative, other):
         yield "covariance_gradient", (left, right, X, Z, hyper, params)
     alpha = rng.normal(size=(5, fields) if fields > 1 else 5)
@@ -62,6 +68,8 @@ def calls_for(module):
     for index in range(len(module.RELATIONS)):
         yield "residual", (index, X, values, params)
         yield "residual_mixed", (index, X, values, params)
+    for index in range(len(module.SWITCHES)):
+        yield "switch", (index, X, values, params)
     values = rng.normal(size=(len(module.AUGMENTED_FIELDS), 3))
     yield "augmented_right", (len(module.AUGMENTED_ROWS) - 1, X, values, params)
     yield "augmented_covariance", ((0, 0), (0, None), X, Z, rng.uniform(0.4, 1.5, (len(values), 1 + axes)))
@@ -73,6 +81,11 @@ def calls_for(module):
 def reference(module, name, arguments):
     if name == "covariance_product":
         return module.covariance(*arguments[:4], *arguments[5:]) @ arguments[4]
+    if name == "covariance_diagonal":
+        return module.covariance(*arguments[:3], None, *arguments[3:]).diagonal()
+    if name == "covariance_form_gradient":
+        layers = module.covariance_gradient(*arguments[:4], *arguments[6:])
+        return tuple(np.tensordot(each, arguments[4] @ arguments[5].T) for each in layers)
     return getattr(module, name)(*arguments)
 
 
@@ -81,9 +94,8 @@ def test_target_agrees_with_numba(case, target, tmp_path):
     model = compiled(case)
     ours = load(target, model, tmp_path)
     for name, arguments in calls_for(model.module):
-        if target != "c" or not name.startswith(("sum_", "augmented_", "residual_")):
-            label = name, [argument for argument in arguments if isinstance(argument, str | int)]
-            assert_agree(getattr(ours, name)(*arguments), reference(model.module, name, arguments), label)
+        label = name, [argument for argument in arguments if isinstance(argument, str | int)]
+        assert_agree(getattr(ours, name)(*arguments), reference(model.module, name, arguments), label)
 
 
 @pytest.mark.parametrize("target", ["c", "torch", "cuda", "cuda, device arrays"])
@@ -97,6 +109,8 @@ def test_model_without_parameters_and_inputs_without_points(target, tmp_path):
             ("covariance", ("pde", "pde", left, right, hyper, params)),
             ("covariance", ("pde", "u_x", left, right, hyper, params)),
             ("covariance_product", ("pde", "u_x", left, right, vector, hyper, params)),
+            ("covariance_diagonal", ("pde", "u_x", left, hyper, params)),
+            ("covariance_form_gradient", ("pde", "pde", left, right, left, right, hyper, params)),
             ("covariance_gradient", ("pde", "pde", left, right, hyper, params)),
             ("violation_gradient", (left, right, vector, hyper, params)),
         ]:

@@ -11,7 +11,7 @@ import numpy as np
 from pdekern.errors import DataError
 from pdekern.files import files_among
 from pdekern.layout import layout_of, points_of
-from pdekern.model import Model, compile
+from pdekern.model import Kernel, Model, compile
 from pdekern.result import Fit
 from pdekern.runtime.methods.dispatch import checked_settings, run
 from pdekern.runtime.numerics.arrays import Array
@@ -30,7 +30,7 @@ def fit(
     seed: int = 0,
     *,
     solver: str | None = None,
-    kernel: str | None = None,
+    kernel: Kernel | None = None,
     columns: Mapping[str, str | int | None] | None = None,
     date_format: str | None = None,
     table: int | str | None = None,

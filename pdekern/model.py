@@ -1,6 +1,7 @@
 """A compiled model."""
 
 import os
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -9,15 +10,16 @@ from pdekern.compiler import cache
 from pdekern.errors import ModelError
 from pdekern.files import decode, write_output
 
+Kernel = str | Mapping[str, str]
 _MOST_BYTES = 1 << 20  # read from a model's file; the grammar's own limit is far below
 
 
 class Model:
     """Made by `pdekern.compile`."""
 
-    def __init__(self, text: str, kernel: str | None = None, origin: str = "model") -> None:
+    def __init__(self, text: str, kernel: Kernel | None = None, origin: str = "model") -> None:
         self.text, self.origin = text, origin
-        self.kernel = "se" if kernel is None else str(kernel)
+        self.kernel = _kernel_text(kernel)
         self.kernel_named = kernel is not None
         try:
             self.source = cache.module_source(text, self.kernel)
@@ -64,8 +66,12 @@ class Model:
         return f"Model({self.text!r}, kernel={self.kernel!r})"
 
 
-def compile(model: str | os.PathLike[str] | Model, kernel: str | None = None) -> Model:
-    """Compile model text, or the file at a `pathlib.Path`. The kernel is "se" unless one is named."""
+def compile(model: str | os.PathLike[str] | Model, kernel: Kernel | None = None) -> Model:
+    """Compile model text, or the file at a `pathlib.Path`.
+
+    The kernel is "se" unless one is named: a family, a sum of products such as "se(t)*periodic(x) + rq(t, x)",
+    a dict of those by field, or "exact".
+    """
     if isinstance(model, Model):
         return model if kernel is None else Model(model.text, kernel, model.origin)
     if isinstance(model, os.PathLike):
@@ -75,6 +81,13 @@ def compile(model: str | os.PathLike[str] | Model, kernel: str | None = None) ->
     if model.strip().endswith(".pde") and "=" not in model:
         raise ModelError(f"'{model}' is a file's name, not an equation", f"Pass pathlib.Path({model!r}).")
     return Model(model, kernel)
+
+
+def _kernel_text(kernel: Kernel | None) -> str:
+    """A dict is written as `u: se; v: rq`, which is also how the command line and saved fits give one."""
+    if isinstance(kernel, Mapping):
+        return "; ".join(f"{field}: {own}" for field, own in kernel.items()) or "se"
+    return "se" if kernel is None else str(kernel).strip()
 
 
 def _read(path: Path) -> str:

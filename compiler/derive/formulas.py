@@ -1,11 +1,12 @@
 """Everything that a target prints, derived once. A target holds no mathematics of its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import sympy as sp
 
 from pdekern.compiler.calculus import period, slope, switches, switching_functions
+from pdekern.compiler.derive.algebra import Composition
 from pdekern.compiler.derive.augmentation import Augmented, augment
 from pdekern.compiler.derive.blocks import (
     Block,
@@ -18,7 +19,9 @@ from pdekern.compiler.derive.blocks import (
     scale_of,
     shared_fields,
 )
-from pdekern.compiler.derive.kernels import Kernel, factor, kernel_for, length_factor
+from pdekern.compiler.derive.composed import compose, composed_block, require_smooth
+from pdekern.compiler.derive.exact import exact_family, exact_kernel
+from pdekern.compiler.derive.kernels import Kernel, factor, is_plain, kernel_for, length_factor
 from pdekern.compiler.derive.operators import (
     Operator,
     derivative_jets,
@@ -82,7 +85,11 @@ class FieldSum:
 @dataclass(frozen=True)
 class Formulas:
     system: System
-    kernel: Kernel
+    kernel_name: str
+    kernel: Kernel  # beside a composition, "se": its exponential and a fit's other priors use that
+    composition: Composition | None
+    hyperparameters: tuple[str, ...]
+    exact: str | None  # the kind of exact kernel that the equations have
     table: tuple[tuple[sp.Expr, ...], ...]  # P_m for each order m, from the constant term up
     length_table: tuple[tuple[sp.Expr, ...], ...]
     degrees: tuple[int, ...]  # the highest degree of P_m between two listed derivatives, by coordinate
@@ -101,6 +108,25 @@ class Formulas:
 
 
 def derive(system: System, kernel_name: str) -> Formulas:
+    if is_plain(kernel_name):
+        return _derive_plain(system, kernel_name)
+    composition = exact_kernel(system) if kernel_name == "exact" else compose(system, kernel_name)
+    require_smooth(system, composition)
+    formulas = _derive_plain(system, "se", blocks_wanted=False)
+    pairs = _pairs(system, formulas.operators, crossed=True)
+    blocks = tuple(block for pair in pairs if (block := composed_block(composition, *pair)))
+    return replace(
+        formulas,
+        kernel_name=kernel_name,
+        composition=composition,
+        hyperparameters=tuple(one.name for one in composition.hyperparameters),
+        derivatives=tuple(filter(composition.serves, formulas.derivatives)),
+        blocks=blocks,
+        loops=blocks,
+    )
+
+
+def _derive_plain(system: System, kernel_name: str, blocks_wanted: bool = True) -> Formulas:
     kernel = kernel_for(system, kernel_name)
     orders = range(2 * kernel.highest_order + 1)
     jets, operators, augmented = model_jets(system), named_operators(system), augment(system)
@@ -108,11 +134,20 @@ def derive(system: System, kernel_name: str) -> Formulas:
     parameters += [given.symbol for given in system.givens]
     kinds = {"equation": system.equations, "condition": system.conditions, "let": system.lets}
     kinds |= {"where": system.wheres, "edge": system.edges, "flux": system.fluxes}
-    pairs = [(a, b, *shared) for a, b in _pairs(system, operators) if len(shared := shared_fields(a, b)) == 1]
+    wanted = _pairs(system, operators) if blocks_wanted else []
+    pairs = [(a, b, *shared) for a, b in wanted if len(shared := shared_fields(a, b)) == 1]
     blocks = tuple(derive_block(kernel, *pair) for pair in pairs)
     return Formulas(
         system=system,
+        kernel_name=kernel_name,
         kernel=kernel,
+        composition=None,
+        hyperparameters=tuple(
+            f"{field}.{name}"
+            for field in system.fields
+            for name in ["variance", *(f"length.{c.name}" for c in system.coordinates)]
+        ),
+        exact=exact_family(system),
         table=tuple(tuple(factor(kernel, m).all_coeffs()[::-1]) for m in orders),
         length_table=tuple(tuple(length_factor(kernel, m).all_coeffs()[::-1]) for m in orders),
         degrees=tuple(
@@ -138,7 +173,7 @@ def derive(system: System, kernel_name: str) -> Formulas:
             period([r.expression for relations in kinds.values() for r in relations], symbol)
             for symbol in parameters[: len(system.parameters)]
         ),
-        sums=_field_sums(system, kernel, jets),
+        sums=_field_sums(system, kernel, jets) if blocks_wanted else (),
         augmented=augmented,
         augmented_rows=tuple(
             _routine(_with_slopes(row.right, augmented.fields, parameters)) for row in augmented.rows
@@ -146,10 +181,11 @@ def derive(system: System, kernel_name: str) -> Formulas:
     )
 
 
-def _pairs(system: System, operators: tuple[Operator, ...]) -> list[tuple[Operator, Operator]]:
+def _pairs(system: System, operators: tuple[Operator, ...], crossed: bool = False) -> list[tuple[Operator, Operator]]:
     """The pairs worth a loop of their own: each field, and each operator with itself and with the fields."""
     fields = [Operator(system.fields[jet.field], ((jet, sp.S.One),)) for jet in field_jets(system)]
     pairs = [(operator, operator) for operator in [*fields, *operators]]
+    pairs += [(a, b) for a in fields for b in fields if crossed and a is not b]
     return pairs + [pair for a in operators for b in fields for pair in ((a, b), (b, a))]
 
 

@@ -42,9 +42,14 @@ class Kernel:
         return MAX_ORDER if self.smoothness is None else self.smoothness
 
 
+def is_plain(name: str) -> bool:
+    """Whether it names one factor for every coordinate and field, of a family that is described here."""
+    return bool(re.fullmatch(r"se|matern\d+", name))
+
+
 def kernel_for(system: System, name: str) -> Kernel:
     """The kernel of that name, if it is smooth enough for the system."""
-    kernel = Kernel(name, _smoothness(name))
+    kernel = Kernel(name, smoothness_of(name))
     needs = [(max(jet.orders), r.place) for r in system.relations for jet in jets_in(r.expression)]
     order, place = max(needs, key=lambda need: need[0])
     if order > kernel.highest_order:
@@ -56,7 +61,7 @@ def kernel_for(system: System, name: str) -> Kernel:
     return kernel
 
 
-def _smoothness(name: str) -> int | None:
+def smoothness_of(name: str) -> int | None:
     if name == "se":
         return None
     match = re.fullmatch(r"matern([1-9][0-9]?)2", name)
@@ -64,7 +69,8 @@ def _smoothness(name: str) -> int | None:
         return int(match[1]) // 2
     raise ModelError(
         f"there is no kernel '{name}'",
-        f"Use 'se', or 'matern32', 'matern52' and so on up to 'matern{2 * MAX_SMOOTHNESS + 1}2'.",
+        f"Use 'se', or 'matern32', 'matern52' and so on up to 'matern{2 * MAX_SMOOTHNESS + 1}2', 'periodic' or 'rq', "
+        "their sums and products, or 'exact' alone.",
     )
 
 

@@ -4,7 +4,7 @@ import re
 
 import sympy as sp
 
-from pdekern.compiler.emit.printing import NumpyPrinter, comment_lines, distinct
+from pdekern.compiler.emit.printing import KERNEL_FUNCTIONS, NumpyPrinter, comment_lines, distinct
 from pdekern.errors import Error
 
 
@@ -26,7 +26,7 @@ def c_string(text: str) -> str:
 
 
 class CPrinter(NumpyPrinter):
-    """Prints calls to libm, and to the two helpers that the header defines under its prefix."""
+    """Prints calls to libm, and to the helpers that the header defines under its prefix."""
 
     LIBRARY, INFINITY, AND, OR = "", "HUGE_VAL", " && ", " || "
 
@@ -43,6 +43,7 @@ class CPrinter(NumpyPrinter):
             "power": "pow",
             "sign": f"{prefix}_sign",
             "logical_not": "!",
+            **{name: f"{prefix}_{name}" for name in KERNEL_FUNCTIONS},
         }
 
     def assignment(self, name: object, value: str) -> str:

@@ -26,7 +26,8 @@ Line = str | tuple[sp.Expr, sp.Expr]  # a sentence, or the two sides of a formul
 def explain(formulas: Formulas, latex: bool = False) -> str:
     page = _Page(formulas, latex)
     sections = [("Model", page.model()), ("Augmented system", page.augmented()), ("Kernel", page.kernel())]
-    sections += [(f"Covariance of {b.left} with {b.right}", page.block(b)) for b in formulas.blocks]
+    if not formulas.composition:  # whose blocks run to pages
+        sections += [(f"Covariance of {b.left} with {b.right}", page.block(b)) for b in formulas.blocks]
     return "\n\n".join(page.section(title, list(lines)) for title, lines in sections) + "\n"
 
 
@@ -83,6 +84,10 @@ class _Page:
             yield self._left_side(row), row.right
 
     def kernel(self) -> Iterator[Line]:
+        if self.formulas.composition:
+            yield from self.formulas.composition.summary
+            yield "Hyperparameters: " + ", ".join(self.formulas.hyperparameters)
+            return
         kernel = self.formulas.kernel
         yield f"'{kernel.name}': for each field, its variance times one factor k for each coordinate."
         r, w, k, length = sp.symbols("r w k length")
@@ -201,4 +206,4 @@ class _Page:
 
 
 def _escaped(text: str) -> str:
-    return text.replace("_", r"\_")
+    return text.replace("_", r"\_").replace("^", r"\^{}")

@@ -10,6 +10,8 @@ from sympy.printing.str import StrPrinter
 
 from pdekern.compiler.system import Jet, System, coordinate_symbol, parameter_symbol
 
+KERNEL_FUNCTIONS = "decay", "sinpi", "cospi", "log1p"  # which each target defines for itself
+
 
 def identifiers(system: System, jets: Iterable[Jet]) -> dict[sp.Symbol, str]:
     """Distinct ASCII identifiers. Their prefixes keep them clear of every keyword and library name."""
@@ -47,6 +49,7 @@ class NumpyPrinter(StrPrinter):
         "erfc": "_erfc",
         "Min": "np.minimum",
         "Max": "np.maximum",
+        **{name: "_" + name for name in KERNEL_FUNCTIONS},
     }
 
     LIBRARY, INFINITY, AND, OR = "np.", "np.inf", " & ", " | "
@@ -159,6 +162,7 @@ class CudaPrinter(NumpyPrinter):
         "power": "math.pow",
         "sign": "_sign",
         "logical_not": "not ",
+        **{name: "_" + name for name in KERNEL_FUNCTIONS},
     }
     LIBRARY, INFINITY, AND, OR = "math.", "math.inf", " and ", " or "
 

@@ -63,6 +63,7 @@ def emit(formulas: Formulas, target: str = "numba", prefix: str = "model") -> st
     )
     environment.globals.update(
         f=formulas,
+        composed=formulas.composition,
         system=system,
         version=__version__,
         axes=range(len(system.coordinates)),
@@ -74,8 +75,9 @@ def emit(formulas: Formulas, target: str = "numba", prefix: str = "model") -> st
         printer=printer,
         target=target,
         prefix=prefix,
-        checksum=zlib.crc32((formulas.kernel.name + system.text).encode(errors="replace")),
+        checksum=zlib.crc32((formulas.kernel_name + system.text).encode(errors="replace")),
         log=sp.log,
+        taylor=_taylor,
         zip=zip,
     )
     return environment.get_template(TARGETS[target].template).render().replace(_NO_LINE + "\n", "")
@@ -125,7 +127,16 @@ def _calls(formulas: Formulas, function: str) -> bool:
     """Whether any formula calls the SymPy function of that name."""
     routines: list[Routine] = [r for residual in formulas.residuals for r in (residual.first, residual.mixed)]
     parts = [part for r in routines for part in (*(value for _, value in r.steps), *r.results)]
-    return any(part.has(getattr(sp, function)) for part in parts)
+    if formulas.composition:
+        parts += [value for _, value in formulas.composition.constant_steps + formulas.composition.pair_steps]
+    return any(type(node).__name__ == function for part in parts for node in part.atoms(sp.Function))
+
+
+def _taylor(function: str, count: int) -> str:
+    """Of sin(pi x)/x, cos(pi x) or atanh(x)/x, in Horner's form in `square`."""
+    odd, scale = function != "cos", 1 if function == "atanh" else sp.pi
+    terms = [getattr(sp, function).taylor_term(2 * k + odd, sp.S(scale)) for k in range(count)]
+    return " + square * (".join(repr(float(term)) for term in terms) + ")" * (count - 1)
 
 
 def _literal(value: object) -> str:

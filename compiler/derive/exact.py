@@ -40,6 +40,8 @@ def groups_of(system: System) -> list[Group]:
     """Raises `ModelError`, which says why there is no exact kernel."""
     if not system.equations:
         raise ModelError("there is no exact kernel, since the model has no equation", "Leave 'kernel' out.")
+    if system.weak.sources:
+        raise system.error(system.weak.sources[0].place, "there is no exact kernel, since this has a source", _INSTEAD)
     rows = {equation: _row(system, equation) for equation in system.equations}
     linked = [{field} for field in range(len(system.fields))]
     for row in rows.values():

@@ -184,4 +184,4 @@ def _slope(node: sp.Expr, index: int) -> sp.Expr:
         return sp.Heaviside(lead if isinstance(node, sp.Max) else -lead, evaluate=False)
     if isinstance(node, sp.sign | sp.Heaviside):
         raise JumpError(node)
-    return node.fdiff()
+    return node.fdiff(index + 1)

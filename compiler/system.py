@@ -156,6 +156,7 @@ class Relation:
     inner: tuple[int, float, float] | None = None  # of an integral over an area: its other axis and limits
     boundary: bool = False  # of a condition on all of a shape's boundary that no other covers
     of: int | None = None  # of a part of the weak form: which relation it belongs to, or which source
+    part: str = ""  # of a statement that is complex or a vector: which real part, such as ".x" or ".re"
 
 
 @dataclass(frozen=True)

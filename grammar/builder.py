@@ -35,8 +35,10 @@ class Builder(lark.Transformer):
     def const(self, word: Token, name: Token, _: Token, value: Node, end: Token) -> Node:
         return tree.Const(word.span.up_to(end.span), _name(name), value)
 
-    def field(self, word: Token, names: tuple[tree.Name, ...], end: Token) -> Node:
-        return tree.Field(word.span.up_to(end.span), names)
+    def field(self, word: Token, names: tuple[tree.Name, ...], kind: Token | None, end: Token) -> Node:
+        if kind:
+            _expect(kind, "complex", "field u, v, or: field h complex")
+        return tree.Field(word.span.up_to(end.span), names, bool(kind))
 
     def periodic(self, word: Token, names: tuple[tree.Name, ...], end: Token) -> Node:
         return tree.Periodic(word.span.up_to(end.span), names)
@@ -160,7 +162,26 @@ class Builder(lark.Transformer):
         return tree.Power(_across(base, exponent), base, exponent)
 
     def nabla(self, sign: Token, operand: Node) -> Node:
-        return tree.Call(_across(sign, operand), _NABLAS.get(sign.text.replace(" ", ""), "lap"), (operand,))
+        function = "curl" if "×" in sign.span.text else _NABLAS.get(sign.text.replace(" ", ""), "lap")
+        return tree.Call(_across(sign, operand), function, (operand,))
+
+    def advection(self, left: Token, velocity: Node, sign: Token, _: Token, operand: Node) -> Node:
+        gradient = tree.Call(_across(sign, operand), "grad", (operand,))
+        return tree.Call(_across(left, operand), "dot", (velocity, gradient))
+
+    def vector(self, left: Token, *rest: Any) -> Node:
+        for before, after in pairwise(rest[::2]):
+            ends = before.span.text[-1] + after.span.text[0]
+            if (
+                ends.isdigit()
+                and before.span.up_to(after.span).text == before.span.text + ","
+                and "." not in left.span.excerpt
+            ):
+                raise _across(before, after).error(
+                    "this comma could part two components, or be a decimal mark",
+                    "Write decimals with a point, and put a space after the comma in a vector.",
+                )
+        return tree.Vector(_across(left, rest[-1]), rest[::2])
 
     def number(self, token: Token) -> Node:
         text = unicodedata.normalize("NFKC", token.text).replace("−", "-").replace("⁄", "/")

@@ -115,6 +115,8 @@ class _Scanner:
                     kind = "SHAPE_TEST"
                 elif token.text == "boundary" and "at" in seen and before in ("at", "and", "or", "("):
                     kind = "boundary"
+            if kind == ")" and marked[-1].text == "∇" and marked[-2:][0].kind == "*":  # as in (w·∇)u
+                marked[-2:] = [replace(marked[-1], kind="ALONG")]
             marked.append(replace(token, kind=kind))
             seen.add(kind)
         return marked

@@ -72,6 +72,11 @@ class Group(Node):
 
 
 @dataclass(frozen=True)
+class Vector(Node):
+    components: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
 class Negation(Node):
     operand: Node
 
@@ -207,6 +212,7 @@ class Domain(Node):
 @dataclass(frozen=True)
 class Field(Node):
     names: tuple[Name, ...]
+    complex: bool = False
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,9 @@ class Model:
     @cached_property
     def module(self) -> ModuleType:
         """The generated Numba module, loaded."""
-        return cache.load_module(self.source)
+        module = cache.load_module(self.source)
+        vars(module)["model"] = self  # through which other processes load it
+        return module
 
     def emit(self, target: str = "numba", prefix: str = "model") -> str:
         """The generated source for "numba", "c", "array" or "cuda". Names in C start with the prefix."""
@@ -54,6 +56,9 @@ class Model:
 
         return explain(cache.formulas_of(self.text, self.kernel), latex)
 
+    def with_kernel(self, kernel: Kernel) -> "Model":
+        return Model(self.text, kernel, self.origin)
+
     def __reduce__(self) -> tuple[type, tuple[str, str | None, str]]:
         return Model, (self.text, self.kernel if self.kernel_named else None, self.origin)
 
@@ -73,7 +78,7 @@ def compile(model: str | os.PathLike[str] | Model, kernel: Kernel | None = None)
     a dict of those by field, or "exact".
     """
     if isinstance(model, Model):
-        return model if kernel is None else Model(model.text, kernel, model.origin)
+        return model if kernel is None else model.with_kernel(kernel)
     if isinstance(model, os.PathLike):
         return Model(_read(Path(model)), kernel, os.fspath(model))
     if not isinstance(model, str):

@@ -157,20 +157,42 @@ class Fit:
 
         Arrays broadcast. With several runs, name one as `run`, or give the points the run columns.
         `columns` maps a model's name to a column. The fit's own mapping serves where the points
-        have its header.
+        have its header. A complex value has a complex mean, and the root of its parts' summed variances as
+        its sd. A vector has its components along a last axis.
         """
-        return self._predicted(points, of, run, columns, date_format, table)[0]
+
+        def whole(name: str | None) -> Prediction:
+            parts = self._parts(name)
+            if len(parts) == 1:
+                return self._predicted(points, parts[0], run, columns, date_format, table)[0]
+            each = list(map(whole, parts))
+            if parts[0].rpartition(".")[2].startswith("re"):
+                return Prediction(each[0].mean + 1j * each[1].mean, np.hypot(each[0].sd, each[1].sd))
+            return Prediction(*(np.stack([getattr(p, key) for p in each], -1) for key in ("mean", "sd")))
+
+        return whole(of)
+
+    def _parts(self, of: str | None) -> list[str]:
+        """The components of a vector, or the parts of a complex value or its derivative, or else the name."""
+        spec = self.findings.study.spec
+        wholes = list(dict.fromkeys(name.partition(".")[0] for name in spec.fields))
+        if of is None and len(wholes) > 1:
+            raise DataError(f"the model has several fields: say which with of={wholes[0]!r}, for example.")
+        name = wholes[0] if of is None else str(of)
+        inner = (each[len(name) + 1 :] for each in (*spec.fields, *spec.lets) if each.startswith(name + "."))
+        if parts := [f"{name}.{label}" for label in dict.fromkeys(each.partition(".")[0] for each in inner)]:
+            return parts
+        bases = [each for each in wholes if name.startswith(each + "_") and name not in (*wholes, *spec.lets)]
+        if (base := max(bases, key=len, default="")) + ".re" in spec.fields:
+            return [base + part + name[len(base) :] for part in (".re", ".im")]
+        return [name]
 
     def _predicted(
         self, points: Any, of: str | None, run: object, columns: Any, date_format: str | None, table: Any
     ) -> tuple[Prediction, Array, np.ndarray | None]:
         """The prediction, its points, and their labels if the table gave any."""
         module, problem = self.model.module, self.findings.study.first
-        if of is None and len(module.FIELDS) > 1:
-            raise DataError(
-                f"the model has several fields: say which with of={module.FIELDS[0]!r}, for example."
-            )
-        name, labels = module.FIELDS[0] if of is None else str(of), [one.label for one in self.reading.runs]
+        name, labels = self._parts(of)[0], [one.label for one in self.reading.runs]
         layout = layout_of(module, date_format or self.reading.date_format, table)
         sites, shape, given = labelled_points_of(
             points, layout, self.reading.clock, name, columns, self.reading.columns
@@ -205,9 +227,13 @@ class Fit:
         date_format: str | None = None,
         table: int | str | None = None,
     ) -> "pd.DataFrame":
-        """As `predict`, with a row for each point: its coordinates, the value and its `.sd`."""
+        """As `predict`, with a row for each point: its coordinates, and each real part with its `.sd`."""
         import pandas as pd
 
+        if len(parts := self._parts(of)) > 1:
+            options = {"columns": columns, "date_format": date_format, "table": table}
+            both = pd.concat([self.predict_table(points, part, run, **options) for part in parts], axis=1)
+            return both.loc[:, ~both.columns.duplicated()]
         guess, sites, labels = self._predicted(points, of, run, columns, date_format, table)
         module = self.model.module
         name = of or module.FIELDS[0]

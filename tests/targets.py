@@ -107,7 +107,9 @@ class Header:
         return self._fill("covariance_form_gradient", arguments, len(hyper), len(params))
 
     def sum_covariance(self, left, right, hyper, gradient=False, params=()):
-        arrays = [(np.array(terms, np.intc), *map(np.ascontiguousarray, rest)) for terms, *rest in (left, right)]
+        arrays = [
+            (np.array(terms, np.intc), *map(np.ascontiguousarray, rest)) for terms, *rest in (left, right)
+        ]
         sums = [Sum(t.ctypes.data, len(t), c.ctypes.data, X.ctypes.data, len(X)) for t, c, X in arrays]
         shape = (len(hyper),) * gradient + (len(left[2]), len(right[2]))
         return self._fill("sum_covariance", (*sums, hyper, np.array(params), ctypes.c_int(gradient)), shape)
@@ -129,13 +131,22 @@ class Header:
         return self.call("violation_gradient", *arguments, *outputs), *outputs
 
     def _pointwise(self, name, index, points, values, params):
-        by, n = len(params) + points.shape[1] - self.coordinates, len(points)  # given values follow parameters
+        by, n = (
+            len(params) + points.shape[1] - self.coordinates,
+            len(points),
+        )  # given values follow parameters
         shapes = {"residual_mixed": [(by, *values.shape)], "switch": [n, values.shape]}
         arguments = ctypes.c_int(index), points, n, values, params
         return self._fill(name, arguments, *shapes.get(name, [n, values.shape, (by, n)]))
 
-    residual, residual_mixed = partialmethod(_pointwise, "residual"), partialmethod(_pointwise, "residual_mixed")
-    switch, augmented_right = partialmethod(_pointwise, "switch"), partialmethod(_pointwise, "augmented_right")
+    residual, residual_mixed = (
+        partialmethod(_pointwise, "residual"),
+        partialmethod(_pointwise, "residual_mixed"),
+    )
+    switch, augmented_right = (
+        partialmethod(_pointwise, "switch"),
+        partialmethod(_pointwise, "augmented_right"),
+    )
 
 
 class Converting:

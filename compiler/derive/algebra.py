@@ -120,7 +120,9 @@ class Algebra:
         self._pairs: dict[sp.Expr, sp.Symbol] = {}
         self._slopes: dict[sp.Symbol, dict[Variable, sp.Expr]] = {}
 
-    def hyperparameter(self, name: str, kind: str, fields: tuple[int, ...], axis: int | None = None) -> sp.Expr:
+    def hyperparameter(
+        self, name: str, kind: str, fields: tuple[int, ...], axis: int | None = None
+    ) -> sp.Expr:
         index = len(self.hyperparameters)
         name += "" if axis is None else "." + self.system.coordinates[axis].name
         self.hyperparameters.append(Hyperparameter(name, kind, fields, axis))
@@ -132,7 +134,9 @@ class Algebra:
             return value
         symbol, count = self.fixed(value), len(self.system.parameters)
         slopes = {("params", index): slope(value, parameter_symbol(index)) for index in range(count)}
-        return self.atom(symbol, {k: s if s.is_number else self.atom(self.fixed(s)) for k, s in slopes.items()})
+        return self.atom(
+            symbol, {k: s if s.is_number else self.atom(self.fixed(s)) for k, s in slopes.items()}
+        )
 
     def fixed(self, value: sp.Expr) -> sp.Symbol:
         """A name for a value that is the same for all points."""

@@ -23,18 +23,22 @@ _FORMULAS = {
 
 
 def compose(system: System, text: str) -> Composition:
-    given = parse_kernel(text)
-    for name in given.keys() - {None, *system.fields}:
-        raise ModelError(f"a kernel is given for '{name}', which is no field", _choices(system.fields))
+    given, wholes = parse_kernel(text), [name.partition(".")[0] for name in system.fields]
+    for name in given.keys() - {None, *wholes}:
+        raise ModelError(
+            f"a kernel is given for '{name}', which is no field", _choices(list(dict.fromkeys(wholes)))
+        )
     algebra, kernels, summary = Algebra(system), {}, []
     for field, name in enumerate(system.fields):
-        summands = given.get(name) or given.get(None) or parse_kernel("se")[None]
+        summands = given.get(wholes[field]) or given.get(None) or parse_kernel("se")[None]
         kernels[field, field] = _Field(algebra, field).kernel(summands)
         products = ("*".join(_written(factor) for factor in summand) for summand in summands)
         summary.append(f"{name}: {' + '.join(products)}, with a variance for each summand.")
     used = dict.fromkeys(f.family for summands in given.values() for summand in summands for f in summand)
     summary += [f"{family} is {_FORMULAS[family]}." for family in used if family in _FORMULAS]
-    summary.append("r^2 sums (distance / length)^2 over a factor's coordinates. A bare name is a factor for each.")
+    summary.append(
+        "r^2 sums (distance / length)^2 over a factor's coordinates. A bare name is a factor for each."
+    )
     return algebra.finished(kernels, summary)
 
 
@@ -43,7 +47,9 @@ def require_smooth(system: System, composition: Composition) -> None:
         for jet in jets_in(relation.expression):
             if limit := composition.broken_by(jet):
                 order = sum(jet.orders[axis] for axis in limit.axes)
-                smoother = f"Use 'matern{2 * order + 1}2', the least that serves, or a smoother one such as 'se'."
+                smoother = (
+                    f"Use 'matern{2 * order + 1}2', the least that serves, or a smoother one such as 'se'."
+                )
                 raise system.error(
                     relation.place,
                     f"the kernel '{limit.family}' does not serve {system.jet_name(jet)}, of order {order} in "
@@ -58,11 +64,16 @@ def composed_block(composition: Composition, left: Operator, right: Operator) ->
     groups: dict[sp.Expr, dict[Orders, list[sp.Expr]]] = defaultdict(lambda: defaultdict(list))
     for a, b, row, column in weights.products(left, right):
         for powers, weight in composition.between(a, b).items():
-            constants = (atom**power for atom, power in zip(composition.constants, powers, strict=False) if power)
+            constants = (
+                atom**power for atom, power in zip(composition.constants, powers, strict=False) if power
+            )
             groups[column][powers[count:]].append(sp.Mul(weight, row, *constants))
     terms = [powers for group in groups.values() for powers in group]
     poles = [composition.varying.index(atom) for atom in composition.poles]
-    if not 0 < len(terms) <= _MOST_TERMS or max(sum(m[k] for k in poles) for m in terms) > families.MOST_POLES:
+    if (
+        not 0 < len(terms) <= _MOST_TERMS
+        or max(sum(m[k] for k in poles) for m in terms) > families.MOST_POLES
+    ):
         return None
     entry = sp.S.Zero
     for column, group in groups.items():
@@ -108,7 +119,9 @@ class _Field:
         """What it adds to the squared distance in the summand's one exponential, and what it multiplies by."""
         if factor not in self._built:
             if factor.period is not None and not (factor.family == "periodic" and 0 < factor.period < 1e300):
-                raise ModelError(f"'{_written(factor)}' cannot have that period", "Write periodic(t, period=24).")
+                raise ModelError(
+                    f"'{_written(factor)}' cannot have that period", "Write periodic(t, period=24)."
+                )
             self._uses[factor.family] += 1
             count = self._uses[factor.family]
             label, axes = f"{self.name}.{factor.family}" + f"_{count}" * (count > 1), self._axes(factor)
@@ -136,7 +149,9 @@ class _Field:
             return families.rational_squares(algebra, gaps, alpha), sp.S.One
         if kernel.highest_order > families.MOST_SMOOTHNESS:
             most = f"matern{2 * families.MOST_SMOOTHNESS + 1}2"
-            raise ModelError(f"'{family}' serves only alone, for every field", f"Use '{most}' at most, or 'se'.")
+            raise ModelError(
+                f"'{family}' serves only alone, for every field", f"Use '{most}' at most, or 'se'."
+            )
         algebra.limits.append(Limit(self.field, tuple(sorted(axes)), kernel.highest_order, family))
         return sp.S.Zero, families.matern(algebra, gaps, kernel)
 

@@ -38,10 +38,10 @@ class Group:
 
 def groups_of(system: System) -> list[Group]:
     """Raises `ModelError`, which says why there is no exact kernel."""
-    if not system.equations:
-        raise ModelError("there is no exact kernel, since the model has no equation", "Leave 'kernel' out.")
     if system.weak.sources:
-        raise system.error(system.weak.sources[0].place, "there is no exact kernel, since this has a source", _INSTEAD)
+        raise system.error(
+            system.weak.sources[0].place, "there is no exact kernel, since this has a source", _INSTEAD
+        )
     rows = {equation: _row(system, equation) for equation in system.equations}
     linked = [{field} for field in range(len(system.fields))]
     for row in rows.values():
@@ -67,7 +67,10 @@ def exact_kernel(system: System) -> Composition:
         label = "+".join(system.fields[field] for field in group.fields)
         potential = _potential(algebra, group, label)
         for (i, f), (j, g) in product(enumerate(group.fields), repeat=2):
-            parts = (_applied(algebra, c[i], "left", _applied(algebra, c[j], "right", potential)) for c in group.columns)
+            parts = (
+                _applied(algebra, c[i], "left", _applied(algebra, c[j], "right", potential))
+                for c in group.columns
+            )
             kernels[f, g] = sp.Add(*parts)
         summary += _described(system, group, label)
     return algebra.finished(kernels, summary)
@@ -93,7 +96,10 @@ def _row(system: System, equation: Relation) -> dict[int, sp.Expr]:
 
 
 def _group(system: System, fields: tuple[int, ...], rows: dict[Relation, dict[int, sp.Expr]]) -> Group:
-    matrix, d = [[row.get(field, sp.S.Zero) for field in fields] for row in rows.values()], _derivatives(system)
+    matrix, d = (
+        [[row.get(field, sp.S.Zero) for field in fields] for row in rows.values()],
+        _derivatives(system),
+    )
     if len(fields) <= _MOST_FIELDS and len(matrix) <= _MOST_FIELDS:
         if columns := _potentials(matrix, len(fields), d):
             return Group(fields, columns, "free", {})
@@ -120,13 +126,17 @@ def _potentials(matrix: list[list[sp.Expr]], count: int, d: tuple[sp.Symbol, ...
     rank, columns, minors = whole.rank(), {}, []
     for rows, kept in product(combinations(range(len(matrix)), rank), combinations(range(count), rank + 1)):
         own = {j: whole.extract(rows, [k for k in kept if k != j]).det() for j in kept}
-        column = [(-1) ** kept.index(j) * whole.domain.to_sympy(own[j]) if j in own else 0 for j in range(count)]
+        column = [
+            (-1) ** kept.index(j) * whole.domain.to_sympy(own[j]) if j in own else 0 for j in range(count)
+        ]
         minors += column
         if any(column):
             common = sp.gcd_list(column)
             column = [sp.cancel(each / common) for each in column]
             sign = -1 if next(each for each in column if each).could_extract_minus_sign() else 1
-            columns[tuple(sp.expand(sign * each).xreplace({v: k for k, v in hidden.items()}) for each in column)] = None
+            columns[
+                tuple(sp.expand(sign * each).xreplace({v: k for k, v in hidden.items()}) for each in column)
+            ] = None
     return () if not minors or sp.gcd_list(minors).has(*d) else tuple(columns)
 
 
@@ -141,7 +151,9 @@ def _known(system: System, operator: sp.Poly) -> tuple[str, dict[int, sp.Expr]] 
         parameter_symbol(k): sp.Dummy(positive=True) if p.lower >= 0 else sp.Dummy(real=True, nonzero=True)
         for k, p in enumerate(system.parameters)
     }
-    if not all(square.xreplace(signed).is_positive for square in squares.values()) or len(terms) < 2 - bool(level):
+    if not all(square.xreplace(signed).is_positive for square in squares.values()) or len(terms) < 2 - bool(
+        level
+    ):
         return None
     return "waves" if level else "harmonic", {axis: sp.sqrt(squares[axis]) for axis in sorted(squares)}
 

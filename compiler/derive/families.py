@@ -99,7 +99,9 @@ def waves(algebra: Algebra, gaps: Sequence[sp.Expr]) -> sp.Expr:
 
 
 def _series(order: sp.Rational) -> list[sp.Expr]:
-    terms = (sp.Rational(-1, 4) ** m / (sp.factorial(m) * sp.gamma(order + m + 1)) for m in range(_SERIES_TERMS))
+    terms = (
+        sp.Rational(-1, 4) ** m / (sp.factorial(m) * sp.gamma(order + m + 1)) for m in range(_SERIES_TERMS)
+    )
     return [(term / 2**order).evalf(20) for term in terms][::-1]
 
 

@@ -188,7 +188,9 @@ def _derive_plain(system: System, kernel_name: str, blocks_wanted: bool = True) 
     )
 
 
-def _pairs(system: System, operators: tuple[Operator, ...], crossed: bool = False) -> list[tuple[Operator, Operator]]:
+def _pairs(
+    system: System, operators: tuple[Operator, ...], crossed: bool = False
+) -> list[tuple[Operator, Operator]]:
     """The pairs worth a loop of their own: each field, and each operator with itself and with the fields."""
     fields = [Operator(system.fields[jet.field], ((jet, sp.S.One),)) for jet in field_jets(system)]
     pairs = [(operator, operator) for operator in [*fields, *operators]]

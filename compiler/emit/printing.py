@@ -45,6 +45,7 @@ class NumpyPrinter(StrPrinter):
     FUNCTIONS = {  # noqa: RUF012
         "Abs": "np.abs",
         "atan": "np.arctan",
+        "atan2": "np.arctan2",
         "erf": "_erf",
         "erfc": "_erfc",
         "Min": "np.minimum",

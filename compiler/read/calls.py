@@ -23,6 +23,8 @@ def check_arguments(call: tree.Call) -> None:
     function, count = call.function, len(call.arguments)
     if function == "integral":
         fits, needed, form = count == 4, "an integrand, a coordinate and two limits", "u, x, 0, 1"
+    elif function == "dot":
+        fits, needed, form = count == 2, "two vectors", "w, grad(u)"
     elif function in EXTREMES:
         fits, needed, form = count > 1, "two or more arguments", "a, b"
     else:

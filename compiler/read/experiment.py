@@ -39,7 +39,8 @@ def read_runs(statements: Sequence[Node], names: Names) -> tuple[str, ...]:
     return tuple(columns)
 
 
-def read_noises(statements: Sequence[Node], evaluator: Evaluator) -> tuple[Noise, ...]:
+def read_noises(statements: Sequence[Node], evaluator: Evaluator, real: Sequence[str]) -> tuple[Noise, ...]:
+    """`real` names the real parts of the fields and lets. Each takes the noise of the whole."""
     noises: dict[str, Noise] = {}
     for statement in (s for s in statements if isinstance(s, tree.Noise)):
         settings = _settings(statement)
@@ -50,7 +51,8 @@ def read_noises(statements: Sequence[Node], evaluator: Evaluator) -> tuple[Noise
             if name.text in noises:
                 raise name.span.error(f"the noise of '{name.text}' is already declared", "Remove one.")
             noises[name.text] = Noise(name.text, statement.family.text, size, df)
-    return tuple(noises.values())
+    wholes = {name: name.partition(".")[0] for name in real}
+    return tuple(replace(noise, name=n) for noise in noises.values() for n in real if wholes[n] == noise.name)
 
 
 def noise_parameters(noises: Sequence[Noise]) -> set[int]:

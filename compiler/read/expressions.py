@@ -3,13 +3,27 @@
 import graphlib
 import math
 from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
 
 import sympy as sp
 
-from pdekern.compiler.read.arithmetic import FUNCTIONS, Arithmetic, check_count, order_too_high
+from pdekern.compiler.read.arithmetic import EXTREMES, FUNCTIONS, Arithmetic, check_count, order_too_high
 from pdekern.compiler.read.calls import check_arguments, check_own_coordinates, check_varies, not_a_function
 from pdekern.compiler.read.deferred import Deferred
-from pdekern.compiler.read.names import CALLABLE, RESERVED, Names
+from pdekern.compiler.read.names import CALLABLE, RESERVED, UNRESERVED, Names
+from pdekern.compiler.read.values import (
+    PARTS_OF_COMPLEX,
+    Complex,
+    Operations,
+    Scalar,
+    Value,
+    alike,
+    mapped,
+    parts_of,
+    shape_of,
+)
+from pdekern.compiler.read.vectors import require_in_order, vector_calculus
 from pdekern.compiler.system import (
     MAX_ORDER,
     Jet,
@@ -17,6 +31,7 @@ from pdekern.compiler.system import (
     coordinate_symbol,
     given_value,
     givens_in,
+    jets_in,
     parameter_symbol,
 )
 from pdekern.grammar import tree
@@ -27,11 +42,8 @@ RESCALE = (
     "Otherwise rescale so that the place is a number: "
     "with x = {name}*s, x = {name} becomes s = 1 and u_x becomes u_s/{name}."
 )
-_RADIAL_FORMS = (
-    "Write it out: u_rr + u_r/r for a cylinder (plus u_zz and u_phi_phi/r^2), u_rr + 2*u_r/r for a sphere."
-)
+_DOTS = set("·⋅∙•")
 
-Vector = tuple[sp.Expr, ...]  # a component for each of x, y, z that the model has
 Normal = dict[int, sp.Expr]  # the outward unit normal where a condition holds, by axis
 
 
@@ -48,10 +60,16 @@ class Evaluator:
             name.text for s in statements if isinstance(s, tree.Input) and s.steps for name in s.names
         }
         self._normal: Normal | None = None
-        self._values: dict[str, sp.Expr] = {
+        jets = {
+            name: Jet(i, (0,) * len(names.coordinates)).symbol for i, name in enumerate(names.real_fields)
+        }
+        self._values: dict[str, Value] = {
             **{name: coordinate_symbol(i) for i, name in enumerate(names.coordinates)},
             **{name: parameter_symbol(i) for i, name in enumerate(names.parameters)},
-            **{name: Jet(i, (0,) * len(names.coordinates)).symbol for i, name in enumerate(names.fields)},
+            **{
+                name: jets.get(name) or Complex(jets[name + ".re"], jets[name + ".im"])
+                for name in names.fields
+            },
         }
         for index, (name, axes) in enumerate(names.functions.items()):
             self._values[name] = given_value(index, axes, len(names.coordinates)).symbol
@@ -59,15 +77,22 @@ class Evaluator:
         for definition in self._in_order_of_need():
             name = definition.name.text
             if isinstance(definition, tree.Const):
-                self._values[name] = self._constant(
-                    definition.value, "a 'const'", f"Otherwise write 'let {name} = ...'."
-                )
-            elif not definition.region:
-                self._values[name] = self.expression(definition.value)
+                self._require_constant(definition.value, "a 'const'", f"Otherwise write 'let {name} = ...'.")
+            if isinstance(definition, tree.Const) or not definition.region:
+                self._values[name] = self._value(definition.value)
 
     def expression(self, node: Node, normal: Normal | None = None) -> sp.Expr:
         self._normal = normal
         return self._scalar(node)
+
+    def parts(self, statement: tree.Equation | tree.Let, normal: Normal | None = None) -> dict[str, sp.Expr]:
+        """The real parts of a `let`, or of an equation's left side less its right, as `parts_of` names them."""
+        self._normal, axes = normal, [self.names.coordinates[axis] for axis in self.names.space]
+        if isinstance(statement, tree.Let):
+            return parts_of(self._value(statement.value), axes)
+        sides = alike([self._value(statement.left), self._value(statement.right)], statement.span)
+        parts = parts_of(mapped(lambda left, right: left - right, *sides), axes)
+        return {key: part for key, part in parts.items() if part != 0} or {"": sp.S.Zero}
 
     def number(self, node: Node, role: str, otherwise: str = "") -> float:
         """A known number, which may be `inf`. `otherwise` advises on an unknown `{name}` in it."""
@@ -76,7 +101,8 @@ class Evaluator:
                 return math.inf
             case tree.Negation(operand=operand):
                 return 0.0 - self.number(operand, role, otherwise)
-        return float(self._constant(node, role, otherwise))
+        self._require_constant(node, role, otherwise)
+        return float(self.expression(node))
 
     def differentiate(self, value: sp.Expr, axis: int, span: Span) -> sp.Expr:
         for given in givens_in(value):
@@ -100,7 +126,8 @@ class Evaluator:
     def axes_in(self, node: Node) -> set[int]:
         """The coordinates that a piece of text names, itself or through a `let`."""
         named = (self._values.get(part.text) for part in node.walk() if isinstance(part, tree.Name))
-        return {axis for value in named if value is not None for axis in axes_of(value)}
+        parts = (part for value in named if value is not None for part in parts_of(value).values())
+        return {axis for part in parts for axis in axes_of(part)}
 
     def _in_order_of_need(self) -> list[tree.Const | tree.Let]:
         needs = {}
@@ -116,10 +143,11 @@ class Evaluator:
                 "Break the circle, or make it a 'field' with an equation.",
             ) from None
 
-    def _constant(self, node: Node, role: str, otherwise: str) -> sp.Expr:
+    def _require_constant(self, node: Node, role: str, otherwise: str) -> None:
         for name in (n for n in node.walk() if isinstance(n, tree.Name) and n.text not in RESERVED):
             text, kind = name.text, self.names.kinds.get(name.text)
-            if text in self._values and self._values[text].is_number:
+            parts = parts_of(self._values[text]).values() if text in self._values else ()
+            if self.names.is_imaginary(name) or (parts and all(part.is_number for part in parts)):
                 continue
             before = node.span.up_to(name.span).text.strip()
             fix = f"Declare 'const {text} = ...' if it is known. {otherwise.format(name=text)}".strip()
@@ -129,29 +157,40 @@ class Evaluator:
                 fix = "Write a number or a 'const'."
             what = f"is {self.names.described(text)}" if kind else "is not a 'const'"
             raise name.span.error(f"{role} must be a known number, but '{text}' {what}", fix)
-        return self.expression(node)
 
-    def _scalar(self, node: Node) -> sp.Expr:
+    def _on(self, node: Node) -> Operations:
+        return Operations(self.arithmetic, node.span)
+
+    def _single(self, node: Node) -> Scalar:
         value = self._value(node)
         if isinstance(value, tuple):
             raise node.span.error(
                 f"'{node.span.text}' is a vector, where one value is needed",
-                "Put it inside div(...), or write a component such as u_x.",
+                "Put it inside div(...), dot(...) or abs(...), or write a component such as u_x.",
             )
         return value
 
-    def _value(self, node: Node) -> sp.Expr | Vector:
+    def _scalar(self, node: Node) -> sp.Expr:
+        value = self._single(node)
+        if isinstance(value, Complex):
+            raise node.span.error(
+                f"'{node.span.text}' is complex, where a real value is needed",
+                "Use re(...), im(...) or abs(...).",
+            )
+        return value
+
+    def _value(self, node: Node) -> Value:
         try:
             value = self._unchecked(node)
         except (ArithmeticError, ValueError) as failure:  # how SymPy and mpmath give up on a number
             raise node.span.error(
                 f"the numbers in '{node.span.text}' cannot be worked out", "Write their value instead."
             ) from failure
-        for part in value if isinstance(value, tuple) else (value,):
+        for part in parts_of(value).values():
             self.arithmetic.checked(part, node.span)
         return value
 
-    def _unchecked(self, node: Node) -> sp.Expr | Vector:
+    def _unchecked(self, node: Node) -> Value:
         match node:
             case tree.Number(value=value):
                 return sp.Rational(value.numerator, value.denominator)
@@ -160,13 +199,16 @@ class Evaluator:
             case tree.Group(inner=inner):
                 return self._value(inner)
             case tree.Negation(operand=operand):
-                return self._product([sp.S.NegativeOne, self._value(operand)], node.span)
+                return self._on(node).multiply(sp.S.NegativeOne, self._value(operand))
             case tree.Divisor(operand=operand):
-                return self.arithmetic.power(self._scalar(operand), sp.S.NegativeOne, node.span)
-            case tree.Product(factors=factors):
-                return self._product([self._value(factor) for factor in factors], node.span)
-            case tree.Sum():
-                return self._sum(node)
+                return self._on(node).power(self._single(operand), sp.S.NegativeOne)
+            case tree.Product():
+                return self._product(node)
+            case tree.Sum(terms=terms):
+                return self._on(node).add(*map(self._value, terms))
+            case tree.Vector(components=components):
+                require_in_order(self.names, node)
+                return self._on(node).vector([self._value(each) for each in components])
             case tree.Power():
                 return self._power(node)
             case tree.Choice():
@@ -176,8 +218,10 @@ class Evaluator:
         assert isinstance(node, tree.Call)
         return self._call(node)
 
-    def _name(self, name: tree.Name) -> sp.Expr:
+    def _name(self, name: tree.Name) -> Value:
         text = name.text
+        if self.names.is_imaginary(name):
+            return Complex(sp.S.Zero, sp.S.One)
         if text == "pi":
             return sp.pi
         if text == "inf":
@@ -203,30 +247,29 @@ class Evaluator:
         if by:
             check_varies(tree.Name(name.span, base), by, name.span, self.names)
         for coordinate in by:
-            value = self.differentiate(value, self.names.coordinates.index(coordinate), name.span)
+            value = self._along(value, self.names.coordinates.index(coordinate), name.span)
         return value
 
-    def _sum(self, node: tree.Sum) -> sp.Expr | Vector:
-        terms = [self._value(term) for term in node.terms]
-        vectors = [term for term in terms if isinstance(term, tuple)]
-        if not vectors:
-            return self.arithmetic.combine(sp.Add, terms, node.span)
-        if len(vectors) < len(terms):
-            raise node.span.error(
-                "this adds a vector to a single value", "Write out the components: u_x, u_y."
+    def _product(self, node: tree.Product) -> Value:
+        """A raised dot between two vectors is their dot product."""
+        factors: list[Value] = []
+        for before, factor in pairwise((None, *node.factors)):
+            value = self._value(factor)
+            between = before.span.up_to(factor.span).text[before.span.width :] if before else ""
+            if between.strip() in _DOTS and isinstance(value, tuple) and isinstance(factors[-1], tuple):
+                value = self._dot(factors.pop(), value, node.span)
+            factors.append(value)
+        return self._on(node).multiply(*factors)
+
+    def _dot(self, left: Value, right: Value, span: Span) -> Value:
+        if len(shape_of(left)) > 1 and any(map(jets_in, parts_of(left).values())):
+            raise span.error(
+                "books differ on which index of this matrix the product sums over",
+                "Write dot(w, grad(w)) for advection.",
             )
-        return tuple(
-            self.arithmetic.combine(sp.Add, parts, node.span) for parts in zip(*vectors, strict=True)
-        )
+        return Operations(self.arithmetic, span).dot(left, right)
 
-    def _product(self, factors: list[sp.Expr | Vector], span: Span) -> sp.Expr | Vector:
-        vectors = [factor for factor in factors if isinstance(factor, tuple)]
-        scale = self.arithmetic.combine(sp.Mul, [f for f in factors if not isinstance(f, tuple)], span)
-        if len(vectors) > 1:
-            raise span.error("this multiplies two vectors", "Write the dot product out: u_x*v_x + u_y*v_y.")
-        return tuple(scale * component for component in vectors[0]) if vectors else scale
-
-    def _power(self, node: tree.Power) -> sp.Expr:
+    def _power(self, node: tree.Power) -> Value:
         base, exponent = node.base, tree.ungrouped(node.exponent).span.text
         if isinstance(base, tree.Name):
             if base.text in FUNCTIONS:
@@ -239,11 +282,12 @@ class Evaluator:
                     "'e' could be Euler's number or a parameter",
                     f"Write exp({exponent if exponent.isascii() else '...'}), or declare 'param e'.",
                 )
-        return self.arithmetic.power(self._scalar(base), self._scalar(node.exponent), node.span)
+        return self._on(node).power(self._single(base), self._single(node.exponent))
 
-    def _choice(self, node: tree.Choice) -> sp.Expr:
+    def _choice(self, node: tree.Choice) -> Value:
         test = self._all(node.tests, node.span)
-        return sp.Piecewise((self._scalar(node.then), test), (self._scalar(node.otherwise), True))
+        cases = alike([self._value(node.then), self._value(node.otherwise)], node.span)
+        return mapped(lambda then, otherwise: sp.Piecewise((then, test), (otherwise, True)), *cases)
 
     def _all(self, tests: Sequence[tree.Test], span: Span) -> sp.Basic:
         check_count(len(tests), span)
@@ -288,14 +332,14 @@ class Evaluator:
             )
         return value
 
-    def _derivative(self, node: tree.Derivative) -> sp.Expr:
+    def _derivative(self, node: tree.Derivative) -> Value:
         axes = [self._axis(step) for step in node.steps]
-        value = self._scalar(node.operand)
+        value = self._value(node.operand)
         for axis, step in zip(axes, node.steps, strict=True):
             if step.times > MAX_ORDER:
                 raise order_too_high(node.span)
             for _ in range(step.times):
-                value = self.differentiate(value, axis, node.span)
+                value = self._along(value, axis, node.span)
         check_varies(node.operand, [self.names.coordinates[axis] for axis in axes], node.span, self.names)
         return value
 
@@ -312,69 +356,60 @@ class Evaluator:
             raise self.names.not_a_coordinate(step.coordinate, step.span)
         return coordinates.index(step.coordinate)
 
-    def _call(self, node: tree.Call) -> sp.Expr | Vector:
-        function = node.function
+    def _call(self, node: tree.Call) -> Value:
+        function, first = node.function, node.arguments[0]
         if self.names.functions.get(function) and self.names.kinds[function] != "shape":
             check_own_coordinates(node, self.names)
             return self._values[function]
         if function == "delta":
             return sp.Mul(*(self.deferred.delta(self._scalar(each), node.span) for each in node.arguments))
-        if function not in (*CALLABLE, "integral"):
+        known = function in UNRESERVED and function not in self.names.kinds
+        if function not in (*CALLABLE, "integral") and not (
+            known and (self.names.complex or function not in PARTS_OF_COMPLEX)
+        ):
             raise not_a_function(node, self.names)
         check_arguments(node)
         if function == "integral":
             return self._integral(node)
-        if function in FUNCTIONS:
+        if function == "dot":
+            return self._dot(self._value(first), self._value(node.arguments[1]), node.span)
+        if function in EXTREMES:
             return self.arithmetic.call(function, [self._scalar(a) for a in node.arguments], node.span)
+        if function in (*FUNCTIONS, *PARTS_OF_COMPLEX):
+            return self._on(node).call(function, self._value(first))
         if not self.names.has_domain:
             raise node.span.error(
                 f"'{function}' needs declared coordinates",
                 "Add a line such as: domain t, x in [0, 1], y in [0, 1]",
             )
-        check_varies(node.arguments[0], (), node.span, self.names)
-        return self._normal_derivative(node) if function == "dn" else self._vector_calculus(node)
+        check_varies(first, (), node.span, self.names)
+        if function == "dn":
+            return self._normal_derivative(node)
+        along = partial(self._along, span=node.span)
+        return vector_calculus(node, self._value(first), self.names, along, self._on(node))
 
-    def _normal_derivative(self, node: tree.Call) -> sp.Expr:
+    def _along(self, value: Value, axis: int, span: Span) -> Value:
+        return mapped(lambda part: self.differentiate(part, axis, span), value)
+
+    def _normal_derivative(self, node: tree.Call) -> Value:
         normal = self._normal
         if normal is None:
             raise node.span.error(
                 "'dn' has a meaning only on an edge", f"Use it in a condition: {node.span.text} = 0 at x = 0"
             )
-        operand = self._scalar(node.arguments[0])
-        return sp.Add(*(part * self.differentiate(operand, axis, node.span) for axis, part in normal.items()))
+        return mapped(
+            lambda part: sp.Add(
+                *(n * self.differentiate(part, axis, node.span) for axis, n in normal.items())
+            ),
+            self._value(node.arguments[0]),
+        )
 
-    def _integral(self, node: tree.Call) -> sp.Expr:
+    def _integral(self, node: tree.Call) -> Value:
         integrand, along, *limits = node.arguments
         if not isinstance(along, tree.Name) or along.text not in self.names.coordinates:
             raise self.names.not_a_coordinate(along.span.text, along.span)
-        value, normal = self._scalar(integrand), self._normal
+        value, normal = self._value(integrand), self._normal
         lower, upper = (self.number(limit, "a limit of an integral", RESCALE) for limit in limits)
         self._normal = normal
-        return self.deferred.integral(
-            value, self.names.coordinates.index(along.text), lower, upper, node.span
-        )
-
-    def _vector_calculus(self, node: tree.Call) -> sp.Expr | Vector:
-        space = {name: axis for axis, name in enumerate(self.names.coordinates) if name != "t"}
-        if not space or not space.keys() <= {"x", "y", "z"}:
-            raise node.span.error(
-                f"'{node.function}' works over x, y and z, but the coordinates are "
-                + ", ".join(self.names.coordinates),
-                _RADIAL_FORMS,
-            )
-
-        def along_each(components: Sequence[sp.Expr]) -> Vector:
-            pairs = zip(components, space.values(), strict=True)
-            return tuple(self.differentiate(component, axis, node.span) for component, axis in pairs)
-
-        operand = node.arguments[0]
-        if node.function != "div":
-            gradient = along_each([self._scalar(operand)] * len(space))
-            return gradient if node.function == "grad" else sp.Add(*along_each(gradient))
-        flux = self._value(operand)
-        if not isinstance(flux, tuple):
-            raise operand.span.error(
-                f"'div' needs a vector, but '{operand.span.text}' is a single value",
-                "Write div(k*grad(u)), or the components: d(a*u, x) + d(b*u, y).",
-            )
-        return sp.Add(*along_each(flux))
+        axis = self.names.coordinates.index(along.text)
+        return mapped(lambda part: self.deferred.integral(part, axis, lower, upper, node.span), value)

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from pdekern.compiler.read.arithmetic import FUNCTIONS
+from pdekern.compiler.read.values import PARTS_OF_COMPLEX
 from pdekern.errors import ModelError
 from pdekern.grammar import tree
 from pdekern.grammar.tokens import DEFAULT_COORDINATES
@@ -15,6 +16,7 @@ from pdekern.grammar.tree import Node, Span
 MAX_COORDINATES = 4
 SPATIAL_OPERATORS = ("lap", "grad", "div", "dn")
 CALLABLE = (*FUNCTIONS, *SPATIAL_OPERATORS)
+UNRESERVED = ("curl", "dot", *PARTS_OF_COMPLEX)  # functions only where they are called, and not declared
 RESERVED = (*CALLABLE, "integral", "pi", "inf")
 FUNCTION_KINDS = {"input": "input", "unknown function": "unknown", "const per run": "const", "shape": "shape"}
 _DIFFERENTIABLE = ("field", "let", "input", "unknown function")
@@ -35,6 +37,13 @@ class Names:
         ] = {}  # "coordinate", "field", "parameter", "const", "let" or in FUNCTION_KINDS
         for kind, name in _declarations(statements):
             self._declare(kind, name)
+        self.complex = {
+            n.text for s in statements if isinstance(s, tree.Field) and s.complex for n in s.names
+        }
+        if self.complex and "i" in self.declared:
+            raise self.declared["i"].span.error(
+                "beside a complex field, 'i' is the imaginary unit", "Choose another name, such as i1."
+            )
         self.has_domain = bool(self.of_kind("coordinate"))
         self._fields_declared = bool(self.of_kind("field"))
         self._parameters_declared = any(isinstance(s, tree.Param) for s in statements)
@@ -43,7 +52,7 @@ class Names:
             c for c in DEFAULT_COORDINATES if c not in self.kinds
         )
         self._nodes = [node for part in _formulas(statements) for node in part.walk()]
-        self._mentions = [node for node in self._nodes if isinstance(node, tree.Name)]
+        self._mentions = [n for n in self._nodes if isinstance(n, tree.Name) and not self.is_imaginary(n)]
 
         if not self._fields_declared:
             self.kinds |= {name: "field" for name, _ in self._differentiated()}
@@ -71,6 +80,27 @@ class Names:
         """As in "'f' is an input"."""
         kind = self.kinds[name]
         return f"an {kind}" if kind[0] in "iu" else f"a {kind}"
+
+    @property
+    def real_fields(self) -> tuple[str, ...]:
+        """With each complex one as its two parts."""
+        return tuple(
+            f + part for f in self.fields for part in ((".re", ".im") if f in self.complex else ("",))
+        )
+
+    def is_imaginary(self, name: tree.Name) -> bool:
+        """Whether it is `i`, or the `j` of `2j`, in a model with a complex field."""
+        before = name.span.excerpt[: name.span.column - 1]
+        if name.text != "j" or not before.endswith(tuple("0123456789.")):
+            return name.text == "i" and bool(self.complex)
+        if "j" in self.declared and self.complex:
+            raise name.span.error("this could be the imaginary unit or a product", "Write *i or *j.")
+        if "j" not in self.declared and not self.complex:
+            raise name.span.error(
+                "this reads as an imaginary number, but no field is complex",
+                "Declare one, as in 'field u complex'. For a product write *j.",
+            )
+        return bool(self.complex)
 
     def of_kind(self, kind: str) -> tuple[str, ...]:
         return tuple(name for name in self.kinds if self.kinds[name] == kind)
@@ -118,7 +148,7 @@ class Names:
 
     def check_field_count(self, equations: Sequence[tree.Equation]) -> None:
         """Fields that were not declared are trusted only if there is one for each equation."""
-        if self._fields_declared or len(equations) == len(self.fields):
+        if self._fields_declared or len(equations) in (0, len(self.fields)):
             return
         listed = ", ".join(self.fields)
         if len(equations) > len(self.fields):
@@ -190,7 +220,7 @@ class Names:
             operand = node
             if isinstance(node, tree.Derivative):
                 operand = tree.ungrouped(node.operand)
-            elif isinstance(node, tree.Call) and node.function in SPATIAL_OPERATORS:
+            elif isinstance(node, tree.Call) and node.function in (*SPATIAL_OPERATORS, "curl"):
                 operand = tree.ungrouped(node.arguments[0])
             if isinstance(operand, tree.Name) and operand.text not in self.declared:
                 found = self._subscripted(operand.text)

@@ -46,14 +46,20 @@ class Places:
     def conditions(self, statements: Sequence[tree.Equation]) -> list[Placed]:
         """Those at `boundary` come last. On a box they are written out, face by face."""
         each = [replace(one, region=tests) for one in statements for tests in alternatives(one.region)]
-        placed = [(one, self._condition(one, self._region(one))) for one in each if not _at_boundary(one)]
+        placed = [
+            (one, r)
+            for one in each
+            if not _at_boundary(one)
+            for r in self._conditions(one, self._region(one))
+        ]
         for bounded in (True, False):  # a part of the boundary goes before the whole
             others = [relation for _, relation in placed]
             for one in (one for one in each if _at_boundary(one) and (len(one.region) > 1) == bounded):
                 placed += [(one, relation) for relation in self._on_boundary(one, others)]
         return placed
 
-    def let(self, statement: tree.Let) -> Relation:
+    def lets(self, statement: tree.Let) -> Iterator[Relation]:
+        """One for each of its real parts."""
         span, evaluator = statement.span, self._evaluator
         plain = all(isinstance(test, tree.Comparison) for test in statement.region)
         edge, region = (self._shape.edge(statement.region), self._region(statement)) if plain else (None, ())
@@ -64,27 +70,28 @@ class Places:
             )
         dn = _dn_in(statement)
         normal = outward_normal(region, self._coordinates, dn.span, None) if dn and region else None
-        value, integral = evaluator.deferred.let(evaluator.expression(statement.value, normal), span)
-        relation = Relation(statement.name.text, value, place_of(span), region)
-        if not integral:
-            return relation
-        outer = integral.axis, integral.lower, integral.upper
-        for limits in filter(None, (outer, integral.inner)):
-            check_limits(limits, region, self._coordinates[limits[0]], integral.span)
-        return replace(relation, integral=outer, inner=integral.inner)
+        for part, whole in evaluator.parts(statement, normal).items():
+            value, integral = evaluator.deferred.let(whole, span)
+            relation = Relation(statement.name.text + part, value, place_of(span), region)
+            if integral:
+                outer = integral.axis, integral.lower, integral.upper
+                for limits in filter(None, (outer, integral.inner)):
+                    check_limits(limits, region, self._coordinates[limits[0]], integral.span)
+                relation = replace(relation, integral=outer, inner=integral.inner)
+            yield relation
 
     def _region(self, statement: tree.Equation | tree.Let) -> Region:
         return read_region(statement.region, self._coordinates, self._evaluator)
 
-    def _condition(self, statement: tree.Equation, region: Region) -> Relation:
+    def _conditions(self, statement: tree.Equation, region: Region) -> Iterator[Relation]:
         evaluator, span, edge = self._evaluator, statement.span, self._shape.edge(statement.region)
         dn, boundary = _dn_in(statement), _at_boundary(statement) and bool(self._shape.wheres)
         normal = self._normal(region, edge, boundary, dn.span) if dn else None
-        value = evaluator.expression(statement.left, normal) - evaluator.expression(statement.right, normal)
-        if edge is not None or boundary or any(a in self._space and lo == up for a, lo, up in region):
-            evaluator.deferred.check_no_delta(value, "a condition on the boundary", span)
-        value = evaluator.deferred.condition(value, span)
-        return Relation(span.text, value, place_of(span), region, edge, boundary=boundary)
+        for part, value in evaluator.parts(statement, normal).items():
+            if edge is not None or boundary or any(a in self._space and lo == up for a, lo, up in region):
+                evaluator.deferred.check_no_delta(value, "a condition on the boundary", span)
+            relation = relation_of(statement, part, evaluator.deferred.condition(value, span))
+            yield replace(relation, region=region, edge=edge, boundary=boundary)
 
     def _normal(self, region: Region, edge: int | None, boundary: bool, span: tree.Span) -> Normal:
         shape, coordinates = self._shape, self._coordinates
@@ -108,10 +115,12 @@ class Places:
                 "'boundary' is that in space, at all times", "Bound it by inequalities: at boundary and y > 0"
             )
         if self._shape.wheres:
-            return [self._condition(statement, bounds)]
+            return list(self._conditions(statement, bounds))
         found = []
-        for face in self._faces(statement, bounds):
-            relation, regions = self._condition(statement, face), [face]
+        for relation in (
+            r for face in self._faces(statement, bounds) for r in self._conditions(statement, face)
+        ):
+            regions = [relation.region]
             for other in others:
                 if other.edge is None and self._leads(other) & self._leads(relation):
                     regions = [rest for region in regions for rest in without(region, other.region)]
@@ -150,6 +159,11 @@ class Places:
         jets, order = jets_in(relation.expression), order_in(relation.expression, self._space)
         fields = {("field", jet.field) for jet in jets if order_in(jet.symbol, self._space) == order}
         return fields or {("function", given.function) for given in givens_in(relation.expression)}
+
+
+def relation_of(statement: tree.Equation, part: str, value: sp.Expr) -> Relation:
+    name = statement.span.text.rstrip() + f" [{part[1:]}]" if part else statement.span.text
+    return Relation(name, value, place_of(statement.span), part=part)
 
 
 def _at_boundary(statement: tree.Equation) -> bool:

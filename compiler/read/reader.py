@@ -11,7 +11,7 @@ from pdekern.compiler.read.edges import Shape
 from pdekern.compiler.read.experiment import as_noise_size, noise_parameters, read_noises, read_runs
 from pdekern.compiler.read.expressions import Evaluator
 from pdekern.compiler.read.names import Names
-from pdekern.compiler.read.places import Places
+from pdekern.compiler.read.places import Places, relation_of
 from pdekern.compiler.read.weak import weak_form
 from pdekern.compiler.system import Relation, System, coordinate_symbol, givens_in, jets_in, parameter_symbol
 from pdekern.grammar import parse, tree
@@ -24,7 +24,7 @@ def read(text: str) -> System:
     statements = parse(text)
     stated = [s for s in statements if isinstance(s, tree.Equation)]
     equations = [s for s in stated if not s.region]
-    if not equations:
+    if not equations and not any(isinstance(s, tree.Let) for s in statements):
         span = statements[-1].span if statements else Span(1, 1, 1, lines_of(text)[0].original)
         raise span.error("the model has no equation", "Add one with no 'at', such as: u_t = D*u_xx")
     names = Names(statements)
@@ -35,12 +35,18 @@ def read(text: str) -> System:
 
     relations = []
     for statement in equations:
-        left, right = evaluator.expression(statement.left), evaluator.expression(statement.right)
-        value = evaluator.deferred.equation(left - right, statement.span)
-        relations.append((statement, Relation(statement.span.text, value, place_of(statement.span))))
-        _check_has_field(*relations[-1], names)
+        for part, value in evaluator.parts(statement).items():
+            relations.append(
+                (statement, relation_of(statement, part, evaluator.deferred.equation(value, statement.span)))
+            )
+            _check_has_field(*relations[-1], names)
+    equations = [statement for statement, _ in relations]
+    if not equations and not names.fields:
+        raise statements[-1].span.error(
+            "the model has no equation", "Add one with no 'at', or declare a 'field'."
+        )
     if not coordinates:
-        raise equations[0].span.error(
+        raise (equations or statements)[0].span.error(
             "nothing is differentiated, so the model has no coordinates",
             "Write a derivative, such as u_t, or declare the 'domain'.",
         )
@@ -53,15 +59,15 @@ def read(text: str) -> System:
         else:
             _check_has_field(statement, relation, names)
             relations.append((statement, relation))
-    lets = tuple(places.let(s) for s in statements if isinstance(s, tree.Let))
+    lets = tuple(let for s in statements if isinstance(s, tree.Let) for let in places.lets(s))
     _check_distinct(placed + relations[: len(equations)])
 
-    noises = read_noises(statements, evaluator)
+    noises = read_noises(statements, evaluator, [*names.real_fields, *(let.name for let in lets)])
     sizes = noise_parameters(noises)
     system = System(
         text,
         coordinates,
-        names.fields,
+        names.real_fields,
         tuple(as_noise_size(p, names) if i in sizes else p for i, p in enumerate(parameters)),
         equations=tuple(relation for _, relation in relations[: len(equations)]),
         conditions=tuple(relation for _, relation in relations[len(equations) :]),
@@ -113,13 +119,18 @@ def _check_has_field(statement: tree.Equation, relation: Relation, names: Names)
     if not names.fields:
         raise span.error(
             "no name is differentiated by a coordinate, so the model has no field",
-            "Write a derivative such as u_t or u_xx. Coordinates other than t, x, y, z, r and s need a "
+            "Write a derivative such as u_t, or declare each 'field'. "
+            "Coordinates other than t, x, y, z, r and s need a "
             "'domain', and one that is declared must hold them all.",
         )
     fix = "Declare every unknown function with 'field'."
     if isinstance(left, tree.Name) and not statement.region:
         fix = f"Write 'const {span.text}' for a known number, or 'let {span.text}' for a formula. {fix}"
-    raise span.error(f"this holds none of the fields ({', '.join(names.fields)})", fix)
+    raise span.error(f"this{_part(relation)} holds none of the fields ({', '.join(names.fields)})", fix)
+
+
+def _part(relation: Relation) -> str:
+    return f", in its part {relation.part}," if relation.part else ""
 
 
 def _check_distinct(relations: list[tuple[tree.Equation, Relation]]) -> None:
@@ -143,10 +154,10 @@ def _check_all_used(system: System, names: Names, statements: Sequence[Node]) ->
         mentions = (n for s in statements for n in s.walk() if isinstance(n, tree.Name))
         return next(n.span for n in mentions if (found := names.split(n.text)) and found.base == name)
 
-    governed = {jet.field for equation in system.equations for jet in jets_in(equation.expression)}
+    governed = {jet.field for each in system.equations or system.lets for jet in jets_in(each.expression)}
     for index, name in enumerate(system.fields):
         if index not in governed:
-            raise first_mention(name).error(
+            raise first_mention(name.partition(".")[0]).error(
                 f"the field '{name}' is in no equation", "Give it an equation, or remove it."
             )
     used = {given.function for relation in system.relations for given in givens_in(relation.expression)}

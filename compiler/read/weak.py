@@ -72,13 +72,15 @@ def weak_form(
     }
     needed = next((what for what, uses in needs.items() if uses), None)
     try:
+        if not system.equations:
+            raise _NoWeakForm("it has no equation")
         if len(space) < 2 and not strong.deltas:
             raise _NoWeakForm("it has fewer than two coordinates in space")
         weak = _derived(system, stated, Evaluator(evaluator.names, statements, _Divergences))
         return replace(weak, curves=_curves(system, space), needed=needed)
     except _NoWeakForm as reason:
         if needed:
-            raise stated[0].span.error(
+            raise (stated or statements)[0].span.error(
                 f"a model with {needed} needs a weak form, and this has none: {reason}",
                 "Write each equation with second derivatives only in terms such as div(k*grad(u)). On other "
                 "shapes, name each edge: u = 0 at x^2 + y^2 = 1",
@@ -96,7 +98,7 @@ def _derived(system: System, stated: Sequence[tree.Equation], evaluator: Evaluat
             or any(a in deferred.space and lo == up for a, lo, up in relation.region)
         ):
             continue
-        value, factor = evaluator.expression(statement.left) - evaluator.expression(statement.right), sp.S.One
+        value, factor = evaluator.parts(statement).get(relation.part, sp.S.Zero), sp.S.One
         own = Relation(relation.name, value, relation.place, of=number)
         points = deferred.sources(value)
         if not statement.region:

@@ -60,6 +60,8 @@ def _shown(node: Node) -> Element:
             return _number(node.span.text)
         case tree.Group(inner=inner):
             return _shown(inner) if node.span.text[0] == "+" else _bracketed(_shown(inner))
+        case tree.Vector(components=components):
+            return _bracketed(_joined([_shown(each) for each in components], _sign(",")))
         case tree.Negation(operand=operand):
             return _row(_sign("−"), _shown(operand))
         case tree.Sum(terms=terms):
@@ -158,6 +160,14 @@ def _call(node: tree.Call) -> Element:
             return _row(_raised(nabla, 2), operand)
         case "div":
             return _row(nabla, _sign("·"), operand)
+        case "curl":
+            return _row(nabla, _sign("×"), operand)
+        case "dot" if len(arguments) == 2:
+            return _row(
+                operand,
+                _sign("·"),
+                _bracketed(arguments[1]) if isinstance(node.arguments[1], tree.Sum) else arguments[1],
+            )
         case "dn":
             return _element("mfrac", _row(_partial(), operand), _row(_partial(), _name("n")))
         case "integral" if len(arguments) == 4:

@@ -21,6 +21,7 @@ from pdekern.tables.columns import (
     refuse_doubtful_columns,
     require_columns,
 )
+from pdekern.tables.complex import split_complex
 from pdekern.tables.coordinates import place_in_range
 from pdekern.tables.experiments import splits_experiments
 from pdekern.tables.inputs import Inputs, checked_inputs, how_to_give, log_for, logs_of, read_input_table
@@ -48,7 +49,8 @@ def read_measurements(
             f"Declare a unit, as in: domain {layout.coordinates[0]} hours"
         )
     choices = {**columns, **dict.fromkeys(inputs.keys() - layout.shapes.keys())}
-    table = as_rows(load_table(data, layout, choices))
+    table, choices = split_complex(as_rows(load_table(data, layout, choices)), layout, choices)
+    columns = {name: header for name, header in choices.items() if name in columns or name not in inputs}
     matching = match_columns(table, layout, choices)
     observed = [name for name in (*layout.fields, *layout.lets) if name in matching.found]
     names = _names_to_read(observed, inputs, layout, table, matching)

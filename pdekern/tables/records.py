@@ -45,6 +45,11 @@ class Layout:
         given = (*self.inputs, *self.constants, *self.noise_columns.values(), *self.runs)
         return tuple(dict.fromkeys((*self.coordinates, *self.fields, *self.lets, *given)))
 
+    @property
+    def complex(self) -> tuple[str, ...]:
+        """The fields and lets that stand in `names` as a real and an imaginary part."""
+        return tuple(name.removesuffix(".re") for name in (*self.fields, *self.lets) if name.endswith(".re"))
+
     def axes_of(self, name: str) -> tuple[str, ...]:
         """The coordinates that a field, a `let`, an input or an unknown function depends on."""
         free = tuple(axis for axis in self.coordinates if axis not in self.lets.get(name, ()))

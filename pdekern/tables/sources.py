@@ -26,8 +26,14 @@ def load_table(data: Any, layout: Layout, columns: Choices, usual: Choices | Non
         return (*(columns.get(name) or name for name in names), *further)
 
     ignored = tuple(name for name, header in columns.items() if not header)
-    measured = [name for name in (*layout.fields, *layout.lets, *layout.inputs) if name not in ignored]
-    names, coordinates, labels = map(headers, (layout.names, layout.coordinates, layout.runs))
+    measured = [
+        name
+        for name in (*layout.fields, *layout.lets, *layout.complex, *layout.inputs)
+        if name not in ignored
+    ]
+    names, coordinates, labels = map(
+        headers, ((*layout.names, *layout.complex), layout.coordinates, layout.runs)
+    )
     expected = Expected(names, coordinates, headers(measured), labels, ignored, layout.table)
     if isinstance(data, str | os.PathLike):
         return read_file(Path(data), expected)

@@ -11,6 +11,7 @@ from pdekern.runtime.inference.quality import above_noise, unexplained
 from pdekern.runtime.inference.search import Search
 from pdekern.runtime.inference.starts import ordinary
 from pdekern.runtime.inference.tuning import ABOVE_NOISE, NEAR, UNEXPLAINED
+from pdekern.runtime.methods import exact
 from pdekern.runtime.problem.angles import with_angles
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.signs import with_stable_signs
@@ -21,6 +22,9 @@ from pdekern.runtime.solvers.select import choose
 
 
 def fit(study: Study, options: Options) -> Findings:
+    with np.errstate(all="ignore"):
+        if findings := exact.attempt(study, options):
+            return findings
     reciprocal = study.first.bends(ordinary(study.first))[1]
     study = study.with_parameters(with_stable_signs(study.first).with_reciprocals(reciprocal))
     study = with_angles(study, ordinary(study.first))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pdekern.errors import DataError, FitError
+from pdekern.runtime.methods import composed
 from pdekern.runtime.numerics.compiled import announced
 from pdekern.runtime.numerics.threads import one_thread
 from pdekern.runtime.problem.data import Run
@@ -53,6 +54,8 @@ def run(
         with one_thread(), announced(options.progress):
             study = Study.of(spec, runs)
             require_served(study.first, method, options.solver)
+            if spec.composed and spec.kernel != "exact" and spec.equations:
+                return composed.fit(study, lambda shaped: _method(method)(shaped, options, **own))
             return _method(method)(study, options, **own)
     except Unsolved as failure:
         raise FitError(

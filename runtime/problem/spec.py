@@ -87,6 +87,13 @@ class Switch:
     axes: tuple[int, ...]
 
 
+@dataclass(frozen=True)
+class Hyperparameter:
+    kind: str  # "variance", "length", "period", "alpha", "depth" or "extent"
+    fields: tuple[int, ...]
+    axis: int | None
+
+
 class Spec:
     """A term is a row of (field, order along each coordinate). The first terms are the fields themselves."""
 
@@ -115,13 +122,24 @@ class Spec:
         self.wheres, self.fluxes = self.of_kind("where"), self.of_kind("flux")
         self.lets = {self.relations[index].name: index for index in self.of_kind("let")}
         sizes = [noise.size for noise in self.noise.values()]
+        self.exact_family: str | None = module.EXACT
+        self.composed = hasattr(module, "HYPERPARAMETER_FACTS")  # or exact
+        self.shape: Array | None = None
+        plain = [("variance", None), *(("length", axis) for axis in range(len(self.names)))]
+        self.hyperparameters = [
+            Hyperparameter(**each) for each in getattr(module, "HYPERPARAMETER_FACTS", ())
+        ] or [
+            Hyperparameter(kind, (field,), axis) for field in range(len(self.fields)) for kind, axis in plain
+        ]
+        self.smoothness: tuple[tuple[int, tuple[int, ...], int], ...] = getattr(module, "SMOOTHNESS", ())
         self.in_formulas = [k for k in range(len(self.parameters)) if ("param", k) not in sizes]
 
     def covariance(
         self, left: Side, right: Side, hyper: Array, gradient: bool = False, lower: bool = False
     ) -> Array:
         """Of two sums of derivatives, or its (hyper, n, m) gradient by each field's variance and lengths."""
-        return self.module.sum_covariance(left, right, hyper, gradient, lower=lower, threads=False)
+        function = self.module.plain_covariance if self.composed else self.module.sum_covariance
+        return function(left, right, hyper, gradient, lower=lower, threads=False)
 
     def axes_of(self, index: int) -> set[int]:
         """The coordinates that a relation reads, itself or through a function."""
@@ -130,11 +148,56 @@ class Spec:
             *(self.functions[self.given[column][0]].axes for column in relation.given)
         )
 
+    def own_covariance(
+        self,
+        left: Side,
+        right: Side,
+        hyper: Array,
+        params: Array,
+        gradient: bool = False,
+        lower: bool = False,
+    ) -> Array:
+        """As `covariance`, with one value for each of `hyperparameters`. An exact kernel may read `params`."""
+        extra = {"params": params} if self.composed else {}
+        return self.module.sum_covariance(left, right, hyper, gradient, lower=lower, threads=False, **extra)
+
+    @property
+    def exact(self) -> "Spec":
+        """Of the same model under its exact kernel."""
+        return spec_of(self.module.model.with_kernel("exact").module)
+
     def place(self, point: Array) -> str:
         return ", ".join(f"{name} = {value:.4g}" for name, value in zip(self.names, point, strict=True))
 
     def of_kind(self, kind: str) -> tuple[int, ...]:
         return tuple(index for index, relation in enumerate(self.relations) if relation.kind == kind)
+
+
+class ShapedSpec(Spec):
+    """A composed kernel in fixed proportions, so that each field's variance and lengths scale it as a whole.
+
+    `shape` holds its hyperparameters where those are all one. Until it has a shape, such a kernel is "se".
+    """
+
+    def __init__(self, base: Spec, shape: Array) -> None:
+        vars(self).update(vars(base))
+        self._base, self.shape, self._shape = base, shape, shape
+        self.highest_order = min([base.highest_order, *(order for _, _, order in self.smoothness)])
+        width = 1 + len(self.names)
+        self._scaled = np.zeros((len(self.fields) * width, len(shape)))
+        for k, one in enumerate(self.hyperparameters):
+            if one.kind in ("variance", "length"):
+                self._scaled[one.fields[0] * width + (0 if one.axis is None else 1 + one.axis), k] = 1.0
+
+    def covariance(
+        self, left: Side, right: Side, hyper: Array, gradient: bool = False, lower: bool = False
+    ) -> Array:
+        own = self._shape * np.prod(np.asarray(hyper, float)[:, None] ** self._scaled, axis=0)
+        matrix = self.own_covariance(left, right, own, np.zeros(0), gradient, lower)
+        return np.tensordot(self._scaled * self._shape, matrix, 1) if gradient else matrix
+
+    def __reduce__(self) -> tuple:
+        return ShapedSpec, (self._base, self.shape)
 
 
 @cache

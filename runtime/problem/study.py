@@ -15,7 +15,7 @@ from pdekern.runtime.problem.noise import NoiseModel
 from pdekern.runtime.problem.observed import Observed, rows_of
 from pdekern.runtime.problem.parameters import Parameters
 from pdekern.runtime.problem.problem import Problem, box_of
-from pdekern.runtime.problem.spec import Spec
+from pdekern.runtime.problem.spec import ShapedSpec, Spec
 
 MAX_RUNS = 200
 
@@ -116,6 +116,11 @@ class Study:
         return np.array(
             [(one.repeats, one.scatter) for part in self.parts for one in part.problem.observed]
         ).T
+
+    def with_shape(self, shape: Array) -> "Study":
+        """Under its composed kernel in these proportions."""
+        spec = ShapedSpec(self.spec, shape)
+        return replace(self.mapped(lambda problem: replace(problem, spec=spec)), spec=spec)
 
     def mapped(self, change: Callable[[Problem], Problem]) -> "Study":
         return self.with_problems([change(part.problem) for part in self.parts])

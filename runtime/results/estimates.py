@@ -93,23 +93,39 @@ def findings_of(peaks: Sequence[Peak], weights: Array) -> Findings:
         sizes = {key: size for key, size in peak.sizes.items() if peak.noises[key][0][0].parameter}
         outcomes.append(outcome)
         each.append((known.axes, estimates_of(outcome, sizes, known.tables)))
-    (axes, first), parameters = each[0], best.study.parameters
-    estimates = {name: _pooled([own.get(name, first[name]) for _, own in each], weights) for name in first}
-    warnings = _warnings(outcomes[0], axes, first, best.examination.misfit)
-    others = [
-        f"{parameters.describe(outcome.params)} ({outcome.weight:.0%})"
-        for outcome, (_, own) in zip(outcomes, each, strict=True)
-        if outcome.weight > _NOTABLE and any(_apart(own[name], first[name]) for name in parameters.names)
-    ]
-    if others:
-        message = (
-            f"other values fit about as well: {'; or '.join(others[:3])}. The intervals take them in, and "
-            "'modes' lists them. A bound, a prior or readings of another quantity can tell them apart."
-        )
-        warnings += (Notice("ambiguous", message),)
+    axes, first = each[0]
+    estimates, ambiguous = _over_modes(outcomes, [own for _, own in each], weights)
+    warnings = _warnings(outcomes[0], axes, first, best.examination.misfit) + ambiguous
     noise = {one.series.name: best.noise_sizes[one.key] for part in best.study.parts for one in part.noises}
     solver = best.laplace.iterate.solver.name
     return Findings("auto", solver, tuple(outcomes), estimates, noise, warnings, best.log_likelihood())
+
+
+def mixed_findings(each: Sequence[Findings], weights: Array) -> Findings:
+    """From those of each mode alone, the best first."""
+    outcomes = [replace(one.outcomes[0], weight=w) for one, w in zip(each, weights.tolist(), strict=True)]
+    estimates, ambiguous = _over_modes(outcomes, [one.estimates for one in each], weights)
+    return replace(
+        each[0], outcomes=tuple(outcomes), estimates=estimates, warnings=each[0].warnings + ambiguous
+    )
+
+
+def _over_modes(
+    outcomes: Sequence[Outcome], each: Sequence[Mapping[str, Estimate]], weights: Array
+) -> tuple[dict[str, Estimate], tuple[Notice, ...]]:
+    """The estimates that take in every mode, and a warning if the modes are apart."""
+    first, parameters = each[0], outcomes[0].study.parameters
+    estimates = {name: _pooled([own.get(name, first[name]) for own in each], weights) for name in first}
+    others = [
+        f"{parameters.describe(outcome.params)} ({outcome.weight:.0%})"
+        for outcome, own in zip(outcomes, each, strict=True)
+        if outcome.weight > _NOTABLE and any(_apart(own[name], first[name]) for name in parameters.names)
+    ]
+    message = (
+        f"other values fit about as well: {'; or '.join(others[:3])}. The intervals take them in, and "
+        "'modes' lists them. A bound, a prior or readings of another quantity can tell them apart."
+    )
+    return estimates, (Notice("ambiguous", message),) if others else ()
 
 
 def _apart(first: Estimate, second: Estimate) -> bool:

@@ -72,6 +72,11 @@ def _derivative_named(spec: Spec, name: str) -> Array:
                     f"'{name}' is of order {max(orders)}, and the kernel '{spec.kernel}' serves "
                     f"derivatives up to order {spec.highest_order}."
                 )
+            for own, axes, most in spec.smoothness:
+                if spec.fields[own] == field and sum(orders[axis] for axis in axes) > most:
+                    raise DataError(
+                        f"the kernel '{spec.kernel}' serves derivatives of {field} up to order {most}."
+                    )
             return np.array([spec.fields.index(field), *orders])
     known = ", ".join([*spec.fields, *spec.lets])
     raise DataError(

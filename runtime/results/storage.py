@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from pdekern.runtime.gp.dense import Factor, KernelField, Rows
+from pdekern.runtime.gp.exact import ExactField
+from pdekern.runtime.gp.exact import Process as ExactProcess
 from pdekern.runtime.gp.fields import Field, Mixture
 from pdekern.runtime.gp.karhunen_loeve import Process
 from pdekern.runtime.gp.reduced import Processes, ReducedField
@@ -38,6 +40,7 @@ def pack_findings(findings: Findings) -> Plain:
     return {key: getattr(findings, key) for key in _FINDINGS} | {
         "warnings": [asdict(notice) for notice in findings.warnings],
         "estimates": {name: asdict(estimate) for name, estimate in findings.estimates.items()},
+        "shape": study.spec.shape,
         "bounds": np.array([study.parameters.lower, study.parameters.upper]),
         "straight": all(one.is_straight for part in study.parts for one in part.problem.inputs),
         "parts": [[p.label, p.problem.box, p.problem.constraints, p.problem.scales] for p in study.parts],
@@ -52,6 +55,7 @@ def pack_findings(findings: Findings) -> Plain:
 
 def unpack_findings(study: Study, plain: Plain) -> Findings:
     study = study.mapped(lambda problem: problem.with_inputs(Input.straight)) if plain["straight"] else study
+    study = study if plain.get("shape") is None else study.with_shape(plain["shape"])
     runs = {part.label: part for part in study.parts}
     parts = tuple(
         replace(
@@ -100,6 +104,10 @@ def _pack_field(field: Field) -> Plain:
         }
     if isinstance(field, Mixture):
         return {"kind": "mixture", "members": [_pack_field(member) for member in field.members]}
+    if isinstance(field, ExactField):
+        spec, *prior = vars(field.process).values()
+        rest = [field.side, field.weights, field.noise, field.precision, field.neighbours]
+        return {"kind": "exact", "own": spec.kernel != "exact", "prior": prior, "rest": rest}
     assert isinstance(field, ReducedField)
     return {
         "kind": "reduced",
@@ -130,5 +138,8 @@ def _unpack_field(problem: Problem, plain: Plain) -> Field:
         return field
     if plain["kind"] == "mixture":
         return Mixture([_unpack_field(problem, member) for member in plain["members"]])
+    if plain["kind"] == "exact":
+        spec = problem.spec if plain["own"] else problem.spec.exact
+        return ExactField(ExactProcess(spec, *plain["prior"]), *plain["rest"])
     members = [Process(problem.spec, *member) for member in plain["members"]]
     return ReducedField(Processes(plain["terms"], members), *plain["arrays"])

@@ -71,6 +71,12 @@ def require_served(problem: Problem, method: str, solver: str | None) -> None:
         raise DataError(f"there is no solver {solver!r}. Choose from: {', '.join(SOLVERS)}.")
     if method != "auto" and solver == "spline":
         raise DataError(f"the method '{method}' runs on the kernel solver. Leave 'solver' out.")
+    if method != "auto" and (problem.spec.kernel == "exact" or not problem.spec.equations):
+        raise DataError(
+            f"the method '{method}' needs equations to impose, and no exact kernel. Use method='auto'."
+        )
+    if problem.spec.composed and method not in ("auto", "two-stage"):
+        raise DataError(f"the method '{method}' serves 'se' and the Matérn kernels alone. Use method='auto'.")
     served = _SERVED.get(method, {Feature.INFINITE})
     if unserved := [feature.value for feature in features_of(problem) if feature not in served]:
         raise DataError(f"the method '{method}' does not serve {' or '.join(unserved)}. Use method='auto'.")

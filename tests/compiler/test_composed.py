@@ -60,7 +60,9 @@ CASES = {
     "sum": (
         HEAT,
         "se(t)*periodic(x) + rq(t, x)",
-        lambda x, z, h, p: h[0] * se(x[:1], z[:1], h[1]) * periodic(x[1], z[1], *h[2:4]) + h[4] * rq(x, z, *h[5:]),
+        lambda x, z, h, p: (
+            h[0] * se(x[:1], z[:1], h[1]) * periodic(x[1], z[1], *h[2:4]) + h[4] * rq(x, z, *h[5:])
+        ),
         {"pde": heat, "u_txx": {(1, 2): 1}, "u": {(0, 0): 1}},
     ),
     "radial": (
@@ -72,9 +74,11 @@ CASES = {
     "overlapping": (
         "domain t, x; field u, v; v_t = D*(1 + x)*v_x; u = v",
         {"v": "(periodic(t, period=0.4) + rq(x))*matern32"},
-        lambda x, z, h, p: (h[3] * periodic(x[0], z[0], h[4], mp.mpf(0.4)) + h[7] * rq(x[1:], z[1:], *h[8:]))
-        * matern(1, x[:1], z[:1], h[5])
-        * matern(1, x[1:], z[1:], h[6]),
+        lambda x, z, h, p: (
+            (h[3] * periodic(x[0], z[0], h[4], mp.mpf(0.4)) + h[7] * rq(x[1:], z[1:], *h[8:]))
+            * matern(1, x[:1], z[:1], h[5])
+            * matern(1, x[1:], z[1:], h[6])
+        ),
         {"v_tx": {(1, 1): 1}, "v_x": {(0, 1): 1}, "v": {(0, 0): 1}},
     ),
     "stream function": (
@@ -161,11 +165,16 @@ def test_target_agrees_with_numba(case, target, tmp_path):
     A, B = rng.normal(size=(2, 3)), rng.normal(size=(3, 3))
     calls = [("covariance", *pair, X, Z) for pair in ((first, first), (first, second), (field, field))]
     calls += [("covariance_product", first, field, X, Z, B), ("covariance_diagonal", second, second, Z)]
-    calls += [("covariance_gradient", first, second, X, Z), ("covariance_form_gradient", first, field, X, Z, A, B)]
+    calls += [
+        ("covariance_gradient", first, second, X, Z),
+        ("covariance_form_gradient", first, field, X, Z, A, B),
+    ]
     if CASES[case][1] != "exact":  # whose violation is all rounding
         calls += [("violation_gradient", X, Z, B[:, : len(model.module.FIELDS)].copy())]
     for name, *arguments in calls:
-        assert_agree(getattr(ours, name)(*arguments, *rest), getattr(model.module, name)(*arguments, *rest), name)
+        assert_agree(
+            getattr(ours, name)(*arguments, *rest), getattr(model.module, name)(*arguments, *rest), name
+        )
 
 
 @pytest.mark.parametrize("case", ["sum", "stream function"])
@@ -180,8 +189,14 @@ def test_violation_and_its_gradient():
     alpha, matrix = np.cos(np.arange(140)), module.covariance("pde", "u", X, Z, hyper, params)
     total, by_hyper, by_params, by_alpha = module.violation_gradient(X, Z, alpha, hyper, params)
     layers = module.covariance_gradient("pde", "u", X, Z, hyper, params)
-    assert_agree(np.array([total, module.violation(X, Z, alpha, hyper, params)]), np.full(2, np.sum((matrix @ alpha) ** 2)))
-    assert_agree((by_hyper, by_params, by_alpha), tuple(2 * (matrix @ alpha) @ each @ alpha for each in layers) + (2 * matrix.T @ matrix @ alpha,))
+    assert_agree(
+        np.array([total, module.violation(X, Z, alpha, hyper, params)]),
+        np.full(2, np.sum((matrix @ alpha) ** 2)),
+    )
+    assert_agree(
+        (by_hyper, by_params, by_alpha),
+        tuple(2 * (matrix @ alpha) @ each @ alpha for each in layers) + (2 * matrix.T @ matrix @ alpha,),
+    )
     sides = [(module.TERMS[1:], np.array([np.ones(len(P)), -params[0] * (1 + P[:, 1])]), P) for P in (X, Z)]
     assert_agree(module.sum_covariance(*sides, hyper), module.covariance("pde", "pde", X, Z, hyper, params))
 
@@ -206,11 +221,15 @@ def test_own_loops_inside_njit():
     ],
 )
 def test_exact_kernel_obeys_its_equations_and_is_a_covariance(fields, equations):
-    text = f"domain {fields}; " + "; ".join(f"let e{k} = {each}; e{k} = 0" for k, each in enumerate(equations))
+    text = f"domain {fields}; " + "; ".join(
+        f"let e{k} = {each}; e{k} = 0" for k, each in enumerate(equations)
+    )
     model = pdekern.compile(text, "exact")
     module = load("numpy", model, None)
     X, _, *rest = inputs_of(module, 12)
-    matrix = np.block([[module.covariance(a, b, X, None, *rest) for b in module.FIELDS] for a in module.FIELDS])
+    matrix = np.block(
+        [[module.covariance(a, b, X, None, *rest) for b in module.FIELDS] for a in module.FIELDS]
+    )
     values = np.linalg.eigvalsh(matrix)
     assert values[0] > -1e-12 * values[-1] < 0 and np.allclose(matrix, matrix.T)
     terms = [name for name, term in module.DERIVATIVES.items() if term in module.TERMS]

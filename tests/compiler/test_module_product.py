@@ -35,7 +35,12 @@ def test_product_is_the_matrix_times_the_vector(heat, left, right, n, m):
 @pytest.mark.parametrize("target", ["numba", "c", "numpy", "jax", "torch"])
 def test_routines_for_large_problems_over_several_panels(heat, target, tmp_path):
     ours, rng = load(target, pdekern.compile("u_t = D*u_xx"), tmp_path), np.random.default_rng(0)
-    X, Z, A, B = rng.random((601, 2)), rng.random((530, 2)), rng.normal(size=(601, 19)), rng.normal(size=(530, 19))
+    X, Z, A, B = (
+        rng.random((601, 2)),
+        rng.random((530, 2)),
+        rng.normal(size=(601, 19)),
+        rng.normal(size=(530, 19)),
+    )
     for pair in ("pde", "pde"), ("pde", "u_x"):
         matrix, layers = (f(*pair, X, Z, HYPER, PARAMS) for f in (heat.covariance, heat.covariance_gradient))
         assert_agree(ours.covariance_product(*pair, X, Z, B, HYPER, PARAMS), matrix @ B)

@@ -1,0 +1,220 @@
+"""The default method where the kernel itself obeys the equations, or there are none: no collocation."""
+
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+from scipy.linalg import lapack
+
+from pdekern.errors import FitError
+from pdekern.runtime.gp.evidence import Tuned, peaks_of
+from pdekern.runtime.gp.exact import NUGGET, Dense, Process, Reduced, part_of, site_variances, with_neighbours
+from pdekern.runtime.gp.regression import regress
+from pdekern.runtime.inference.starts import ordinary
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.problem.features import Feature, features_of
+from pdekern.runtime.problem.options import Options
+from pdekern.runtime.problem.problem import Problem
+from pdekern.runtime.problem.study import Study
+from pdekern.runtime.results.estimates import mixed_findings, normal_findings
+from pdekern.runtime.results.outcome import Findings
+
+_DENSE, _TUNED = 2500, 1500  # sites: the most in one factor, and those that tune the kernel of a larger table
+_CANDIDATES, _MOST_CHOSEN = 4500, 3000  # sites that may stand for all, and those that do
+_LEFT_OUT, _MOST_LEFT_OUT = 0.003, 0.2  # of the noise's variance: the prior's that those may miss
+_NEWTON_STEPS = 8
+_NEARLY = 7.0  # in log evidence: a peak that is further behind has no weight
+_CLEAR, _ABOVE_NOISE = 0.05, 1.25  # noise over spread that needs no check; else, over what regression finds
+_SERVED = {Feature.INPUT, Feature.NOISE}
+
+
+def attempt(study: Study, options: Options) -> Findings | None:
+    """None where another solver should be used."""
+    spec, problem = study.spec, study.first
+    if spec.kernel == "exact" or not spec.equations:
+        what = "the kernel 'exact'" if spec.equations else "a model with no equation"
+        if obstacle := _obstacle(study, options, _SERVED | {Feature.WHERE}):
+            fix = "Leave 'kernel' out." if spec.equations else "Add an equation, or do without that."
+            raise FitError(f"{what} does not serve {obstacle}. {fix}")
+        return _fit(study, _prior(problem), options)
+    # Along one coordinate, the spline solver's free field is as exact.
+    if not spec.exact_family or options.kernel_named or options.solver or len(spec.names) < 2:
+        return None
+    if _obstacle(study, options, _SERVED):
+        return None
+    try:
+        findings = _fit(study, replace(_prior(problem), spec=spec.exact), options)
+    except (FitError, np.linalg.LinAlgError):
+        return None
+    return None if {"misfit", "unidentifiable"} & {one.code for one in findings.warnings} else findings
+
+
+def _obstacle(study: Study, options: Options, served: set[Feature]) -> str | None:
+    spec, noises = study.spec, [noise for part in study.parts for noise in part.noises]
+    lets = [spec.relations[spec.lets[one.name]] for one in study.first.observed if one.name in spec.lets]
+    found = {feature.value: feature not in served for feature in features_of(study.first)} | {
+        "conditions": bool(spec.conditions),
+        "readings of a 'let' that is not linear": not all(let.linear for let in lets),
+        "noise that is not normal, or is sized by a 'param'": any(
+            noise.declared.family != "normal" or noise.parameter for noise in noises
+        ),
+        "collocation points": options.collocation is not None,
+        f"solver='{options.solver}'": options.solver not in (None, "kernel"),
+    }
+    return next((what for what, holds in found.items() if holds), None)
+
+
+def _prior(problem: Problem) -> Process:
+    """With parameters to start from. A field's level is free if no equation holds the field itself."""
+    spec, declared = problem.spec, problem.parameters.declared
+    held = {term for index in spec.equations for term in spec.relations[index].terms}
+    free = [
+        k not in held and name in {o.name for o in problem.direct()} for k, name in enumerate(spec.fields)
+    ]
+    params = np.where(np.isnan(declared), ordinary(problem), declared)
+    return Process(spec, np.zeros(0), params, problem.box.mean(axis=0), *(problem.scales.T * free))
+
+
+def _fit(study: Study, prior: Process, options: Options) -> Findings:
+    options.progress("tuning the kernel")
+    problem, peaks = study.first, list[Tuned]()
+    large = len(problem.sites) > _DENSE
+    for peak in peaks_of(problem, prior, _TUNED if large else _DENSE):
+        gaps = (np.abs(peak.process.params) - np.abs(other.process.params) for other in peaks)
+        if not peaks or (
+            peak.cost < peaks[0].cost + _NEARLY and all(gap @ _information(peak) @ gap > 4 for gap in gaps)
+        ):
+            peaks.append(peak)
+    options.progress("fitting all the readings")
+    each = sorted((_at_peak(study, peak, large) for peak in peaks), key=lambda one: one[0])
+    _require_explained(problem, each[0][1])
+    weights = np.exp(each[0][0] - np.array([cost for cost, _ in each]))
+    return mixed_findings([findings for _, findings in each], weights / weights.sum())
+
+
+def _information(peak: Tuned) -> Array:
+    units, count = peak.evidence.units, len(peak.evidence.hyper)
+    return (
+        peak.information(np.arange(count - len(units), count)) / np.outer(units, units)
+        if len(units)
+        else np.zeros((0, 0))
+    )
+
+
+def _at_peak(study: Study, peak: Tuned, large: bool) -> tuple[float, Findings]:
+    """With minus the log of its share of the posterior."""
+    problem, information, scales = study.first, _information(peak), peak.evidence.units
+    fit: Dense | Reduced = _reduced(problem, peak) if large else peak.evidence.dense
+    parameters = problem.parameters
+    for _ in range(_NEWTON_STEPS):
+        params = fit.process.params
+        room = np.minimum(params - parameters.lower, parameters.upper - params)
+        steps = np.minimum((information.diagonal() + (0.01 * scales) ** -2.0) ** -0.5, 0.5 * room)
+        ends = [
+            [fit.under(fit.process.moved(k, sign * step)) for sign in (1, -1)] for k, step in enumerate(steps)
+        ]
+        gradient = np.array([up.cost - down.cost for up, down in ends]) / (2 * steps)
+        if large:
+            information = _curvature(fit, steps, ends)
+        values, vectors = np.linalg.eigh(information * np.outer(scales, scales))
+        roots = np.sqrt(np.abs(values) + 1e-12)
+        residual = vectors.T @ (gradient * scales) / roots
+        local = parameters.quadratic(params, residual, roots[:, None] * vectors.T / scales, scales, 0.1)
+        move = local.step() if large and len(params) else 0 * params
+        if local.decrease(move) < 0.02:
+            break
+        fit = fit.under(replace(fit.process, params=params + move))
+    else:
+        raise FitError(f"the parameters did not converge, and reached {parameters.describe(params)}.")
+    field, sites = with_neighbours(fit, steps, ends)
+    findings = normal_findings(study, "auto", params, local, field, fit.noise, sites)
+    counts = np.array([len(one.points) + one.repeats for one in problem.observed])
+    spare = counts * max(1 - np.sum(sites.root**2 / fit.variances[:, None]) / counts.sum(), 0.05)
+    sharpness = np.where([one.known is None for one in problem.observed], 2 * spare, 1e12)
+    density = _Normal(
+        np.append(params, np.log(fit.noise)),
+        np.append(gradient, 0 * counts),
+        information,
+        sharpness,
+        1e-3 * fit.noise,
+    )
+    weights = np.concatenate([np.log(noise.weights) for noise in study.parts[0].noises])
+    constant = (
+        counts.sum() * np.log(2 * np.pi)
+        + sum(np.log(one.counts).sum() for one in problem.observed)
+        - weights.sum()
+    )
+    outcome = replace(findings.outcomes[0], density=density)
+    volume = 0.5 * np.linalg.slogdet(information + np.diag(scales**-2.0))[1]
+    cost = (fit.cost + parameters.cost(params) if large else peak.cost) + volume
+    return cost, replace(findings, outcomes=(outcome,), log_likelihood=-float(fit.cost + 0.5 * constant))
+
+
+def _reduced(problem: Problem, peak: Tuned) -> Reduced:
+    """On the sites that a pivoted Cholesky factor picks, until the rest hold little but noise."""
+    process, count = peak.process, len(problem.sites)
+    some = np.sort(np.random.default_rng(0).permutation(count)[:_CANDIDATES])
+    side, sd = part_of(process.rows(problem)[0], some), np.sqrt(site_variances(problem, peak.noise)[some])
+    matrix = process.covariance(side, side, lower=True) / np.outer(sd, sd)
+    tolerance = max(_LEFT_OUT, 100 * NUGGET * matrix.diagonal().max())
+    _, pivots, rank, _ = lapack.dpstrf(matrix.T, tol=tolerance, overwrite_a=True)
+    fit = Reduced(process, problem, peak.noise, np.sort(some[pivots[: min(rank, _MOST_CHOSEN)] - 1]), True)
+    if fit.loss > max(_MOST_LEFT_OUT, 10 * tolerance):
+        raise FitError(
+            f"the field has more detail than {_MOST_CHOSEN} of its readings can carry. Fit parts of the domain "
+            "one by one."
+        )
+    return fit
+
+
+def _curvature(fit: Dense | Reduced, steps: Array, ends: list[list[Dense | Reduced]]) -> Array:
+    """Of the cost in the parameters, by differences."""
+    rises = np.diag([up.cost + down.cost - 2 * fit.cost for up, down in ends])
+    for j, k in combinations(range(len(steps)), 2):
+        both = fit.under(ends[j][0].process.moved(k, steps[k]))
+        rises[j, k] = rises[k, j] = both.cost - ends[j][0].cost - ends[k][0].cost + fit.cost
+    return rises / np.outer(steps, steps)
+
+
+def _require_explained(problem: Problem, findings: Findings) -> None:
+    """A wrong wavenumber, or a field that breaks the equations, passes for noise."""
+    direct = [one for one in problem.direct() if findings.noise.get(one.name, 0) > _CLEAR * one.spread]
+    if not (direct and problem.spec.equations):
+        return
+    alone = regress(problem, 400).guess().noise
+    for one in direct:
+        if findings.noise[one.name] > (_ABOVE_NOISE + 3 / np.sqrt(len(one.points))) * alone[one.name]:
+            raise FitError(
+                f"no field that obeys the equations fits: {one.name} is left with errors of "
+                f"{findings.noise[one.name]:.2g}, although its noise is about {alone[one.name]:.2g}. Check the "
+                "model, and that no source lies among the readings."
+            )
+        if problem.parameters.names and findings.noise[one.name] > 0.9 * one.spread:
+            raise FitError(
+                f"the fit explains next to nothing of {one.name}. Its readings may be too far apart."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class _Normal:
+    """The likelihood about its peak in the parameters and the log noise, for `sample`."""
+
+    mode: Array
+    gradient: Array  # of the cost
+    information: Array  # on the parameters
+    sharpness: Array  # the same for each log noise
+    least_noise: Array
+    points = None
+
+    def curvature(self) -> Array:
+        total = np.diag(np.append(np.zeros(len(self.information)), self.sharpness))
+        total[: len(self.information), : len(self.information)] = self.information
+        return total
+
+    def __call__(self, state: Array) -> tuple[float, Array]:
+        step = state - self.mode
+        change = self.curvature() @ step
+        return -float(step @ (self.gradient + 0.5 * change)), -(self.gradient + change)
+
+    def fields(self, states: Array) -> dict[str, Array]:
+        return {}

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from pdekern.errors import FitError
-from pdekern.runtime.gp.evidence import Tuned, peaks_of
-from pdekern.runtime.gp.exact import NUGGET, Dense, Process, Reduced, part_of, site_variances, with_neighbours
+from pdekern.runtime.gp.evidence import Tuned, peaks_of, some_sites
+from pdekern.runtime.gp.exact import NUGGET, Dense, Process, Reduced, part_of, repeats_cost, site_variances, with_neighbours
 from pdekern.runtime.gp.regression import regress
 from pdekern.runtime.inference.starts import ordinary
 from pdekern.runtime.numerics.arrays import Array
@@ -25,6 +25,7 @@ _LEFT_OUT, _MOST_LEFT_OUT = 0.003, 0.2  # of the noise's variance: the prior's t
 _NEWTON_STEPS = 8
 _NEARLY = 7.0  # in log evidence: a peak that is further behind has no weight
 _CLEAR, _ABOVE_NOISE = 0.05, 1.25  # noise over spread that needs no check; else, over what regression finds
+_ALL_NOISE, _COMPARED = 0.9, 400  # noise over spread that leaves no signal; sites in that regression
 _SERVED = {Feature.INPUT, Feature.NOISE}
 
 
@@ -85,9 +86,9 @@ def _fit(study: Study, prior: Process, options: Options) -> Findings:
             peak.cost < peaks[0].cost + _NEARLY and all(gap @ _information(peak) @ gap > 4 for gap in gaps)
         ):
             peaks.append(peak)
+    _require_explained(problem, peaks[0])
     options.progress("fitting all the readings")
     each = sorted((_at_peak(study, peak, large) for peak in peaks), key=lambda one: one[0])
-    _require_explained(problem, each[0][1])
     weights = np.exp(each[0][0] - np.array([cost for cost, _ in each]))
     return mixed_findings([findings for _, findings in each], weights / weights.sum())
 
@@ -176,23 +177,29 @@ def _curvature(fit: Dense | Reduced, steps: Array, ends: list[list[Dense | Reduc
     return rises / np.outer(steps, steps)
 
 
-def _require_explained(problem: Problem, findings: Findings) -> None:
-    """A wrong wavenumber, or a field that breaks the equations, passes for noise."""
-    direct = [one for one in problem.direct() if findings.noise.get(one.name, 0) > _CLEAR * one.spread]
-    if not (direct and problem.spec.equations):
+def _require_explained(problem: Problem, peak: Tuned) -> None:
+    """A wrong wavenumber, or a field that breaks the equations, passes for noise.
+
+    Regression on the data alone then finds less noise, and has the better evidence.
+    """
+    noise = dict(zip((one.name for one in problem.observed), peak.noise, strict=True))
+    read = [one for one in problem.observed if one.name in problem.spec.fields]
+    loud = [one for one in read if noise[one.name] > _CLEAR * one.spread]
+    if not (loud and problem.spec.equations):
         return
-    alone = regress(problem, 400).guess().noise
-    for one in direct:
-        if findings.noise[one.name] > (_ABOVE_NOISE + 3 / np.sqrt(len(one.points))) * alone[one.name]:
-            raise FitError(
-                f"no field that obeys the equations fits: {one.name} is left with errors of "
-                f"{findings.noise[one.name]:.2g}, although its noise is about {alone[one.name]:.2g}. Check the "
-                "model, and that no source lies among the readings."
-            )
-        if problem.parameters.names and findings.noise[one.name] > 0.9 * one.spread:
-            raise FitError(
-                f"the fit explains next to nothing of {one.name}. Its readings may be too far apart."
-            )
+    if problem.parameters.names and all(noise[one.name] > _ALL_NOISE * one.spread for one in read):
+        raise FitError("the fit takes nearly all of the readings for noise. They may be too far apart.")
+    few = some_sites(problem.with_series(read), _COMPARED)
+    alone, sizes = regress(few, _COMPARED), np.array([noise[one.name] for one in read])
+    cost = alone.marginal.log_det + 0.5 * alone.marginal.residual @ alone.marginal.residual
+    cost += repeats_cost(few, alone.noise) - 0.5 * sum(np.log(one.counts).sum() for one in few.observed)
+    worst = int(np.argmax(sizes / alone.noise))
+    if sizes[worst] > _ABOVE_NOISE * alone.noise[worst] and Dense(peak.process, few, sizes).cost > cost + _NEARLY:
+        raise FitError(
+            f"no field that obeys the equations fits: {read[worst].name} is left with errors of "
+            f"{sizes[worst]:.2g}, although its noise is about {alone.noise[worst]:.2g}. Check the model, and "
+            "that no source lies among the readings."
+        )
 
 
 @dataclass(frozen=True, eq=False)

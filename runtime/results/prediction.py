@@ -41,14 +41,12 @@ def _predicted(outcome: Outcome, part: int, name: str, points: Array) -> tuple[A
     spec, unknowns, cov = problem.spec, outcome.params[own], outcome.cov[np.ix_(own, own)]
     jacobian, variance = np.zeros((len(own), len(points))), np.zeros(len(points))
     if curve := next((curve for curve in problem.curves if curve.declared.name == name), None):
-        mean, level, by_level, stencil = problem.curve_at(
-            curve, points[:, curve.declared.axes[0]], 0, unknowns
-        )
+        mean, level, by_level, stencil = problem.curve_at(curve, points, (), unknowns)
         count = len(problem.parameters)
         jacobian[level], jacobian[count:] = by_level, matrix_of(stencil, len(own) - count).toarray().T
     elif problem.is_integral(name):
         if not hasattr(field, "integral"):
-            raise DataError(f"'{name}' is an integral, which only the spline solver serves.")
+            raise DataError(f"'{name}' is an integral, which the kernel solver does not serve.")
         mean, variance, jacobian = field.integral(problem, spec.lets[name], points, unknowns)
     else:
         terms = problem.terms if name in spec.lets else _derivative_named(spec, name)[None]

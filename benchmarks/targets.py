@@ -39,7 +39,7 @@ CASES = {
 
 def inputs_for(module: ModuleType, n: int) -> tuple[np.ndarray, ...]:
     X, Z = np.random.default_rng(0).random((2, n, len(module.COORDINATES)))
-    return X, Z, np.r_[1.3, np.linspace(0.3, 0.5, X.shape[1])], np.array([0.5])
+    return X, Z, np.r_[1.3, np.linspace(0.3, 0.5, len(module.HYPERPARAMETERS) - 1)], np.array([0.5])
 
 
 def nanoseconds(calls: list[Callable[[], object]], n: int, clock: Clock) -> list[float]:
@@ -101,7 +101,7 @@ def c_rows(clock: Clock, flags: list[str]) -> Iterator[list[object]]:
                 yield [name, n, *(f"{c:.2f} / {numba:.2f} = {c / numba:.2f}" for c, numba in times)]
 
 
-def by_autodiff(kernel: str, operator: Callable[[Any], dict[tuple[int, ...], Any]]) -> Callable[..., Any]:
+def by_autodiff(kernel: Any, operator: Callable[[Any], dict[tuple[int, ...], Any]]) -> Callable[..., Any]:
     """Forward mode, one coordinate at a time and with no reduction, so that XLA can fuse all of it."""
     import jax
     import jax.numpy as jnp
@@ -111,6 +111,8 @@ def by_autodiff(kernel: str, operator: Callable[[Any], dict[tuple[int, ...], Any
 
         def base(*both: Any) -> Any:
             gaps = [(both[k] - both[axes + k]) * (1 / hyper[1 + k]) for k in range(axes)]
+            if callable(kernel):
+                return kernel([both[k] - both[axes + k] for k in range(axes)], hyper)
             if kernel == "se":
                 return hyper[0] * jnp.exp(-0.5 * sum(r * r for r in gaps))
             p = int(kernel.removeprefix("matern")[:-1]) // 2

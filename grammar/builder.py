@@ -170,17 +170,6 @@ class Builder(lark.Transformer):
         return tree.Call(_across(left, operand), "dot", (velocity, gradient))
 
     def vector(self, left: Token, *rest: Any) -> Node:
-        for before, after in pairwise(rest[::2]):
-            ends = before.span.text[-1] + after.span.text[0]
-            if (
-                ends.isdigit()
-                and before.span.up_to(after.span).text == before.span.text + ","
-                and "." not in left.span.excerpt
-            ):
-                raise _across(before, after).error(
-                    "this comma could part two components, or be a decimal mark",
-                    "Write decimals with a point, and put a space after the comma in a vector.",
-                )
         return tree.Vector(_across(left, rest[-1]), rest[::2])
 
     def number(self, token: Token) -> Node:

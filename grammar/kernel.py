@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import chain, product
 from math import prod
+from typing import Any
 
 import lark
 
@@ -40,7 +41,7 @@ def parse_kernel(text: str) -> dict[str | None, Summands]:
     if len(text) > MOST_CHARACTERS or text.count("(") > MOST_CHARACTERS // 10:
         raise ModelError("the kernel is too long", "Use fewer factors.")
     try:
-        parts = _parser().parse(text).children
+        parts: list[Any] = _parser().parse(text).children
     except lark.UnexpectedInput as error:
         ended = getattr(getattr(error, "token", None), "type", "") == "$END"
         place = "ends too soon" if ended else f"cannot be read from {text[error.pos_in_stream :]!r} on"
@@ -58,11 +59,11 @@ def _parser() -> lark.Lark:
     return lark.Lark(_GRAMMAR, parser="lalr")
 
 
-def _summands(node: lark.Tree) -> Summands:
+def _summands(node: Any) -> Summands:
     if node.data == "factor":
         family, *names = (str(token) for token in node.children if token and token.type == "NAME")
         period = node.children[-1] if names else None
-        return [(Factor(family, tuple(names), period and float(period)),)]
+        return [(Factor(family, tuple(names), None if period is None else float(period)),)]
     parts = [_summands(child) for child in node.children]
     if (sum if node.data == "sum" else prod)(map(len, parts)) > MOST_SUMMANDS:
         raise ModelError(f"the kernel multiplies out to more than {MOST_SUMMANDS} summands", "Use fewer.")

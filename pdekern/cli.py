@@ -29,7 +29,9 @@ app = typer.Typer(
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A .pde file, or the model's text.")]
 FitArgument = Annotated[Path, typer.Argument(metavar="FILE.fit", help="A fit saved with 'fit -o'.")]
 Points = Annotated[Path, typer.Argument(metavar="POINTS", help="A table with a column for each coordinate.")]
-Kernel = Annotated[str | None, typer.Option(help="se, matern32, matern52, matern72, ...")]
+Kernel = Annotated[
+    str | None, typer.Option(help="se, matern52, ..., exact, or as in 'se(t)*periodic(x) + rq(t, x)'.")
+]
 Inputs = Annotated[
     list[str] | None,
     typer.Option("--input", metavar="f=FILE", help="An input's table, or a shape's corners or GeoJSON."),

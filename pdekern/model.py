@@ -74,7 +74,7 @@ class Model:
 def compile(model: str | os.PathLike[str] | Model, kernel: Kernel | None = None) -> Model:
     """Compile model text, or the file at a `pathlib.Path`.
 
-    The kernel is "se" unless one is named: a family, a sum of products such as "se(t)*periodic(x) + rq(t, x)",
+    The kernel is "se" unless one is named: a family, a sum of products such as "se(t)*periodic(x) + rq",
     a dict of those by field, or "exact".
     """
     if isinstance(model, Model):

@@ -245,7 +245,7 @@ class Fit:
         import pandas as pd
 
         if len(parts := self._parts(of)) > 1:
-            options = {"columns": columns, "date_format": date_format, "table": table}
+            options: dict[str, Any] = {"columns": columns, "date_format": date_format, "table": table}
             both = pd.concat([self.predict_table(points, part, run, **options) for part in parts], axis=1)
             return both.loc[:, ~both.columns.duplicated()]
         guess, sites, labels = self._predicted(points, of, run, columns, date_format, table)

@@ -51,6 +51,7 @@ def main():
         "start": contest.table(scale.starting),
         "module": contest.table(kernels.modules),
         "covariance": kernels.blocks,
+        "product": kernels.products,
     }
     for name in set(arguments.sections) - set(sections):
         parser.error(f"there is no section '{name}'. Choose from: {', '.join(sections)}.")

@@ -1,7 +1,9 @@
-"""The compiler and the generated module, against SymPy and JAX."""
+"""The compiler and the generated module, against SymPy, JAX and KeOps."""
 
 import math
+import os
 import time
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -105,18 +107,50 @@ SQUARED = {"heat": heat_closed, "wave": wave_closed, "3-D Laplace": laplace_clos
 MATERN = {"advection": 1, "heat": 2, "3-D Laplace": 2, "Airy": 3, "beam": 4}
 
 
-def nanoseconds(calls, n):
-    """For each call, the median over interleaved rounds, each after a pause for idle threads to sleep."""
-    times = [[] for _ in calls]
-    for _ in range(3):
+def periodic_base(gaps, hyper):
+    jnp = jax_numpy()
+    chord = jnp.sin(gaps[1] * (np.pi / hyper[3])) * (hyper[3] / (np.pi * hyper[2]))
+    return hyper[0] * jnp.exp(-0.5 * ((gaps[0] * (1 / hyper[1])) ** 2 + chord**2))
+
+
+def rq_base(gaps, hyper):
+    squares = sum((gap * (1 / hyper[1 + k])) ** 2 for k, gap in enumerate(gaps))
+    return hyper[0] * jax_numpy().exp(-hyper[3] * jax_numpy().log1p(squares * (0.5 / hyper[3])))
+
+
+def radial_base(gaps, hyper):
+    r = jax_numpy().sqrt(sum((gap * (7**0.5 / hyper[1 + k])) ** 2 for k, gap in enumerate(gaps)))
+    return hyper[0] * (1 + r * (1 + r * (0.4 + r / 15))) * jax_numpy().exp(-r)
+
+
+COMPOSED = {"se(t)*periodic(x)": periodic_base, "rq(t, x)": rq_base, "matern72(t, x)": radial_base}
+
+
+@contextmanager
+def one_core():
+    """Threads that start meanwhile, as JAX's and KeOps' do, stay on it."""
+    import numba
+
+    cores, threads = os.sched_getaffinity(0), numba.get_num_threads()
+    os.sched_setaffinity(0, {max(cores)})
+    numba.set_num_threads(1)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+        numba.set_num_threads(threads)
+
+
+def nanoseconds(calls, n, rounds=5):
+    """For each call, the median of its processor time over interleaved rounds."""
+    repeats, times = max(1, int(5e6 / n**2)), [[] for _ in calls]
+    for _ in range(rounds):
         for call, record in zip(calls, times, strict=True):
-            time.sleep(0.1)
-            call()
-            for _ in range(int(np.clip(2e7 / n**2, 3, 500))):
-                began = time.perf_counter()
+            began = time.process_time()
+            for _ in range(repeats):
                 call()
-                record.append(time.perf_counter() - began)
-    return [np.median(record) / n**2 * 1e9 for record in times]
+            record.append(time.process_time() - began)
+    return [np.median(record) / repeats / n**2 * 1e9 for record in times]
 
 
 def blocks(problems, folder):
@@ -131,20 +165,54 @@ def blocks(problems, folder):
     cases += [
         (k, f"matern{2 * p + 1}2", partial(matern_closed, p, OPERATORS[k][1])) for k, p in MATERN.items()
     ]
-    for name, kernel, closed in cases:
+    for name, kernel, closed in cases + [("heat", kernel, None) for kernel in COMPOSED]:
         text, operator = OPERATORS[name]
         module = pdekern.compile(text, kernel).module
-        rivals = [jax.jit(lambda *a, f=closed: f(*a[:3], a[3][0])), jax.jit(by_autodiff(kernel, operator))]
+        rivals = [jax.jit(lambda *a, f=closed: f(*a[:3], a[3][0]))] if closed else []
+        rivals.append(jax.jit(by_autodiff(COMPOSED.get(kernel, kernel), operator)))
         for n in (50, 500, 3000):
-            X, Z, *settings = inputs = inputs_for(module, n)
-            on_device = list(map(jax_numpy().asarray, inputs))
-            calls = [partial(module.covariance, "pde", "pde", X, other, *settings) for other in (Z, None)]
-            calls += [lambda f=rival, a=on_device: f(*a).block_until_ready() for rival in rivals]
-            for rival in calls[2:]:
-                assert np.abs(rival() - calls[0]()).max() < 1e-10 * np.abs(calls[0]()).max()
-            *times, fill = nanoseconds([*calls, partial(np.full, (n, n), 1.5)], n)
+            with one_core():
+                X, Z, *settings = inputs = inputs_for(module, n)
+                on_device = list(map(jax_numpy().asarray, inputs))
+                calls = [partial(module.covariance, "pde", "pde", X, other, *settings) for other in (Z, None)]
+                calls += [lambda f=rival, a=on_device: f(*a).block_until_ready() for rival in rivals]
+                for rival in calls[2:]:  # autodiff loses digits where a radial kernel's points are close
+                    gaps = np.abs(rival() - calls[0]()) / np.abs(calls[0]()).max()
+                    assert np.quantile(gaps, 1 if closed else 0.99) < 1e-10
+                *times, fill = nanoseconds([*calls, partial(np.full, (n, n), 1.5)], n)
+            cells = [f"{value:.2f}" for value in times]
             ratios = f"{min(times[2:]) / times[0]:.1f}", f"{times[0] / fill:.1f}" * (n == 3000)
-            yield f"{name}, `{kernel}`" * (n == 50), n, *(f"{value:.2f}" for value in times), *ratios
+            yield f"{name}, `{kernel}`" * (n == 50), n, *cells[:2], *[""] * (not closed), *cells[2:], *ratios
+
+
+def products(problems, folder):
+    """Seconds, for the heat operator on both sides at 100,000 points."""
+    from pykeops.numpy import LazyTensor
+
+    import pdekern
+
+    module, rng, n = pdekern.compile(OPERATORS["heat"][0]).module, np.random.default_rng(0), 100_000
+    X, hyper = rng.random((n, 2)), np.array([1.3, 0.3, 0.5])
+
+    def in_keops(X, V):
+        gaps = LazyTensor(X[:, None] / hyper[1:]) - LazyTensor(X[None] / hyper[1:])
+        (v, a, b), p, q = hyper.tolist(), gaps[0] ** 2, gaps[1] ** 2
+        return v * (((a**-2 * (1 - p) + 0.25 * b**-4 * (3 + q * (q - 6))) * (-0.5 * (p + q)).exp()) @ V)
+
+    def ours(X, V):
+        return module.covariance_product("pde", "pde", X, None, V, hyper, [0.5])
+
+    def form(X, V):
+        return module.covariance_form_gradient("pde", "pde", X, None, V, V, hyper, [0.5])
+
+    yield "Vectors", "`covariance_product`", "KeOps", "Ratio", "`covariance_form_gradient`"
+    for V in (rng.normal(size=(n, count)) for count in (1, 16)):
+        with one_core():
+            _, *few = (call(X[:500], V[:500]) for call in (form, ours, in_keops))
+            np.testing.assert_allclose(*few, 1e-7)
+            calls = [partial(call, X, V) for call in (ours, in_keops, form)]
+            own, rival, slopes = (each * n**2 / 1e9 for each in nanoseconds(calls, n, 1))
+        yield V.shape[1], f"{own:.1f}", f"{rival:.1f}", f"{rival / own:.1f}", f"{slopes:.1f}"
 
 
 def derived(name):

@@ -1,4 +1,4 @@
-"""A kernel as a polynomial in atoms, such as a distance or an exponential, whose derivatives are polynomials too.
+"""A kernel as a polynomial in atoms, such as a distance, whose derivatives are polynomials in atoms too.
 
 The table of those derivatives is all that a module needs to take any derivative of the kernel by the product
 rule. Variables are numbered: the left point's coordinates, the right point's, hyperparameters, parameters.

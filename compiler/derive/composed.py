@@ -116,7 +116,7 @@ class _Field:
         return [self.coordinates.index(name) for name in factor.coordinates or self.coordinates]
 
     def _factor(self, factor: Factor) -> tuple[sp.Expr, sp.Expr]:
-        """What it adds to the squared distance in the summand's one exponential, and what it multiplies by."""
+        """What it adds to the squared distance in the summand's one exponential, and its other factor."""
         if factor not in self._built:
             if factor.period is not None and not (factor.family == "periodic" and 0 < factor.period < 1e300):
                 raise ModelError(

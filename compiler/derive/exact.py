@@ -19,7 +19,9 @@ from pdekern.compiler.derive.operators import linear_terms, varies_by_point
 from pdekern.compiler.system import Relation, System, jets_in, parameter_symbol
 from pdekern.errors import ModelError
 
-_MOST_FIELDS = 6  # that share equations: the search for potentials takes every subset
+# Every model is tried, so the algebra is kept small: the fields that share equations, the parameters of several
+# such equations, and the operations in a coefficient.
+_MOST_FIELDS, _MOST_PARAMETERS, _MOST_OPERATIONS = 6, 3, 12
 _INSTEAD = "Leave 'kernel' out: the equations are then imposed at collocation points."
 _KNOWN = "Exact kernels are known for fields that derive from potentials, and for Laplace and Helmholtz."
 
@@ -82,7 +84,7 @@ def _derivatives(system: System) -> tuple[sp.Symbol, ...]:
 
 def _row(system: System, equation: Relation) -> dict[int, sp.Expr]:
     """For each field in it, the operator as a polynomial."""
-    terms, row = linear_terms(equation.expression), {}
+    terms, row = linear_terms(equation.expression), dict[int, sp.Expr]()
     if not terms:
         raise system.error(equation.place, "there is no exact kernel, since this is not linear", _INSTEAD)
     if any(varies_by_point(coefficient) for _, coefficient in terms):
@@ -90,6 +92,9 @@ def _row(system: System, equation: Relation) -> dict[int, sp.Expr]:
     if equation.expression.xreplace({jet.symbol: sp.S.Zero for jet in jets_in(equation.expression)}) != 0:
         raise system.error(equation.place, "there is no exact kernel, since this has a source", _INSTEAD)
     for jet, coefficient in terms:
+        nested = any(power.base.is_Add and not abs(power.exp) <= 2 for power in coefficient.atoms(sp.Pow) if power.exp.is_number)
+        if nested or sp.count_ops(coefficient) > _MOST_OPERATIONS:
+            raise system.error(equation.place, "no exact kernel is sought for so long a coefficient", _INSTEAD)
         powers = (d**order for d, order in zip(_derivatives(system), jet.orders, strict=True))
         row[jet.field] = row.get(jet.field, 0) + coefficient * sp.Mul(*powers)
     return row
@@ -100,7 +105,8 @@ def _group(system: System, fields: tuple[int, ...], rows: dict[Relation, dict[in
         [[row.get(field, sp.S.Zero) for field in fields] for row in rows.values()],
         _derivatives(system),
     )
-    if len(fields) <= _MOST_FIELDS and len(matrix) <= _MOST_FIELDS:
+    few = len(matrix) == 1 or len(sp.Matrix(matrix).free_symbols - set(d)) <= _MOST_PARAMETERS
+    if few and max(len(fields), len(matrix)) <= _MOST_FIELDS:
         if columns := _potentials(matrix, len(fields), d):
             return Group(fields, columns, "free", {})
         for k, last in enumerate(matrix):
@@ -121,23 +127,21 @@ def _potentials(matrix: list[list[sp.Expr]], count: int, d: tuple[sp.Symbol, ...
         return tuple(map(tuple, sp.eye(count).tolist()))
     # Coefficients are hidden behind symbols, so that the arithmetic stays among polynomials.
     parts = {c for row in matrix for each in row for c in sp.Poly(each, *d).coeffs() if not c.is_Rational}
-    hidden = {part: sp.Dummy() for part in sorted(parts, key=sp.default_sort_key) if not part.is_polynomial()}
+    hidden = {part: sp.Dummy() for part in sorted(parts, key=sp.default_sort_key) if part.is_number or not part.is_polynomial()}
     whole = DomainMatrix.from_Matrix(sp.Matrix(matrix).xreplace(hidden))
-    rank, columns, minors = whole.rank(), {}, []
+    rank, columns, minors = whole.rank(), list[Column](), list[sp.Expr]()
+    shown = {symbol: part for part, symbol in hidden.items()}
     for rows, kept in product(combinations(range(len(matrix)), rank), combinations(range(count), rank + 1)):
-        own = {j: whole.extract(rows, [k for k in kept if k != j]).det() for j in kept}
-        column = [
-            (-1) ** kept.index(j) * whole.domain.to_sympy(own[j]) if j in own else 0 for j in range(count)
-        ]
+        column = [sp.S.Zero] * count
+        for place, j in enumerate(kept):
+            minor = whole.extract(rows, [k for k in kept if k != j]).det()
+            column[j] = (-1) ** place * whole.domain.to_sympy(minor)
         minors += column
         if any(column):
             common = sp.gcd_list(column)
-            column = [sp.cancel(each / common) for each in column]
-            sign = -1 if next(each for each in column if each).could_extract_minus_sign() else 1
-            columns[
-                tuple(sp.expand(sign * each).xreplace({v: k for k, v in hidden.items()}) for each in column)
-            ] = None
-    return () if not minors or sp.gcd_list(minors).has(*d) else tuple(columns)
+            common *= -1 if sp.cancel(next(filter(None, column)) / common).could_extract_minus_sign() else 1
+            columns.append(tuple(sp.cancel(each / common).xreplace(shown) for each in column))
+    return () if not minors or sp.gcd_list(minors).has(*d) else tuple(dict.fromkeys(columns))
 
 
 def _known(system: System, operator: sp.Poly) -> tuple[str, dict[int, sp.Expr]] | None:
@@ -213,7 +217,7 @@ def _described(system: System, group: Group, label: str) -> list[str]:
     along = ", ".join(system.coordinates[axis].name for axis in group.scales)
     kind = {
         "free": "has the kernel 'se'",
-        "harmonic": f"is harmonic in {along}: a sum of Poisson kernels, one for a plane beyond each face of a box",
+        "harmonic": f"is harmonic in {along}: a sum of Poisson kernels, one for each face of a box",
         "waves": f"is a sum of plane waves from all directions in {along}",
     }[group.family]
     lines = [f"{label}: each potential {kind}."]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 
 import mpmath as mp
 import sympy as sp
@@ -93,7 +94,7 @@ def waves(algebra: Algebra, gaps: Sequence[sp.Expr]) -> sp.Expr:
         algebra.atom(algebra.step(sp.Piecewise((near[n], sp.Lt(squares, limit)), (far[n], True))))
         for n in orders[orders.index(first) :]
     ]
-    for atom, following in zip(atoms, atoms[1:], strict=False):
+    for atom, following in pairwise(atoms):
         algebra.chain(atom, -following, _squares(gaps) / 2)
     return atoms[0] * 2**first * sp.gamma(first + 1)
 

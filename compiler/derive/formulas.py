@@ -142,7 +142,7 @@ def _derive_plain(system: System, kernel_name: str, blocks_wanted: bool = True) 
     parameters += [given.symbol for given in system.givens]
     kinds = system.by_kind
     wanted = _pairs(system, operators) if blocks_wanted else []
-    pairs = [(a, b, *shared) for a, b in wanted if len(shared := shared_fields(a, b)) == 1]
+    pairs = [(a, b, shared[0]) for a, b in wanted if len(shared := shared_fields(a, b)) == 1]
     blocks = tuple(derive_block(kernel, *pair) for pair in pairs)
     return Formulas(
         system=system,

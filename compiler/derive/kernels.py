@@ -69,8 +69,8 @@ def smoothness_of(name: str) -> int | None:
         return int(match[1]) // 2
     raise ModelError(
         f"there is no kernel '{name}'",
-        f"Use 'se', or 'matern32', 'matern52' and so on up to 'matern{2 * MAX_SMOOTHNESS + 1}2', 'periodic' or 'rq', "
-        "their sums and products, or 'exact' alone.",
+        f"Use 'se', or 'matern32', 'matern52' and so on up to 'matern{2 * MAX_SMOOTHNESS + 1}2', "
+        "'periodic' or 'rq', their sums and products, or 'exact' alone.",
     )
 
 

@@ -4,7 +4,6 @@ import graphlib
 import math
 from collections.abc import Sequence
 from functools import partial
-from itertools import pairwise
 
 import sympy as sp
 
@@ -86,7 +85,7 @@ class Evaluator:
         return self._scalar(node)
 
     def parts(self, statement: tree.Equation | tree.Let, normal: Normal | None = None) -> dict[str, sp.Expr]:
-        """The real parts of a `let`, or of an equation's left side less its right, as `parts_of` names them."""
+        """The real parts of a `let`, or of an equation's left side less its right, by `parts_of`."""
         self._normal, axes = normal, [self.names.coordinates[axis] for axis in self.names.space]
         if isinstance(statement, tree.Let):
             return parts_of(self._value(statement.value), axes)
@@ -253,7 +252,7 @@ class Evaluator:
     def _product(self, node: tree.Product) -> Value:
         """A raised dot between two vectors is their dot product."""
         factors: list[Value] = []
-        for before, factor in pairwise((None, *node.factors)):
+        for before, factor in zip((None, *node.factors), node.factors, strict=False):
             value = self._value(factor)
             between = before.span.up_to(factor.span).text[before.span.width :] if before else ""
             if between.strip() in _DOTS and isinstance(value, tuple) and isinstance(factors[-1], tuple):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import TypeAlias
 
 import sympy as sp
 
@@ -20,8 +21,8 @@ class Complex:
     im: sp.Expr
 
 
-Scalar = sp.Expr | Complex
-Value = Scalar | tuple["Value", ...]  # a vector has a component for each of x, y, z that the model has
+Scalar: TypeAlias = sp.Expr | Complex
+Value: TypeAlias = Scalar | tuple["Value", ...]  # a matrix is a vector of its rows
 
 
 def shape_of(value: Value) -> tuple[int, ...]:
@@ -31,7 +32,7 @@ def shape_of(value: Value) -> tuple[int, ...]:
 def mapped(function: Callable[..., sp.Expr], *values: Value) -> Value:
     """A function that is linear over the reals, on each real part of values of one shape."""
     if isinstance(values[0], tuple):
-        return tuple(mapped(function, *each) for each in zip(*values, strict=True))  # type: ignore[arg-type]
+        return tuple(mapped(function, *each) for each in zip(*values, strict=True))
     if any(isinstance(value, Complex) for value in values):
         pairs = [_complex(value) for value in values]
         return Complex(function(*(z.re for z in pairs)), function(*(z.im for z in pairs)))
@@ -54,7 +55,9 @@ def alike(values: Sequence[Value], span: Span) -> list[Value]:
     shaped = [value for value in values if value != 0] or values
     if len(shapes := {shape_of(value) for value in shaped}) > 1:
         cause = "a vector and a single value" if () in shapes else "vectors of different sizes"
-        raise span.error(f"this combines {cause}", "Give each term the same components, or write them out.")
+        raise span.error(
+            f"this combines {cause}", "Give each term the same components. Write decimals with a point."
+        )
     zero = mapped(lambda _: sp.S.Zero, shaped[0]) if shape_of(shaped[0]) else sp.S.Zero
     return [zero if value == 0 else value for value in values]
 
@@ -152,7 +155,7 @@ class Operations:
         return self.add(*map(self.multiply, left, right))
 
     def _times(self, a: Complex, b: Complex) -> Complex:
-        re = self.add(self.multiply(a.re, b.re), -self.multiply(a.im, b.im))
+        re = self.add(self.multiply(a.re, b.re), self.multiply(-a.im, b.im))
         return Complex(re, self.add(self.multiply(a.re, b.im), self.multiply(a.im, b.re)))
 
     def _squared(self, value: Value) -> sp.Expr:

@@ -38,8 +38,8 @@ def _as_complex(column: Column, name: str) -> np.ndarray:
     cells = column.cells
     if cells.dtype.kind in "fiu":
         raise DataError(
-            f"Column {column.header!r} is real, and {name} is complex. Write its values as in 1.5-2j, or give "
-            f"the parts in columns named {name}.re and {name}.im. One of those will do."
+            f"Column {column.header!r} is real, and {name} is complex. Write its values as in 1.5-2j, or "
+            f"give the parts in columns named {name}.re and {name}.im. One of those will do."
         )
     values = cells.astype(complex) if cells.dtype.kind == "c" else np.full(cells.shape, np.nan, complex)
     for row, cell in enumerate(() if cells.dtype.kind == "c" else cells.flat):

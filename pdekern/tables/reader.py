@@ -8,6 +8,7 @@ import numpy as np
 from pdekern.errors import DataError
 from pdekern.runtime.problem.data import Logged, Run, Series
 from pdekern.tables.columns import (
+    Choices,
     GivenChoices,
     Matching,
     checked_choices,
@@ -48,7 +49,7 @@ def read_measurements(
             "date_format is given, but the model does not say how to count dates. "
             f"Declare a unit, as in: domain {layout.coordinates[0]} hours"
         )
-    choices = {**columns, **dict.fromkeys(inputs.keys() - layout.shapes.keys())}
+    choices: Choices = {**columns, **dict.fromkeys(inputs.keys() - layout.shapes.keys())}
     table, choices = split_complex(as_rows(load_table(data, layout, choices)), layout, choices)
     columns = {name: header for name, header in choices.items() if name in columns or name not in inputs}
     matching = match_columns(table, layout, choices)

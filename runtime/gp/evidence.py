@@ -9,7 +9,7 @@ from scipy.linalg import cholesky
 from pdekern.runtime.gp.exact import Dense, Process, part_of, whitened
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.scoring import Hyperprior, score
-from pdekern.runtime.problem.observed import rows_of
+from pdekern.runtime.problem.observed import Observed, rows_of
 from pdekern.runtime.problem.problem import Problem
 
 _SCANNED = 450  # sites in a scan of the starts
@@ -64,7 +64,7 @@ class Tuned:
         )
 
     def information(self, kept: Array) -> Array:
-        """On these of the evidence's unknowns, with the others integrated out, and no prior of a parameter."""
+        """On these of the evidence's unknowns, with the others integrated out and no parameter's prior."""
         curvature = self.evidence.dense.derivatives(self.evidence.units)[1] + np.diag(self.prior.width**-2.0)
         rest = np.setdiff1d(np.flatnonzero(self.prior.lower < self.prior.upper), kept)
         across = curvature[np.ix_(rest, kept)]
@@ -108,7 +108,7 @@ def some_sites(problem: Problem, count: int, compact: bool = False) -> Problem:
     """About so many in all: at random, or those nearest to the middle one."""
     if len(problem.sites) <= count:
         return problem
-    middle, kept = np.median(problem.sites, axis=0), []
+    middle, kept = np.median(problem.sites, axis=0), list[Observed]()
     for one in problem.observed:
         gaps = (
             np.sum((one.points - middle) ** 2, axis=1)
@@ -252,7 +252,7 @@ class _Scan:
             )
             phases.append(np.sqrt(variance[1:] @ self.widths**2 / variance[0]))
         return (
-            float(np.exp(np.mean(np.log(phases)))) if fields == 1 else float(np.prod(phases) ** (1 / fields))
+            float(np.prod(phases) ** (1 / fields))
         )
 
 

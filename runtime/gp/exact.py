@@ -146,7 +146,7 @@ class Dense:
     def derivatives(self, units: Array) -> tuple[Array, Array]:
         """The gradient of the cost and the average information.
 
-        They are by the logarithms of the noise and the hyperparameters, then by the parameters in these units.
+        They are by the logarithms of the noise and the hyperparameters, then by the parameters in `units`.
         """
         process, weights, series = self.process, self.weights, len(self.noise)
         excess = self._inverse - np.outer(weights, weights)

@@ -1,7 +1,7 @@
 """Fits under a composed kernel.
 
-Regression on the data alone sets its proportions: the shares of the summands, the ratios of their lengths, and
-any period. A method then tunes one variance and one length for each coordinate, as for any other kernel.
+Regression on the data alone sets its proportions: the shares of the summands, the ratios of their lengths,
+and any period. A method then tunes one variance and one length for each coordinate, as for any other kernel.
 """
 
 from collections.abc import Callable
@@ -34,7 +34,7 @@ def fit(study: Study, method: Callable[[Study], Findings]) -> Findings:
 
 
 def _shape(problem: Problem) -> tuple[Array, list[Array]]:
-    """The hyperparameters for a variance and lengths of one, and each uncertain change in their logarithms."""
+    """The hyperparameters for a variance and lengths of one, and the likely changes in their logarithms."""
     spec, facts, direct = problem.spec, problem.spec.hyperparameters, problem.direct()
     first = {"period": 4 * problem.widths, "length": problem.widths / 4}
     hyper = np.array([first[one.kind][one.axis] if one.kind in first else 1.0 for one in facts])

@@ -2,13 +2,24 @@
 
 from dataclasses import dataclass, replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.special import chdtr
 
 from pdekern.errors import FitError
 from pdekern.runtime.gp.evidence import Tuned, peaks_of, some_sites
-from pdekern.runtime.gp.exact import NUGGET, Dense, Process, Reduced, part_of, repeats_cost, site_variances, with_neighbours
+from pdekern.runtime.gp.exact import (
+    NUGGET,
+    Dense,
+    Process,
+    Reduced,
+    part_of,
+    repeats_cost,
+    site_variances,
+    with_neighbours,
+)
 from pdekern.runtime.gp.regression import regress
 from pdekern.runtime.inference.starts import ordinary
 from pdekern.runtime.numerics.arrays import Array
@@ -24,8 +35,14 @@ _CANDIDATES, _MOST_CHOSEN = 4500, 3000  # sites that may stand for all, and thos
 _LEFT_OUT, _MOST_LEFT_OUT = 0.003, 0.2  # of the noise's variance: the prior's that those may miss
 _NEWTON_STEPS = 8
 _NEARLY = 7.0  # in log evidence: a peak that is further behind has no weight
-_CLEAR, _ABOVE_NOISE = 0.05, 1.25  # noise over spread that needs no check; else, over what regression finds
-_ALL_NOISE, _COMPARED = 0.9, 400  # noise over spread that leaves no signal; sites in that regression
+_COMPARED = 400  # sites on which the kernel is compared with a plain one
+_EXACT, _ALL_NOISE = 1e-4, 0.9  # noise over spread: what needs no comparison, and what leaves no signal
+_ABOVE_NOISE = 1.25  # of the noise that the plain kernel finds
+_CANCELLED, _FALSE_ALARM = (
+    1 / 15,
+    0.005,
+)  # a mean square over the prior's variance, and the chance of one so low
+_INSTEAD = "Leave 'kernel' out, so that the equations are imposed at collocation points."
 _SERVED = {Feature.INPUT, Feature.NOISE}
 
 
@@ -86,7 +103,7 @@ def _fit(study: Study, prior: Process, options: Options) -> Findings:
             peak.cost < peaks[0].cost + _NEARLY and all(gap @ _information(peak) @ gap > 4 for gap in gaps)
         ):
             peaks.append(peak)
-    _require_explained(problem, peaks[0])
+    _require_suited(problem, peaks[0])
     options.progress("fitting all the readings")
     each = sorted((_at_peak(study, peak, large) for peak in peaks), key=lambda one: one[0])
     weights = np.exp(each[0][0] - np.array([cost for cost, _ in each]))
@@ -162,8 +179,8 @@ def _reduced(problem: Problem, peak: Tuned) -> Reduced:
     fit = Reduced(process, problem, peak.noise, np.sort(some[pivots[: min(rank, _MOST_CHOSEN)] - 1]), True)
     if fit.loss > max(_MOST_LEFT_OUT, 10 * tolerance):
         raise FitError(
-            f"the field has more detail than {_MOST_CHOSEN} of its readings can carry. Fit parts of the domain "
-            "one by one."
+            f"the field has more detail than {_MOST_CHOSEN} of its readings can carry. Fit parts of the "
+            "domain one by one."
         )
     return fit
 
@@ -177,32 +194,46 @@ def _curvature(fit: Dense | Reduced, steps: Array, ends: list[list[Dense | Reduc
     return rises / np.outer(steps, steps)
 
 
-def _require_explained(problem: Problem, peak: Tuned) -> None:
-    """A wrong wavenumber, or a field that breaks the equations, passes for noise.
-
-    Regression on the data alone then finds less noise, and has the better evidence.
-    """
+def _require_suited(problem: Problem, peak: Tuned) -> None:
+    """Refuses a fit whose kernel does not suit the field, since its parameters then make up for that."""
     noise = dict(zip((one.name for one in problem.observed), peak.noise, strict=True))
     read = [one for one in problem.observed if one.name in problem.spec.fields]
-    loud = [one for one in read if noise[one.name] > _CLEAR * one.spread]
-    if not (loud and problem.spec.equations):
+    waves, sizes = problem.spec.exact_family == "waves", np.array([noise[one.name] for one in read])
+    if waves:
+        _require_far_field(some_sites(peak.evidence.problem, _COMPARED), peak.process)
+    shares = sizes / [one.spread for one in read]
+    if not (problem.spec.equations and np.any(shares > _EXACT)):
         return
-    if problem.parameters.names and all(noise[one.name] > _ALL_NOISE * one.spread for one in read):
+    if problem.parameters.names and np.all(shares > _ALL_NOISE):
         raise FitError("the fit takes nearly all of the readings for noise. They may be too far apart.")
+    # A wrong wavenumber, or a field that breaks the equations, gives the plain kernel the better evidence.
     few = some_sites(problem.with_series(read), _COMPARED)
-    alone, sizes = regress(few, _COMPARED), np.array([noise[one.name] for one in read])
+    alone = regress(few, _COMPARED)
     cost = alone.marginal.log_det + 0.5 * alone.marginal.residual @ alone.marginal.residual
     cost += repeats_cost(few, alone.noise) - 0.5 * sum(np.log(one.counts).sum() for one in few.observed)
-    worst = int(np.argmax(sizes / alone.noise))
-    if sizes[worst] > _ABOVE_NOISE * alone.noise[worst] and Dense(peak.process, few, sizes).cost > cost + _NEARLY:
+    louder = np.any(sizes > _ABOVE_NOISE * alone.noise)
+    if (waves or louder) and Dense(peak.process, few, sizes).cost > cost + _NEARLY:
         raise FitError(
-            f"no field that obeys the equations fits: {read[worst].name} is left with errors of "
-            f"{sizes[worst]:.2g}, although its noise is about {alone.noise[worst]:.2g}. Check the model, and "
-            "that no source lies among the readings."
+            "the exact kernel describes the readings less well than one that ignores the equations. Check "
+            f"the model. A source may lie near the readings, or among them. {_INSTEAD}"
         )
 
 
-@dataclass(frozen=True, eq=False)
+def _require_far_field(problem: Problem, process: Process) -> None:
+    """Plane waves can copy the field near a source only if they are far stronger than it, and cancel."""
+    side, target = process.rows(problem)
+    matrix = process.covariance(side, side)
+    for rows in problem.by_series(np.arange(len(target))):
+        own = matrix[np.ix_(rows, rows)]
+        freedom, share = own.trace() ** 2 / np.sum(own**2), target[rows] @ target[rows] / own.trace()
+        if share < _CANCELLED or chdtr(freedom, freedom * share) < _FALSE_ALARM:
+            raise FitError(
+                "the exact kernel is made of plane waves, and the readings look like the field near a "
+                f"source. {_INSTEAD}"
+            )
+
+
+@dataclass(eq=False)
 class _Normal:
     """The likelihood about its peak in the parameters and the log noise, for `sample`."""
 
@@ -211,7 +242,7 @@ class _Normal:
     information: Array  # on the parameters
     sharpness: Array  # the same for each log noise
     least_noise: Array
-    points = None
+    points: Any = None  # no field is drawn
 
     def curvature(self) -> Array:
         total = np.diag(np.append(np.zeros(len(self.information)), self.sharpness))

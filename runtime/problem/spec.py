@@ -158,7 +158,7 @@ class Spec:
         gradient: bool = False,
         lower: bool = False,
     ) -> Array:
-        """As `covariance`, with one value for each of `hyperparameters`. An exact kernel may read `params`."""
+        """As `covariance`, with a value for each of `hyperparameters`. An exact kernel may read `params`."""
         extra = {"params": params} if self.composed else {}
         return self.module.sum_covariance(left, right, hyper, gradient, lower=lower, threads=False, **extra)
 

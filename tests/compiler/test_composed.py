@@ -1,4 +1,4 @@
-"""Composed and exact kernels: against high-precision derivatives of the documented formulas, on every target."""
+"""Composed and exact kernels: against mpmath's derivatives of the documented formulas, on every target."""
 
 import pickle
 from functools import cache
@@ -195,7 +195,7 @@ def test_violation_and_its_gradient():
     )
     assert_agree(
         (by_hyper, by_params, by_alpha),
-        tuple(2 * (matrix @ alpha) @ each @ alpha for each in layers) + (2 * matrix.T @ matrix @ alpha,),
+        (*(2 * (matrix @ alpha) @ each @ alpha for each in layers), 2 * matrix.T @ matrix @ alpha),
     )
     sides = [(module.TERMS[1:], np.array([np.ones(len(P)), -params[0] * (1 + P[:, 1])]), P) for P in (X, Z)]
     assert_agree(module.sum_covariance(*sides, hyper), module.covariance("pde", "pde", X, Z, hyper, params))

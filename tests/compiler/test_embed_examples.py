@@ -28,6 +28,7 @@ def assert_recovered(output):
     "program, target, library",
     [
         ("scipy_fit", "numba", "scipy"),
+        ("large", "numba", "scipy"),
         ("numpyro_model", "array", "numpyro"),
         ("gpytorch_kernel", "array", "gpytorch"),
     ],
@@ -41,7 +42,7 @@ def test_python_example(model, program, target, library, tmp_path):
     )
     one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # the matrices are tiny
     done = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, env=one_thread, capture_output=True, text=True
+        [sys.executable, "-c", script, "5000"], cwd=tmp_path, env=one_thread, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     assert_recovered(done.stdout)

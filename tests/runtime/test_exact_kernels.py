@@ -1,0 +1,143 @@
+"""Fits under exact and composed kernels, of models with no equation, and of complex fields."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import pdekern
+from pdekern import DataError, FitError, fit
+from pdekern.runtime.methods import exact
+
+HELMHOLTZ = "domain x, y; param k > 0; lap(u) + k^2*u = 0"
+INSIDE = np.random.default_rng(9).uniform(0.1, 0.9, (200, 2))
+
+
+def table(X, **columns):
+    return dict(zip("xy", X.T, strict=True), **columns)
+
+
+def assert_band(found, of, truth, error):
+    guess = found.predict(table(INSIDE), of=of)
+    assert np.linalg.norm(guess.mean - truth) < error * np.linalg.norm(truth)
+    assert np.mean(np.abs(guess.mean - truth) < 3 * guess.sd) > 0.9
+
+
+def waves(seed, k, count, noise):
+    """A table of plane waves from all directions, and their values inside."""
+    rng = np.random.default_rng(seed)
+    (angles, phases), X = rng.uniform(0, 2 * np.pi, (2, 30)), rng.random((count, 2))
+    u, inside = (
+        np.cos(k * P @ [np.cos(angles), np.sin(angles)] + phases).sum(axis=1) / 4 for P in (X, INSIDE)
+    )
+    return table(X, u=rng.normal(u, noise)), inside
+
+
+def test_wavenumber_is_found_with_honest_errors():
+    fits = [fit(HELMHOLTZ, waves(seed, 25, 120, 0.1)[0], kernel="exact") for seed in range(12)]
+    squares = sum(((one.params["k"] - 25) / one.sd["k"]) ** 2 for one in fits)
+    assert 0.001 < stats.chi2.cdf(squares, len(fits)) < 0.999
+
+
+def test_auto_uses_the_exact_kernel_and_the_fit_is_whole(tmp_path):
+    data, truth = waves(0, 25, 200, 0.05)
+    found = fit(HELMHOLTZ, data)
+    assert found.params == fit(HELMHOLTZ, data, kernel="exact").params and not found.warnings
+    u, u_xx, u_yy = (found.predict(table(INSIDE), of=name).mean for name in ("u", "u_xx", "u_yy"))
+    np.testing.assert_allclose(u_xx + u_yy, -(found.params["k"] ** 2) * u, atol=1e-6)
+    found.save(tmp_path / "fit")
+    loaded = pdekern.load(tmp_path / "fit")
+    assert_band(loaded, "u", truth, 0.06)
+    np.testing.assert_allclose(*(one.predict(table(INSIDE)).sd for one in (loaded, found)))
+    assert loaded.sample(300, 2, jobs=1).draws["k"].std() == pytest.approx(found.sd["k"], rel=0.25)
+
+
+def test_log_likelihood_is_that_of_the_bessel_kernel():
+    data = waves(1, 10, 60, 0.05)[0]
+    found, X = fit(HELMHOLTZ, data), np.c_[data["x"], data["y"]]
+    shape = special.j0(found.params["k"] * np.linalg.norm(X[:, None] - X, axis=2))
+    each = (v * shape + found.noise["u"] ** 2 * np.eye(60) for v in np.geomspace(0.1, 10, 60))
+    assert found.log_likelihood == pytest.approx(
+        max(stats.multivariate_normal(cov=K).logpdf(data["u"]) for K in each), abs=0.1
+    )
+
+
+def test_long_table_agrees_with_one_factor(monkeypatch):
+    data, truth = waves(2, 20, 900, 0.1)
+    whole = fit(HELMHOLTZ, data, kernel="exact")
+    monkeypatch.setattr(exact, "_DENSE", 500)
+    monkeypatch.setattr(exact, "_TUNED", 300)
+    reduced = fit(HELMHOLTZ, data, kernel="exact")
+    assert reduced.params["k"] == pytest.approx(whole.params["k"], abs=0.3 * whole.sd["k"])
+    assert reduced.sd["k"] == pytest.approx(whole.sd["k"], rel=0.1)
+    np.testing.assert_allclose(*(one.predict(table(INSIDE)).sd for one in (reduced, whole)), rtol=0.15)
+    assert_band(reduced, "u", truth, 0.05)
+
+
+def test_field_near_a_source_is_not_taken_for_plane_waves():
+    rng = np.random.default_rng(0)
+    X = rng.random((300, 2))
+    data = table(X, u=rng.normal(special.y0(12 * np.hypot(X[:, 0] + 0.1, X[:, 1] - 0.5)), 0.005))
+    with pytest.raises(FitError, match="source"):
+        fit(HELMHOLTZ, data, kernel="exact")
+
+
+def test_field_of_line_charges_from_both_components():
+    def field(X):
+        z = X @ [1, 1j]
+        return np.conj(40 + 1 / (z + 0.2 - 0.5j) - 2 / (z - 0.4 - 1.3j)).view(float).reshape(-1, 2)
+
+    rng = np.random.default_rng(0)
+    X = rng.random((100, 2))
+    a, b = rng.normal(field(X), 0.02).T
+    found = fit("domain x, y; field a, b; let E = (a, b); div(E) = 0; curl(E) = 0", table(X, a=a, b=b))
+    assert_band(found, "E", field(INSIDE), 3e-4)
+    assert list(found.predict_table(table(INSIDE), of="E")) == ["x", "y", "E.x", "E.x.sd", "E.y", "E.y.sd"]
+
+
+def test_stream_function_with_no_equation():
+    rng = np.random.default_rng(0)
+    x, y = (X := rng.random((80, 2))).T
+    u, v = rng.normal([np.sin(4 * x) * np.cos(2 * y), -2 * np.cos(4 * x) * np.sin(2 * y)], 0.02)
+    model = "domain x, y; let u = psi_y; let v = -psi_x; let turn = v_x - u_y"
+    assert_band(
+        fit(model, table(X, u=u, v=v)), "turn", 10 * np.sin(4 * INSIDE[:, 0]) * np.sin(2 * INSIDE[:, 1]), 0.03
+    )
+    with pytest.raises(FitError, match="no equation does not serve conditions"):
+        fit(model + "; psi = 0 at x = 0", table(X, u=u, v=v))
+
+
+def test_composed_kernel_finds_its_period(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def u(t, x):
+        return np.exp(-0.02 * (2 * np.pi) ** 2 * t) * np.sin(2 * np.pi * x)
+
+    t, x = rng.uniform(0, [1, 2.5], (100, 2)).T
+    data = {"t": t, "x": x, "u": rng.normal(u(t, x), 0.02)}
+    fit("u_t = D*u_xx", data, kernel="se(t)*periodic(x)").save(tmp_path / "fit")
+    found = pdekern.load(tmp_path / "fit")
+    assert abs(found.params["D"] - 0.02) < 3.5 * found.sd["D"] < 0.003
+    # Only a periodic kernel knows the field two periods past the readings.
+    assert found.predict({"t": 0.5, "x": 4.25}).mean == pytest.approx(u(0.5, 4.25), abs=0.03)
+    with pytest.raises(DataError, match="Matérn kernels alone"):
+        fit("u_t = D*u_xx", data, "pmle", kernel="se(t)*periodic(x)")
+
+
+def test_complex_field_from_a_file(tmp_path):
+    rng = np.random.default_rng(0)
+    t, x = rng.random((2, 100))
+    h = np.exp(-(0.1 + 0.2j) * np.pi**2 * t) * np.sin(np.pi * x)
+    frame = pd.DataFrame({"t": t, "x": x, "psi": h + rng.normal(0, 0.01, (100, 2)) @ [1, 1j]})
+    frame.to_csv(tmp_path / "wave.csv", index=False)
+    model = "domain t in [0, 1], x in [0, 1]; field h complex; h_t = (a + i*b)*h_xx"
+    model += "; h = sin(pi*x) at t = 0; h = 0 at boundary"
+    found = fit(model, tmp_path / "wave.csv", columns={"h": "psi"})
+    assert all(
+        abs(found.params[name] - true) < 3.5 * found.sd[name] < 0.003
+        for name, true in (("a", 0.1), ("b", 0.2))
+    )
+    np.testing.assert_allclose(found.predict(frame[["t", "x"]]).mean, h, atol=0.005)
+    np.testing.assert_allclose(found.predict({"t": 0, "x": 0}, of="h_x").mean, np.pi, atol=0.02)
+    with pytest.raises(DataError, match=r"is real, and h is complex"):
+        fit(model, {"t": t, "x": x, "h": h.real})

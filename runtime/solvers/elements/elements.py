@@ -33,7 +33,7 @@ class Elements:
         ends = np.cumsum([0, *(numbers[own].max() + 1 for own in self.own)])
         self.size, self.columns = int(ends[-1]), [slice(a, b) for a, b in pairwise(ends)]
         self.numbers = [numbers[own] + first for own, first in zip(self.own, ends, strict=False)]
-        if self.size > MOST_COEFFICIENTS[self.dimensions]:
+        if self.size > MOST_COEFFICIENTS[self.dimensions, structure.time is not None]:
             raise TooLarge(TOO_LARGE)
         self._nodes: dict[Degrees, Patch] = {}
 
@@ -169,7 +169,7 @@ class Patch:
         """(cells, points, nodes): the values of a field's functions, or a derivative counted from 1."""
         own = self.elements.own[field]
         if along >= len(self._bases.get(own, ())):
-            values, *rates = _reference_basis(own, self.local, along > 0)
+            values, *rates = _reference_basis(own, self.local, bool(along))
             slopes = [
                 sum(
                     self.inverse[..., r, i, None] * rate for r, rate in enumerate(rates) if (r < 2) == (i < 2)

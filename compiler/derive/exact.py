@@ -19,8 +19,8 @@ from pdekern.compiler.derive.operators import linear_terms, varies_by_point
 from pdekern.compiler.system import Relation, System, jets_in, parameter_symbol
 from pdekern.errors import ModelError
 
-# Every model is tried, so the algebra is kept small: the fields that share equations, the parameters of several
-# such equations, and the operations in a coefficient.
+# Every model is tried, so the algebra is kept small: the fields that share equations, the parameters of
+# several such equations, and the operations in a coefficient.
 _MOST_FIELDS, _MOST_PARAMETERS, _MOST_OPERATIONS = 6, 3, 12
 _INSTEAD = "Leave 'kernel' out: the equations are then imposed at collocation points."
 _KNOWN = "Exact kernels are known for fields that derive from potentials, and for Laplace and Helmholtz."
@@ -92,9 +92,15 @@ def _row(system: System, equation: Relation) -> dict[int, sp.Expr]:
     if equation.expression.xreplace({jet.symbol: sp.S.Zero for jet in jets_in(equation.expression)}) != 0:
         raise system.error(equation.place, "there is no exact kernel, since this has a source", _INSTEAD)
     for jet, coefficient in terms:
-        nested = any(power.base.is_Add and not abs(power.exp) <= 2 for power in coefficient.atoms(sp.Pow) if power.exp.is_number)
+        nested = any(
+            power.base.is_Add and not abs(power.exp) <= 2
+            for power in coefficient.atoms(sp.Pow)
+            if power.exp.is_number
+        )
         if nested or sp.count_ops(coefficient) > _MOST_OPERATIONS:
-            raise system.error(equation.place, "no exact kernel is sought for so long a coefficient", _INSTEAD)
+            raise system.error(
+                equation.place, "no exact kernel is sought for so long a coefficient", _INSTEAD
+            )
         powers = (d**order for d, order in zip(_derivatives(system), jet.orders, strict=True))
         row[jet.field] = row.get(jet.field, 0) + coefficient * sp.Mul(*powers)
     return row
@@ -105,7 +111,8 @@ def _group(system: System, fields: tuple[int, ...], rows: dict[Relation, dict[in
         [[row.get(field, sp.S.Zero) for field in fields] for row in rows.values()],
         _derivatives(system),
     )
-    few = len(matrix) == 1 or len(sp.Matrix(matrix).free_symbols - set(d)) <= _MOST_PARAMETERS
+    parameters = sp.Matrix(matrix).free_symbols - set(d)
+    few = len(matrix) == 1 or (len(d) > 1 and len(parameters) <= _MOST_PARAMETERS)
     if few and max(len(fields), len(matrix)) <= _MOST_FIELDS:
         if columns := _potentials(matrix, len(fields), d):
             return Group(fields, columns, "free", {})
@@ -127,7 +134,11 @@ def _potentials(matrix: list[list[sp.Expr]], count: int, d: tuple[sp.Symbol, ...
         return tuple(map(tuple, sp.eye(count).tolist()))
     # Coefficients are hidden behind symbols, so that the arithmetic stays among polynomials.
     parts = {c for row in matrix for each in row for c in sp.Poly(each, *d).coeffs() if not c.is_Rational}
-    hidden = {part: sp.Dummy() for part in sorted(parts, key=sp.default_sort_key) if part.is_number or not part.is_polynomial()}
+    hidden = {
+        part: sp.Dummy()
+        for part in sorted(parts, key=sp.default_sort_key)
+        if part.is_number or not part.is_polynomial()
+    }
     whole = DomainMatrix.from_Matrix(sp.Matrix(matrix).xreplace(hidden))
     rank, columns, minors = whole.rank(), list[Column](), list[sp.Expr]()
     shown = {symbol: part for part, symbol in hidden.items()}

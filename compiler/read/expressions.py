@@ -120,7 +120,8 @@ class Evaluator:
                 f"'{test.shape}' is not a shape",
                 f"Declare 'shape {test.shape}', and give its corners as an input.",
             )
-        return -self._values[test.shape] if test.word == "outside" else self._values[test.shape]
+        distance: sp.Expr = self._values[test.shape]
+        return -distance if test.word == "outside" else distance
 
     def axes_in(self, node: Node) -> set[int]:
         """The coordinates that a piece of text names, itself or through a `let`."""

@@ -118,7 +118,7 @@ class Operations:
 
         def pair(first: str, second: str, of_im: tuple[str, str], sign: int = 1) -> Complex:
             re = self.multiply(self.call(first, z.re), self.call(of_im[0], z.im))
-            return Complex(re, sign * self.multiply(self.call(second, z.re), self.call(of_im[1], z.im)))
+            return Complex(re, self.multiply(sp.S(sign), self.call(second, z.re), self.call(of_im[1], z.im)))
 
         match function:
             case "re" | "im":
@@ -130,7 +130,9 @@ class Operations:
                     sp.atan2(z.im, z.re, evaluate=z.re.is_number and z.im.is_number), self.span
                 )
             case "log" | "ln":
-                return Complex(self.call("log", self._squared(z)) / 2, self.call("arg", z))
+                return Complex(
+                    self.multiply(sp.S.Half, self.call("log", self._squared(z))), self.call("arg", z)
+                )
             case "sqrt":
                 return self.power(z, sp.S.Half)
             case "exp":

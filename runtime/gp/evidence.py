@@ -251,9 +251,7 @@ class _Scan:
                 (terms, np.eye(1 + axes), np.tile(process.centre, (1 + axes, 1)))
             )
             phases.append(np.sqrt(variance[1:] @ self.widths**2 / variance[0]))
-        return (
-            float(np.prod(phases) ** (1 / fields))
-        )
+        return float(np.prod(phases) ** (1 / fields))
 
 
 def _phases(most: float) -> Array:

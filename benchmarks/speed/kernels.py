@@ -10,7 +10,7 @@ import numpy as np
 from contest import Contest
 from numpy.polynomial import Polynomial
 
-HEADER = ("Operator", "n", "Ours", "`Z=None`", "JAX closed form", "JAX autodiff", "Ratio", "Over a fill")
+HEADER = ("Operator", "n", "Ours", "`Z=None`", "JAX closed form", "JAX autodiff", "Ratio")
 
 
 def jax_numpy():
@@ -179,10 +179,11 @@ def blocks(problems, folder):
                 for rival in calls[2:]:  # autodiff loses digits where a radial kernel's points are close
                     gaps = np.abs(rival() - calls[0]()) / np.abs(calls[0]()).max()
                     assert np.quantile(gaps, 1 if closed else 0.99) < 1e-10
-                *times, fill = nanoseconds([*calls, partial(np.full, (n, n), 1.5)], n)
+                # JAX frees its block late, so a last call takes that cost instead of ours.
+                *times, _ = nanoseconds([*calls, partial(np.full, (n, n), 1.5)], n)
             cells = [f"{value:.2f}" for value in times]
-            ratios = f"{min(times[2:]) / times[0]:.1f}", f"{times[0] / fill:.1f}" * (n == 3000)
-            yield f"{name}, `{kernel}`" * (n == 50), n, *cells[:2], *[""] * (not closed), *cells[2:], *ratios
+            ratio = f"{min(times[2:]) / times[0]:.1f}"
+            yield f"{name}, `{kernel}`" * (n == 50), n, *cells[:2], *[""] * (not closed), *cells[2:], ratio
 
 
 def products(problems, folder):

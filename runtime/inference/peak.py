@@ -62,7 +62,8 @@ class Peak:
         self.absorbing = bool(iterate.solver.free_axes or iterate.priors)
         coarse = bool(before and before.error > 30)
         tolerance = (tuning.FREE_TOLERANCE if self.absorbing else tuning.TOLERANCE) * (10 if coarse else 1)
-        self.laplace, self.converged = descend(start, 5 if coarse else tuning.STEPS, tolerance)
+        steps = 5 if coarse else tuning.STEPS // 2 if iterate.priors and not before else tuning.STEPS
+        self.laplace, self.converged = descend(start, steps, tolerance)
         self.study, self.count = self.laplace.study, len(self.laplace.params)
         self.stalls, self.examined = (before.stalls, before.examined) if before else (0, 0)
         self.moved = before.moved if before else np.inf
@@ -74,7 +75,9 @@ class Peak:
         if worse and not patient and before and before.error > tuning.WORST_ERROR:
             raise Spurious
         self.error = 0.0
-        self._next = self._reweighted() or self._finer()
+        # A function that chases correlated noise grows ever wilder, and no mesh mends that.
+        chasing = bool(iterate.priors) and not (self.converged or coarse)
+        self._next = self._reweighted() or (self._correlated() if chasing else None) or self._finer()
         self.remeshing = self.error > 1
         if not self._next and self.converged:
             self._next = self._correlated() or self._adapted() or self._rebinned() or self._tilted()

@@ -55,10 +55,13 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
                 structure = Structure(problem, params)
                 _require_many(problem, structure, bool(named or beyond))
                 return Choice(SplineSolver(structure.time, structure.free_axes), relaxations, _DIRECT)
-            solver = element_solver(problems, params)
+            solver = _element_solver(problems, params)
             if solver.free_axes and not (named or beyond or problem.curves) and not _suits_elements(problem):
                 raise Unsuited("its conditions are missing")
-            return Choice(solver, (), replace(_DIRECT, thrifty=solver.effort * len(problems) > DEAR))
+            # With hundreds of unknowns, each row of a long table costs as much as the solution does.
+            wide = bool(solver.free_axes or problem.curves)
+            budget = replace(_DIRECT, whole=5000) if wide else _DIRECT
+            return Choice(solver, (), replace(budget, thrifty=solver.effort * len(problems) > DEAR))
         except Unsuited as reason:
             reasons[name] = reason
     if named in reasons:
@@ -87,10 +90,10 @@ def forward(problem: Problem, params: Array) -> Any:
     )
 
 
-def element_solver(problems: Collection[Problem], params: Array) -> "ElementSolver":
+def _element_solver(problems: Collection[Problem], params: Array, known: bool = False) -> "ElementSolver":
     from pdekern.runtime.solvers.elements.solver import ElementSolver  # its libraries are slow to import
 
-    return ElementSolver(problems, params)
+    return ElementSolver(problems, params, known)
 
 
 def _in_order(problem: Problem) -> list[str]:
@@ -115,7 +118,7 @@ def _require_many(problem: Problem, structure: Structure, needed: bool) -> None:
 
 
 def _suits_elements(problem: Problem) -> bool:
-    """With conditions missing: one equation, and a shape or a long table, which the kernel solver is slow on."""
+    """With conditions missing: one equation, on a shape or a long table, where the kernel solver is slow."""
     spec, sites = problem.spec, len(problem.sites)
     if len(spec.fields) > 1 or len(spec.names) > 3:
         return False
@@ -125,27 +128,25 @@ def _suits_elements(problem: Problem) -> bool:
 def _spline_forward(problem: Problem, params: Array) -> Forward:
     structure, spec = Structure(problem, params), problem.spec
     for slot in structure.free:
-        wall, field = (
-            f"{spec.names[slot.axis]} = {problem.box[slot.side, slot.axis]:g}",
-            spec.fields[slot.pin[0]],
-        )
-        raise ModelError(
-            f"to simulate, the conditions must be complete, and {field} lacks one at {wall}",
-            f"Add one, as in '{field} = 0 at {wall}'.",
-        )
+        wall = f"{spec.names[slot.axis]} = {problem.box[slot.side, slot.axis]:g}"
+        raise _incomplete(f"{spec.fields[slot.pin[0]]} lacks one at {wall}", wall)
     return Forward.first(structure, params)
 
 
 def _element_forward(problem: Problem, params: Array) -> Any:
     from pdekern.runtime.solvers.elements.forward import Forward
 
-    solver = element_solver([problem], params)
+    solver = _element_solver([problem], params, known=True)
     if lacking := solver.lacking():
-        raise ModelError(
-            f"to simulate, the conditions must be complete, and {lacking}",
-            f"Add one, as in '{lacking.split()[0]} = 0 at {'t = 0' if solver.walls.free_starts else 'boundary'}'.",
-        )
+        raise _incomplete(lacking, "t = 0" if solver.walls.free_starts else "boundary")
     return Forward(solver.first(problem, params, None))
+
+
+def _incomplete(lacking: str, place: str) -> ModelError:
+    return ModelError(
+        f"to simulate, the conditions must be complete, and {lacking}",
+        f"Add one, as in '{lacking.split()[0]} = 0 at {place}'.",
+    )
 
 
 def require_served(problem: Problem, method: str, solver: str | None) -> None:

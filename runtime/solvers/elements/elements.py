@@ -33,7 +33,8 @@ class Elements:
         ends = np.cumsum([0, *(numbers[own].max() + 1 for own in self.own)])
         self.size, self.columns = int(ends[-1]), [slice(a, b) for a, b in pairwise(ends)]
         self.numbers = [numbers[own] + first for own, first in zip(self.own, ends, strict=False)]
-        if self.size > MOST_COEFFICIENTS[self.dimensions, structure.time is not None]:
+        self.limit = MOST_COEFFICIENTS[self.dimensions, structure.time is not None]
+        if self.size > self.limit:
             raise TooLarge(TOO_LARGE)
         self._nodes: dict[Degrees, Patch] = {}
 
@@ -128,7 +129,7 @@ class Elements:
 
 
 class Patch:
-    """So many points in each of some cells. `local` is (cells or 1, points, dimensions), in the reference cell."""
+    """Points in each of some cells. `local` is (cells or 1, points, dimensions), in the reference cell."""
 
     def __init__(self, elements: Elements, cells: Array, local: Array) -> None:
         self.elements, self.cells, self.local = elements, cells, local

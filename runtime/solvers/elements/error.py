@@ -4,6 +4,7 @@ The field's residual there, weighted by the adjoint of a quantity, is each row's
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,13 +19,13 @@ from pdekern.runtime.solvers.elements.elements import Elements
 from pdekern.runtime.solvers.elements.plane import Plane
 from pdekern.runtime.solvers.elements.space import STAGES, Space
 from pdekern.runtime.solvers.elements.state import Discrete
-from pdekern.runtime.solvers.elements.system import Jacobian
+from pdekern.runtime.solvers.elements.system import Jacobian, System
 from pdekern.runtime.solvers.tuning import LOCAL_ERROR, TOO_LARGE
 
 Probe = Callable[[Discrete], sparse.csr_array]  # the matrix that reads a field where it matters
 PLANE, LAYERS, TIME = range(3)
 _AIM = 0.4  # of the tolerance, since a mesh that just misses it costs another round
-_BELIEVED = 0.01  # the most that one round tries to cut the error by
+_BELIEVED = (0.01, 0.1, 0.4)  # the most that one round tries to cut the error by, and near the limit on size
 _SHRINK = (0.3, 0.72)  # the least factor for an element's size, and the greatest that is worth a cut
 _STANDS_OUT = 3.0  # times the mean: the error of an element at a corner that is singular
 _UNSEEN = (
@@ -60,6 +61,7 @@ def check_mesh(discrete: Discrete, probe: Probe, goals: Goals) -> list[Check]:
         weights = goals(change)
         adjoint = jacobian.solve((reader.T @ weights).reshape(*finer.field.shape, -1), True)
         if kind == TIME:
+            assert space.breaks is not None
             shares = np.einsum("tn,tng->tg", jacobian.residual, adjoint)
             step = space.breaks[1:-1].searchsorted(finer.space.times)
             indicators = np.max(
@@ -110,7 +112,7 @@ def worst_error(checks: list[Check]) -> float:
 
 
 def rough_steps(discrete: Discrete) -> Array:
-    """Flags for those whose polynomial does not follow a wave. Halving them might damp it away just as well."""
+    """Flags for those whose polynomial does not follow a wave, which their halves might damp away too."""
     space, structure = discrete.space, discrete.space.structure
     rough = np.zeros(len(space.steps), bool)
     if space.breaks is None or (structure.depths.sum() == 1 and not any(structure.periodic)):
@@ -123,8 +125,8 @@ def rough_steps(discrete: Discrete) -> Array:
     return rough & (space.steps > 1e-3 * np.ptp(space.breaks))
 
 
-def depends_on_distance(discrete: Discrete) -> bool:
-    """Whether a field that is held at an infinite end is still changing there, as a logarithm is."""
+def fault_at_infinity(discrete: Discrete) -> str | None:
+    """Says so if a field that is held at an infinite end is still changing there, as a logarithm is."""
     elements, walls = discrete.space.elements, discrete.system.walls
     chart = elements.mesh.chart
     for number, own in enumerate(elements.columns if chart.infinite.any() else ()):
@@ -136,12 +138,22 @@ def depends_on_distance(discrete: Discrete) -> bool:
             if np.abs(far - far.clip(field[held].min(), field[held].max())).max() > _UNSETTLED * np.ptp(
                 field
             ):
-                return True
-    return False
+                return "the solution depends on how far away 'inf' is taken to be"
+    return None
 
 
 def refined(discrete: Discrete, checks: list[Check]) -> Discrete:
-    """Solved on a finer mesh."""
+    """Solved on a finer mesh: one that is as much finer as the limit on size allows, with its own check."""
+    for believed in _BELIEVED:
+        with suppress(TooLarge):
+            system = _finer(discrete, checks, believed)
+            elements = system.space.elements
+            if elements.size * (1 + 1 / elements.degrees[0]) ** 2 <= elements.limit:
+                return discrete.on(system).solved(True)
+    raise TooLarge(TOO_LARGE)
+
+
+def _finer(discrete: Discrete, checks: list[Check], believed: float) -> System:
     space, errors = discrete.space, np.array([np.abs(check.errors).max() for check in checks])
     mesh, breaks, steps = space.elements.mesh, space.breaks, rough_steps(discrete)
     degrees = space.elements.degrees
@@ -151,8 +163,10 @@ def refined(discrete: Discrete, checks: list[Check]) -> Discrete:
         singular = (
             _at_singularities(mesh.plane, check.indicators) if check.kind == PLANE else np.zeros((1, 1), bool)
         )
-        share = max(_AIM / len(checks) / error, _BELIEVED)
-        factors = _factors(check.indicators, share, 1 + (check.kind == PLANE), singular.any(axis=1))
+        share = max(_AIM / len(checks) / error, believed)
+        factors = _factors(
+            check.indicators, share, 1 + (check.kind == PLANE), np.asarray(singular.any(axis=1))
+        )
         if check.kind != TIME and degrees[check.kind] < 3 and np.mean(factors < 1) > _WIDESPREAD:
             degrees = tuple(3 if k == check.kind else degree for k, degree in enumerate(degrees))
         elif check.kind == PLANE:
@@ -171,13 +185,13 @@ def refined(discrete: Discrete, checks: list[Check]) -> Discrete:
     breaks = halved(breaks, steps) if breaks is not None and steps.any() else breaks
     if mesh is space.elements.mesh and breaks is space.breaks and degrees is space.elements.degrees:
         raise TooLarge(TOO_LARGE)
-    return discrete.on(discrete.system_on(mesh, breaks, degrees)).solved(True)
+    return discrete.system_on(mesh, breaks, degrees)
 
 
 def _factors(indicators: Array, share: float, dimensions: int, singular: Array) -> Array:
     """For each element's size, so that equal errors add up to this share of the present ones.
 
-    The error falls as the size's fourth power or, at a singularity, as the size itself. Grading there is cheap.
+    The error falls as the size's fourth power or, at a singularity, as the size itself.
     """
     shares, orders = indicators / (indicators.max() + 1e-300) + 1e-300, np.where(singular, 1, 4)
     factors = (np.geomspace(0.1, 1e-7, 40)[:, None] / shares) ** (1 / np.where(singular, 1, 4 + dimensions))

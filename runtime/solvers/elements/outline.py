@@ -1,4 +1,4 @@
-"""The lines that a mesh of the plane must follow: the boundary, the edges of zones and the ends of conditions.
+"""The lines that a mesh of the plane must follow: the boundary, zones, and the ends of conditions.
 
 Each curve is traced on its own, so that corners arise exactly, where curves cross.
 """
@@ -12,7 +12,7 @@ from contourpy import contour_generator
 from scipy.ndimage import gaussian_filter1d
 
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.points import grid_of, spread_points
+from pdekern.runtime.numerics.points import evenly, grid_of, spread_points
 from pdekern.runtime.problem.inputs import Input
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.problem.shapes import Shape
@@ -23,6 +23,7 @@ STRAIGHT = -1  # the tag of a side that lies on no curve
 _LINES = 90  # of the grid on which a curve is sought
 _SEEDS = 24  # points that slide onto it, and so find a hole that is smaller than that grid's cells
 _SNAP = 2.0**-30  # of the domain: corners as close as this are one
+_SLIVER = 1e-6  # of the domain: a face that is thinner lies between the chords of curves that touch
 _SAGITTA = 2e-3  # of a traced curve's chords, over their length. Its crossings are then within 1e-5 radii
 _TURN = np.radians(28)  # along one side of an element
 _PIXELS = 1.5  # over which the staircase of a mask's outline is smoothed
@@ -103,7 +104,7 @@ def outline_of(curves: Curves, cuts: list[tuple[int, float]]) -> Outline:
     faces = shapely.get_parts(shapely.polygonize([shapely.union_all(strings, grid_size=_SNAP)]))
     # Well inside each face, and so clear of the slivers between a curve and its chords.
     depths = shapely.area(faces) / shapely.length(faces)
-    faces, depths = faces[depths > 10 * _SNAP], depths[depths > 10 * _SNAP]
+    faces, depths = faces[depths > _SLIVER], depths[depths > _SLIVER]
     within = shapely.get_coordinates(
         shapely.point_on_surface(shapely.buffer(faces, -depths / 2, quad_segs=1))
     )
@@ -127,9 +128,7 @@ def _traced(curves: Curves, tag: int) -> list[Array]:
     if tables:
         return _masked(curves, tag, tables[0], frame)
     grid = [
-        np.union1d(
-            np.linspace(*frame[:, k], _LINES), np.linspace(*chart.inner[:, k], _LINES // 2)[1:-1] + 1e-4
-        )
+        np.union1d(evenly(frame[:, k], _LINES), evenly(chart.inner[:, k], _LINES // 2)[1:-1] + 1e-4)
         for k in range(2)
     ]
     lines, seeds = _contours(curves, tag, grid), curves.slid(tag, spread_points(frame, _SEEDS), 40)
@@ -155,7 +154,7 @@ def _contours(curves: Curves, tag: int, grid: list[Array]) -> list[Any]:
         values[odd] = curves.level(tag, points[odd].clip(*curves.chart.box[:, :2]))
     return [
         line
-        for line in contour_generator(*grid, values.reshape(len(grid[0]), -1).T).lines(0.0)
+        for line in contour_generator(grid[0], grid[1], values.reshape(len(grid[0]), -1).T).lines(0.0)
         if len(line) > 1
     ]
 
@@ -182,7 +181,7 @@ def _dense(curves: Curves, tag: int, line: Array) -> Array:
 
 
 def _masked(curves: Curves, tag: int, image: Input, frame: Array) -> list[Array]:
-    problem, chart, grid = curves.problem, curves.chart, [np.linspace(*frame[:, k], _LINES) for k in range(2)]
+    problem, chart, grid = curves.problem, curves.chart, [evenly(frame[:, k], _LINES) for k in range(2)]
     number = problem.functions.index(image)
     for knots, axis in zip(image.knots, problem.spec.functions[number].axes, strict=True):
         k = chart.axes.index(axis)

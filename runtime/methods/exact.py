@@ -33,6 +33,7 @@ from pdekern.runtime.results.outcome import Findings
 _DENSE, _TUNED = 2500, 1500  # sites: the most in one factor, and those that tune the kernel of a larger table
 _CANDIDATES, _MOST_CHOSEN = 4500, 3000  # sites that may stand for all, and those that do
 _LEFT_OUT, _MOST_LEFT_OUT = 0.003, 0.2  # of the noise's variance: the prior's that those may miss
+_SITES_EACH = 10  # for each hyperparameter; with fewer, a plain kernel and collocation predict better
 _NEWTON_STEPS = 8
 _NEARLY = 7.0  # in log evidence: a peak that is further behind has no weight
 _COMPARED = 400  # sites on which the kernel is compared with a plain one
@@ -58,7 +59,9 @@ def attempt(study: Study, options: Options) -> Findings | None:
     # Along one coordinate, the spline solver's free field is as exact.
     if not spec.exact_family or options.kernel_named or options.solver or len(spec.names) < 2:
         return None
-    if _obstacle(study, options, _SERVED):
+    if _obstacle(study, options, _SERVED) or len(problem.sites) < _SITES_EACH * len(
+        spec.exact.hyperparameters
+    ):
         return None
     try:
         findings = _fit(study, replace(_prior(problem), spec=spec.exact), options)

@@ -8,7 +8,6 @@ import numpy as np
 from pdekern.errors import DataError
 from pdekern.runtime.problem.data import Logged, Run, Series
 from pdekern.tables.columns import (
-    Choices,
     GivenChoices,
     Matching,
     checked_choices,
@@ -49,9 +48,9 @@ def read_measurements(
             "date_format is given, but the model does not say how to count dates. "
             f"Declare a unit, as in: domain {layout.coordinates[0]} hours"
         )
-    choices: Choices = {**columns, **dict.fromkeys(inputs.keys() - layout.shapes.keys())}
-    table, choices = split_complex(as_rows(load_table(data, layout, choices)), layout, choices)
-    columns = {name: header for name, header in choices.items() if name in columns or name not in inputs}
+    waved = dict.fromkeys(inputs.keys() - layout.shapes.keys())
+    table, columns = split_complex(as_rows(load_table(data, layout, {**columns, **waved})), layout, columns)
+    choices = {**columns, **waved}
     matching = match_columns(table, layout, choices)
     observed = [name for name in (*layout.fields, *layout.lets) if name in matching.found]
     names = _names_to_read(observed, inputs, layout, table, matching)

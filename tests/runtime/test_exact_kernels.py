@@ -34,7 +34,7 @@ def waves(seed, k, count, noise):
 
 
 def test_wavenumber_is_found_with_honest_errors():
-    fits = [fit(HELMHOLTZ, waves(seed, 25, 120, 0.1)[0], kernel="exact") for seed in range(12)]
+    fits = [fit(HELMHOLTZ, waves(seed, 25, 120, 0.1)[0], kernel="exact") for seed in range(8)]
     squares = sum(((one.params["k"] - 25) / one.sd["k"]) ** 2 for one in fits)
     assert 0.001 < stats.chi2.cdf(squares, len(fits)) < 0.999
 

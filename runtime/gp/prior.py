@@ -107,6 +107,7 @@ class FunctionPrior:
         """
         total, components = np.zeros((len(hyper), 1 + self.size)), self._components(hyper)
         mean = np.average(self._levels, weights=components[:, 0]) if self._is_normalised else 0.0
+        along_rim = 0.0 if self._inward is None else np.vdot(self._inward, matrix)
         if self._lines:
             sizes = [len(line[2]) for _, line in self._lines]
             matrix = (
@@ -135,6 +136,8 @@ class FunctionPrior:
                 )
             total[:-1] += own
             total[-1] += (level - mean) * own[0]
+        if self._inward is not None:
+            total[0] += components[:, 0].sum() * np.append(along_rim, self._inward @ vector)
         return total[:, 0], total[:, 1:]
 
     def step_scores(self, design: Array, residual: Array) -> Array:
@@ -176,6 +179,18 @@ class FunctionPrior:
         curve = replace(self.curve, bases=self.traces[0].bases)
         return matrix_of(curve.stencil(self.curve.known.points), self.size).toarray()
 
+    @cached_property
+    def _inward(self) -> Array | None:
+        """At the nodes of a map with a known rim, the covariance of a random walk away from that rim.
+
+        A stationary process averages out along the rim, and so rules out a rise that runs all the way round.
+        """
+        if not (self._lines and self.curve and self.curve.known):
+            return None
+        at_nodes = matrix_of(self.curve.stencil(self.traces[0].nodes), self.curve.size)
+        depth = at_nodes @ self.curve.level_shape
+        return (np.abs(depth)[:, None] + np.abs(depth) - np.abs(depth[:, None] - depth)) / 2
+
     def _gain(self, covariance: Array) -> Array:
         assert self._known is not None
         cross = self._known @ covariance
@@ -184,7 +199,10 @@ class FunctionPrior:
 
     def _unconditioned(self, hyper: Array) -> Array:
         if self._lines:
-            return self._on_grid(self._components(hyper))
+            total = self._on_grid(components := self._components(hyper))
+            if self._inward is not None:
+                total += components[:, 0].sum() * self._interpolated(self._interpolated(self._inward).T)
+            return total
         at_nodes = reduce(
             np.add, (self._kernel(self._side, values, False) for values in self._components(hyper))
         )

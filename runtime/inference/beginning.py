@@ -37,7 +37,7 @@ from pdekern.runtime.solvers.base import Budget, Solver, Unsolved
 
 _SURVEYED_ROWS = 200_000
 _PIECES = 3  # of an unknown function at first, for each length of the data along its coordinate
-# The sd of a bounded function's logarithm or logit, at most: along a line, and over a map, where the aquifers and
+# The sd of a bounded function's logarithm or logit, at most: along a line, and over a map. The aquifers and
 # tissues that vary most stay under it. A map with more would be making up for a term that the model lacks.
 _WIDEST = {False: 5.0, True: 2.5}
 _MARGIN = 0.15  # of the readings' span: how far past it a map keeps its detail
@@ -166,8 +166,12 @@ class Beginning:
             laplace, states = iterate.linearised(), list(iterate.states)
             for k, (state, marginal) in enumerate(zip(iterate.states, laplace.marginals, strict=True)):
                 series = state.problem.observed
-                sizes = ROUGH_MESH * np.repeat([o.spread for o in series], [len(o.points) for o in series])
-                error = marginal.error(np.zeros(state.problem.size), partial(_rms, sizes))
+                still = np.zeros(state.problem.size)
+                # A start that misses by many spreads is only a way to a better one.
+                missed = state.problem.by_series(marginal.at_sites(still).residuals)
+                spreads = [max(o.spread, 0.1 * np.abs(r).mean()) for o, r in zip(series, missed, strict=True)]
+                sizes = ROUGH_MESH * np.repeat(spreads, [len(o.points) for o in series])
+                error = marginal.error(still, partial(_rms, sizes))
                 if error.changes is not None and np.mean((error.changes.T / sizes) ** 2) > 1:
                     states[k] = error.refined()
             if all(new is old for new, old in zip(states, iterate.states, strict=True)):

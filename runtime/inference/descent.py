@@ -28,7 +28,7 @@ class Descent:
     def linearise(self) -> Quadratic:
         laplace, gain = self.next.linearised() if self.next else self.laplace, 0.0
         if self.tolerance is not None and not laplace.is_tuned:
-            # A map and its scales can chase each other over a plateau, so ever more must be gained by a change.
+            # A map and its scales can chase each other over a plateau, so a change must gain ever more.
             self.steps += bool(laplace.iterate.priors)
             laplace, gain = laplace.tuned(self.tolerance * 2.0 ** max(self.steps - _FREELY, 0))
             if len(laplace.params) and (laplace.is_sparse or laplace.iterate.tilt is not None):

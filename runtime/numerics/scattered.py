@@ -8,7 +8,7 @@ import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
 
-_WIDTH = 3.0  # of a multiquadric, in spacings: wider ones interpolate better, and are worse conditioned
+_WIDTH = 5.0  # of a multiquadric, in spacings: wider ones interpolate better, and are worse conditioned
 _MOST = 1000  # nodes
 
 

@@ -101,8 +101,12 @@ class Curve:
 
     def as_coefficients(self, level: float, step: float) -> Array:
         """The change in them that does what such a step does."""
-        shape = self._lift[1] if self.known else np.ones(self.size)
-        return shape * step / self.from_unbounded(self.unbounded(level))[1]
+        return self.level_shape * step / self.from_unbounded(self.unbounded(level))[1]
+
+    @property
+    def level_shape(self) -> Array:
+        """The coefficients of how far the level moves it: not at all where its values are known."""
+        return self._lift[1] if self.known else np.ones(self.size)
 
     @cached_property
     def _lift(self) -> Array:

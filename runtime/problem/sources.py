@@ -20,7 +20,7 @@ def place_of(problem: Problem, number: int, unknowns: Array) -> tuple[Array, Arr
 
 
 def known_places(problem: Problem, params: Array | None = None) -> Array:
-    """The (any number, coordinates) places of the sources at these parameters, or of those that none moves."""
+    """The (n, coordinates) places of the sources at these parameters, or of those that none moves."""
     at = np.full(problem.size, 0.7) if params is None else params
     each = (place_of(problem, k, at) for k in range(len(problem.spec.sources)))
     fixed = [place for place, rates in each if params is not None or not rates.any()]

@@ -67,7 +67,7 @@ def test_the_constants() -> None:
         "q": {"family": "normal", "size": ("column", "q_sd"), "df": 4},
     }
     keys = ("kind", "axes", "given", "edge", "integral", "across")
-    assert [tuple(relation[key] for key in keys) for relation in module.RELATIONS] == [
+    assert [tuple(relation[key] for key in keys) for relation in module.RELATIONS[:7]] == [
         ("equation", (1,), (0, 2, 3), None, None, None),
         ("condition", (0,), (1,), 5, None, None),
         ("let", (), (), None, (1, 0, 0.5), None),
@@ -76,7 +76,8 @@ def test_the_constants() -> None:
         ("edge", (1, 2), (), None, None, None),
         ("flux", (1,), (2,), None, None, 1),
     ]
-    assert module.RELATIONS[-1]["switches"] == ((), (0.5,), ())
+    assert {relation["kind"] for relation in module.RELATIONS[7:]} == {"curve", "weak"}
+    assert module.RELATIONS[6]["switches"] == ((), (0.5,), ())
     assert module.OPERATORS[-2:] == ("q", "pde") and "m" not in module.OPERATORS
 
 

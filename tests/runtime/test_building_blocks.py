@@ -64,6 +64,12 @@ class Exponential:
     def covariance(self, hyper):
         return self.interpolation @ self.gradient(hyper)[0] @ self.interpolation.T
 
+    def at_nodes(self, design, hyper):
+        return design @ self.interpolation
+
+    def rates(self, hyper, matrix, vector):
+        return np.sum(self.gradient(hyper) * matrix, axis=(1, 2)), self.gradient(hyper) @ vector
+
 
 @pytest.mark.parametrize("sizes", [(), (5,), (4, 20)], ids=["no prior", "fewer than rows", "more than rows"])
 def test_a_linear_posterior_is_the_dense_formula(rng, sizes):

@@ -136,7 +136,7 @@ TRANSIENT = {
         lambda t, x, y: exp1((x * x + y * y) / (4 * t)),
     ),
     "slug": (
-        "domain t, x in [-9, 9], y in [-9, 9]; c_t = lap(c); c = 4*pi*delta(x, y) at t = 0; c = 0 at boundary",
+        "domain t, x in [-9, 9], y in [-9, 9]; c_t = lap(c); c = 4*pi*delta(x,y) at t = 0; c = 0 at boundary",
         scattered(80, [0.2, -1, -1], 1, None, "txy"),
         lambda t, x, y: exp(-(x * x + y * y) / (4 * t)) / t,
     ),

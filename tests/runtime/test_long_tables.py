@@ -114,13 +114,16 @@ def test_a_period_as_short_as_a_cell_is_not_averaged_away():
     )
 
 
-def test_a_curved_domain_with_its_wall():
+@pytest.mark.parametrize("solver", ["elements", "kernel"])
+def test_a_curved_domain_with_its_wall(solver):
     rng = np.random.default_rng(5)
     x, y = disc(rng, 30_000)
     shape = (1 - x**2 - y**2) * (2 + x) / 8
     u = rng.normal(shape / 0.5, 0.01)
-    fit = pdekern.fit(f"{DISC}; -k*lap(u) = 1 + x; u = 0 at x^2 + y^2 = 1", {"x": x, "y": y, "u": u})
-    assert fit.solver == "kernel"
+    fit = pdekern.fit(
+        f"{DISC}; -k*lap(u) = 1 + x; u = 0 at x^2 + y^2 = 1", {"x": x, "y": y, "u": u}, solver=solver
+    )
+    assert fit.solver == solver
     assert_is_least_squares(fit, "k", lambda k: shape / k - u)
 
 

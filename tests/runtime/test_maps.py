@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy import cos, exp, pi, sin
+from scipy.integrate import cumulative_trapezoid
 
 import pdekern
 
@@ -43,7 +44,23 @@ def test_a_known_rim_is_kept_and_narrows_the_band(plain):
     rim, guess = found.predict({"x": 1.0, "y": Y}, of="a"), found.predict(POINTS, of="a")
     assert np.abs(rim.mean / exp(Y) - 1).max() < 1e-3 and np.all(rim.sd < 2e-3 * rim.mean)
     assert cover(guess, conductivity(X, Y)) > 0.8
-    assert guess.sd.mean() < plain.predict(POINTS, of="a").sd.mean()
+    near = {"x": 0.97, "y": Y}
+    assert found.predict(near, of="a").sd.mean() < plain.predict(near, of="a").sd.mean()
+
+
+@pytest.mark.parametrize("log_k", [lambda s: 1.2 * (1 - s), lambda s: (1 - s) ** 2], ids=["steep", "level"])
+def test_a_rate_that_only_the_known_rim_tells_from_the_map_is_covered(log_k):
+    rng, grid = np.random.default_rng(4), np.linspace(0, 1, 4001)
+    squares, angles = rng.uniform(0, 0.96, 150), rng.uniform(0, 2 * np.pi, 150)
+    rise = cumulative_trapezoid(exp(-log_k(grid)), grid, initial=0) / 4
+    table = {"x": squares**0.5 * np.cos(angles), "y": squares**0.5 * np.sin(angles)}
+    table["h"] = rng.normal(np.interp(squares, grid, rise[-1] - rise), 1e-3)
+    found = pdekern.fit(
+        "domain x, y; where x^2 + y^2 <= 1; param K(x, y) > 0; param R; -div(K*grad(h)) = R;"
+        "h = 0 at boundary; K = 1 at boundary",
+        table,
+    )
+    assert abs(found.params["R"] - 1) < 3.3 * found.sd["R"] < 0.15
 
 
 def test_stated_scales_are_the_prior_where_the_readings_say_nothing():

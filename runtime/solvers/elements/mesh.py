@@ -263,7 +263,9 @@ def first_times(problem: Problem, time: int, unknowns: Array, length: float | No
     short and double, which gives few sizes of step to factorise.
     """
     (lower, upper), times = problem.core[:, time], np.unique(problem.sites[:, time])
-    count = int(np.clip(np.ceil((upper - lower) / (length or np.inf)), _STEPS, 200))
+    # Steps shorter than the widest gap between readings show nothing, and refinement adds any that matter.
+    length = max(length or np.inf, np.diff(times).max(initial=0.0))
+    count = int(np.clip(np.ceil((upper - lower) / length), _STEPS, 200))
     usual, marks = (upper - lower) / count, marks_of(problem, time, unknowns)
     fixed = np.unique(np.append([lower, upper], marks[(lower < marks) & (marks < upper)]))
     breaks = [fixed]

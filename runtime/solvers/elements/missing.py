@@ -25,11 +25,8 @@ from pdekern.runtime.solvers.elements.walls import Walls
 
 ON_WALLS = -1  # in place of a start's order in time
 _LENGTHS = (1 / 12, 1 / 2)  # of the domain: the range within which the field's own lengths set the spacing
-_SPACING = {
-    1: 0.2,
-    2: 0.36,
-    3: 0.6,
-}  # of the nodes at first, in those lengths, by the dimensions that they fill
+# Of the nodes at first, in those lengths, by the dimensions that they fill.
+_SPACING = {1: 0.2, 2: 0.27, 3: 0.6}
 _PIECES = (2, 3, 60)  # in time, at first: for each length of the field, at least and at most
 _CANDIDATES = 3000  # for the nodes of a start
 
@@ -110,6 +107,12 @@ def _trace(problem: Problem, walls: Walls, field: int, order: int, lengths: Arra
         start = np.where(np.arange(len(lengths)) == time, core[0], core)
         places = spread_points(start, _CANDIDATES)
         places = places[inside(problem, places, 0.0)][:, axes]
+        # The first node is then on the rim, and the basis never has to extrapolate.
+        places = (
+            np.vstack([walls.free_places(field, 4).clip(*core[:, axes]), places])
+            if field in walls.free
+            else places
+        )
     spacing = _SPACING[len(axes) - (order == ON_WALLS)]
     in_space = Scattered(places, lengths[axes], problem.widths[axes] * structure.periodic, spacing)
     if order != ON_WALLS or time is None:

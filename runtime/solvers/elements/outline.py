@@ -89,8 +89,8 @@ class Outline:
 
 
 def outline_of(curves: Curves, cuts: set[tuple[int, float, bool]]) -> Outline:
-    """`cuts` are further straight lines: a column of the chart, a place along it, and whether a condition holds
-    there, which needs no line inside the domain if the boundary has one.
+    """`cuts` are further straight lines: a column of the chart, a place along it, and whether a condition
+    holds there, which needs no line inside the domain if the boundary has one.
     """
     frame, spec = curves.chart.box[:, :2], curves.problem.spec
     lines, bounding = [(STRAIGHT, shapely.get_coordinates(shapely.box(*frame.ravel())))], [True]
@@ -119,8 +119,8 @@ def outline_of(curves: Curves, cuts: set[tuple[int, float, bool]]) -> Outline:
             strings, lines = [*strings, inner[-1]], [*lines, (STRAIGHT, frame)]
     # What is left of a `where`'s curves inside the domain is dropped.
     faces, within = _faces([region.boundary, *inner])
-    faces = [shapely.geometry.polygon.orient(face) for face in faces[shapely.contains_xy(region, *within.T)]]
-    rings = [shapely.get_coordinates(ring)[:-1] for ring in shapely.get_rings(faces)]
+    kept = [shapely.geometry.polygon.orient(face) for face in faces[shapely.contains_xy(region, *within.T)]]
+    rings = [shapely.get_coordinates(ring)[:-1] for ring in shapely.get_rings(kept)]
     return _decimated(rings, strings, np.array([tag for tag, _ in lines]), curves, region)
 
 

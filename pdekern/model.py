@@ -28,7 +28,9 @@ class Model:
     @cached_property
     def module(self) -> ModuleType:
         """The generated Numba module, loaded."""
-        return cache.load_module(self.source)
+        module = cache.load_module(self.source)
+        vars(module)["model"] = self  # through which other processes load it
+        return module
 
     def emit(self, target: str = "numba", prefix: str = "model") -> str:
         """The generated source for "numba", "c", "array" or "cuda". Names in C start with the prefix."""

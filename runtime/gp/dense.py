@@ -5,15 +5,18 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import blas, block_diag, lapack, solve_triangular
+from scipy.linalg import block_diag, solve_triangular
 
+from pdekern.runtime.gp.covariance import Covariance, Expansion, panels
 from pdekern.runtime.gp.fields import Level, Sites
+from pdekern.runtime.numerics import matrices
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.scoring import Hyperprior
 from pdekern.runtime.problem.problem import Problem
-from pdekern.runtime.problem.spec import Spec
+from pdekern.runtime.problem.spec import Side, Spec
 
 _CHUNK = 512  # points predicted at once
+_PANEL = 96  # rows of a covariance that are made at once, which then stay in the processor's cache
 _DATA_NUGGET = 1e-12  # keeps exact readings factorisable
 # A weak normal prior on the log of each noise sd, over its series' spread. Centring it low gives exact data
 # their due: every tiny noise fits them equally well.
@@ -29,6 +32,7 @@ class Rows:
     target: Array
     jacobian: Array  # (rows, unknowns)
     constraints: int  # how many rows, at the top, are equations and conditions; the others are data
+    periods: Array | None = None  # of the coordinates, with zero for none
 
 
 class Factor:
@@ -48,20 +52,27 @@ class Factor:
         correlated: Array | None = None,
     ) -> None:
         self.spec, self.rows, self.hyper, self.noise, self.correlated = spec, rows, hyper, noise, correlated
-        self.side = (spec.terms, rows.coefficients, rows.points)
+        self.covariance = Covariance(spec, hyper, rows.periods)
+        self.side, count = self.part(slice(None)), len(rows.target)
+        self.lower = matrix = matrices.empty(count, count)
         for _ in range(6):
-            matrix = spec.covariance(self.side, self.side, hyper, lower=True)
+            for part in panels(count, _PANEL):
+                rest = slice(part.start, count)
+                matrix.T[part, rest] = self.covariance(self.part(part), self.part(rest))
             self.prior, self.nugget = matrix.diagonal().copy(), nugget
             if correlated is not None:
                 matrix[rows.constraints :, rows.constraints :] += correlated
             diagonal = self.prior * (1 + nugget) + noise
             np.fill_diagonal(matrix, np.where(diagonal == 0, 1.0, diagonal))  # a row that says nothing
-            upper, failed = lapack.dpotrf(matrix.T, lower=False, overwrite_a=True, clean=True)
-            if not failed and np.isfinite(upper.diagonal()).all():
-                self.lower = upper.T
+            if matrices.factorise(matrix):
+                for part in panels(count, _PANEL):
+                    matrix[: part.start, part], matrix[part, part] = 0.0, np.tril(matrix[part, part])
                 return
             nugget = np.maximum(nugget, 30 * nugget.min())
         raise np.linalg.LinAlgError("the covariance is not positive definite")
+
+    def part(self, rows: slice) -> Side:
+        return self.spec.terms, self.rows.coefficients[:, rows], self.rows.points[rows]
 
     def whiten(self, columns: Array, transposed: bool = False) -> Array:
         return solve_triangular(self.lower, columns, int(transposed), lower=True, check_finite=False)
@@ -73,37 +84,41 @@ class Factor:
 
 
 class KernelField:
-    """The field given every row, after a step in the unknowns."""
+    """The field given every row, after a step in the unknowns.
 
-    def __init__(self, factor: Factor, means: Array, step: Array) -> None:
-        self.factor, self.means = factor, means
+    `floating` is a variance for each field's level, where the rows leave that free.
+    """
+
+    def __init__(self, factor: Factor, means: Array, step: Array, floating: Array | None = None) -> None:
+        self.factor, self.means, self.floating = factor, means, floating
         self.white = -factor.whitened @ np.append(step, 1.0)
         self.weights = factor.whiten(self.white, transposed=True)
 
+    @cached_property
+    def mean(self) -> Expansion:
+        """It does not keep the factor alive."""
+        rows = self.factor.rows
+        return Expansion(self.factor.covariance, self.means, rows.coefficients * self.weights, rows.points)
+
     def values(self, terms: Array, points: Array) -> Array:
-        out = np.empty((len(terms), len(points)))
-        for start in range(0, len(points), _CHUNK):
-            for row, term in zip(out, terms, strict=True):
-                cross = self._cross(term[None], np.ones(1), points[start : start + _CHUNK])
-                row[start : start + _CHUNK] = cross @ self.weights
-        return out + Level(self.means).values(terms, points)
+        return self.mean.values(terms, points)
 
     def variance(self, terms: Array, coefficients: Array, points: Array) -> tuple[Array, Array]:
         factor = self.factor
         side = (terms, np.eye(len(terms)), np.zeros((len(terms), points.shape[1])))
-        among_terms = factor.spec.covariance(side, side, factor.hyper)
+        among_terms = factor.covariance(side, side)
+        if self.floating is not None:
+            among_terms += np.diag(Level(self.floating).values(terms, side[2][:1])[:, 0])
         variance = np.einsum("ai,ab,bi->i", coefficients, among_terms, coefficients)
         jacobian = np.empty((factor.rows.jacobian.shape[1], len(points)))
-        for start in range(0, len(points), _CHUNK):
-            part = slice(start, start + _CHUNK)
-            white = factor.whiten(self._cross(terms, coefficients[:, part], points[part]).T)
+        for part in panels(len(points), _CHUNK):
+            white = factor.whiten(
+                factor.covariance((terms, coefficients[:, part], points[part]), factor.side).T
+            )
             # Below this floor the difference is rounding error.
             variance[part] = np.maximum(variance[part] - (white**2).sum(axis=0), 1e-15 * variance[part])
             jacobian[:, part] = -factor.whitened[:, :-1].T @ white
         return variance, jacobian
-
-    def _cross(self, terms: Array, coefficients: Array, points: Array) -> Array:
-        return self.factor.spec.covariance((terms, coefficients, points), self.factor.side, self.factor.hyper)
 
 
 def kernel_hyperprior(problem: Problem) -> Hyperprior:
@@ -157,33 +172,44 @@ class DenseMarginal:
 
     def derivatives(self, directions: Array) -> tuple[Array, Array, Array]:
         factor, first, data = self.factor, self._equations, self.factor.rows.constraints
-        whitener = lapack.dtrtri(factor.lower.T, lower=False)[0][:, first:]
+        whitener = matrices.last_rows_of_inverse(factor.lower, first).T
         white = factor.whitened @ directions
         judged = white.copy()
         judged[:first], judged[:data, 1:] = 0.0, 0.0
         # The weights of the rows that are judged, and of those that they are conditioned on.
         own, given = whitener @ judged[first:], factor.whiten(white - judged, transposed=True)
-        # Half its inner product with a change of the covariance is the change of the objective.
-        excess = blas.dsyr2k(-1.0, own, 0.5 * own + given, 1.0, blas.dsyrk(1.0, whitener), overwrite_c=True).T
         weights, gradient, products = np.column_stack([own[:, 0], given[:, 0]]), [], []
+        # Half the inner product of `excess` with a change of the covariance is the change of the objective.
+        pulls = np.hstack([own, 0.5 * own + given]), np.hstack([0.5 * own + given, own])
+        diagonal = np.einsum("ij,ij->i", whitener, whitener) - np.einsum("ij,ij->i", *pulls)
 
-        def include(part: slice, diagonal: Array, rest: Array | None = None) -> None:
-            gradient.append(0.5 * excess.diagonal()[part] @ diagonal)
+        def excess(rows: slice, columns: slice) -> Array:
+            top = max(rows.start - first, 0)  # the whitener is triangular
+            return whitener[rows, top:] @ whitener[columns, top:].T - pulls[0][rows] @ pulls[1][columns].T
+
+        def include(part: slice, change: Array, rest: Array | None = None) -> None:
+            gradient.append(0.5 * diagonal[part] @ change)
             products.append(np.zeros_like(weights))
-            products[-1][part] = diagonal[:, None] * weights[part]
+            products[-1][part] = change[:, None] * weights[part]
             if rest is not None:
-                gradient[-1] += np.vdot(excess[part, part], rest)
+                gradient[-1] += 0.5 * np.vdot(excess(part, part), rest)
                 products[-1][part] += rest @ weights[part]
 
         for series in _slices([len(one.points) for one in self.problem.observed]):
             rest = None if factor.correlated is None else 2 * factor.correlated[series, series]
             include(slice(data + series.start, data + series.stop), 2 * self._variances[series], rest)
         squares = np.array([0.5 * own[:, 0] @ product[:, 0] for product in products])
-        layers = factor.spec.covariance(factor.side, factor.side, factor.hyper, gradient=True, lower=True)
-        for layer, value in zip(layers, factor.hyper, strict=True):
-            np.fill_diagonal(layer, layer.diagonal() * (1 + factor.nugget))
-            gradient.append(value * (np.vdot(excess, layer) - 0.5 * excess.diagonal() @ layer.diagonal()))
-            products.append(np.column_stack([blas.dsymv(value, layer.T, column) for column in weights.T]))
+        slopes, changes = np.zeros(len(factor.hyper)), np.zeros((len(factor.hyper), *weights.shape))
+        for part in panels(len(weights), _PANEL):  # of the lower triangle
+            before, inside = slice(0, part.stop), np.arange(part.stop - part.start)
+            layers = factor.covariance(factor.part(part), factor.part(before), gradient=True)
+            layers[:, inside, part.start + inside] *= 1 + factor.nugget[part]
+            layers[:, :, part] *= 0.5  # so that it can count twice, as the rest does
+            slopes += layers.reshape(len(layers), -1) @ excess(part, before).ravel()
+            changes[:, part] += layers @ weights[before]
+            changes[:, before] += (weights[part].T @ layers).transpose(0, 2, 1)
+        gradient += list(factor.hyper * slopes)
+        products += list(factor.hyper[:, None, None] * changes)
         for part in _slices([first, data - first]) if data else ():
             include(part, (factor.nugget * factor.prior)[part])
         total = np.array(gradient)
@@ -194,15 +220,27 @@ class DenseMarginal:
         return total, vectors, squares
 
     def at_sites(self, step: Array) -> Sites:
-        factor, first = self.factor, self.factor.rows.constraints
-        noise = np.diag(self._variances) + (0.0 if factor.correlated is None else factor.correlated)
-        white = solve_triangular(factor.lower[first:, first:], noise, lower=True, check_finite=False)
-        sd = np.sqrt(self._variances)
-        lower, pivots, rank, _ = lapack.dpstrf(
-            (noise - white.T @ white) / np.outer(sd, sd), tol=1e-6, lower=True
-        )
-        root = sd[:, None] * np.tril(lower)[pivots.argsort(), :rank]
-        return Sites(-white.T @ (self.residual + self.jacobian @ step), white.T @ self.jacobian, root)
+        columns, root = self.site_columns(1e-6)
+        return Sites(-columns @ np.append(step, 1.0), columns[:, :-1], root)
+
+    def site_columns(self, tolerance: float) -> tuple[Array, Array]:
+        """Fitted values less readings, to be multiplied by (step, 1), and a root of their covariance.
+
+        The root leaves out up to this share of the noise's variance at any site.
+        """
+        factor, first, sd = self.factor, self.factor.rows.constraints, np.sqrt(self._variances)
+        inverse = matrices.last_rows_of_inverse(factor.lower[first:, first:], 0)
+        if factor.correlated is None:
+            inverse *= sd
+            columns, fitted = inverse.T @ factor.whitened[first:], matrices.gram(inverse)
+            fitted *= -1
+            fitted[np.diag_indices(len(sd))] += 1
+        else:
+            noise = (np.diag(self._variances) + factor.correlated) / sd
+            white = inverse @ noise
+            columns = white.T @ factor.whitened[first:]
+            fitted = np.asfortranarray(noise / sd[:, None] - white.T @ white)
+        return sd[:, None] * columns, sd[:, None] * matrices.low_rank_root(fitted, tolerance)
 
 
 def _slices(sizes: Sequence[int]) -> list[slice]:

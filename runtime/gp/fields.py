@@ -26,6 +26,9 @@ class Sites:
     residuals: Array  # (n,): reading less fitted value
     jacobian: Array  # (n, unknowns) of the fitted values, with any free field following
     root: Array  # (n, k): a square root of their covariance at known unknowns
+    groups: Array | None = (
+        None  # (n,) labels. The root then holds only within a group, and they are independent
+    )
 
 
 @dataclass(frozen=True)

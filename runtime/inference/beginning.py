@@ -67,7 +67,7 @@ class Beginning:
         fields_only = all(one.name in study.spec.fields for one in study.first.observed)
         if time is None and fields_only and any(bins.active for bins in self.bins):
             # Bins with no shifts disagree with the equation, which would be slow to fit.
-            for k, guess in enumerate(self.survey.resolved[1]):
+            for k, guess in enumerate(self.survey.resolved[1] if self.survey.resolved[0] == 1 else ()):
                 shifted = self.bins[k].following(guess.mean, np.ones(study.first.size), None)
                 self.bins[k] = replace(shifted, passes=0)
             self.study = self.study.with_problems([bins.problem for bins in self.bins])

@@ -9,11 +9,13 @@ from scipy.special import expit
 
 from pdekern.runtime.inference.tuning import WHITE
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.points import thinned
 from pdekern.runtime.problem.correlation import Correlation, Tracks, tracks_of
-from pdekern.runtime.problem.observed import Observed
+from pdekern.runtime.problem.observed import Observed, rows_of
 from pdekern.runtime.problem.study import Part
 
 _LOGITS = np.array([-2.5, -0.5, 1.5, 3.5, 5.5])  # of the correlated share, on the first grid
+_PIECES = 6  # windows whose residuals are searched, of a series that has them
 _RATIO = 2.5  # of its lengths
 
 
@@ -29,6 +31,7 @@ class SeriesFit:
     root: Array  # (sites, k): a square root of the covariance of the fitted values
     influence: Array  # (sites, parameters): on the estimates
     unevenness: Array | None = None  # each site's noise over the common one, if they clearly differ
+    groups: Array | None = None  # as in `Sites`
 
     @cached_property
     def columns(self) -> Array:
@@ -36,6 +39,19 @@ class SeriesFit:
         white = self.whitened(self.root)
         leverage, directions = np.linalg.eigh(white.T @ white)
         return np.column_stack([self.root @ directions[:, leverage > 0.02], self.residuals])
+
+    def pieces(self) -> list["SeriesFit"]:
+        """For each of which the root holds: itself, or some of its groups."""
+        if self.groups is None or self.tracks is None:
+            return [self]
+        labels, pieces = np.unique(self.groups), []
+        for own in (np.flatnonzero(self.groups == label) for label in labels[thinned(len(labels), _PIECES)]):
+            correlation = self.observed.correlation and self.observed.correlation.at(own)
+            observed = replace(rows_of(self.observed, own), correlation=correlation)
+            arrays = self.residuals, self.root, self.influence, self.unevenness
+            cut = [None if one is None else one[own] for one in arrays]
+            pieces.append(SeriesFit(observed, self.key, self.sd, self.tracks.at(own), *cut))
+        return [one for one in pieces if one.tracks and np.isfinite(one.tracks.gaps).any()]
 
     @property
     def loud_influence(self) -> Array:
@@ -82,7 +98,9 @@ class Candidate:
         return Correlation(tracks.even if self.even else tracks, self.share, self.length)
 
 
-def series_fits(part: Part, noise: Array, residuals: Array, root: Array, influence: Array) -> list[SeriesFit]:
+def series_fits(
+    part: Part, noise: Array, residuals: Array, root: Array, influence: Array, groups: Array | None = None
+) -> list[SeriesFit]:
     """From arrays over all of a part's sites, in the readings' units. `noise` has an sd for each series."""
     problem, fits = part.problem, []
     columns = map(problem.by_series, (residuals, root, influence))
@@ -90,6 +108,8 @@ def series_fits(part: Part, noise: Array, residuals: Array, root: Array, influen
     for one, model, sd, errors, own, effect in each:
         unit, tracks = (sd / np.sqrt(one.counts))[:, None], tracks_of(one.points, problem.spec.time)
         fits.append(SeriesFit(one, model.key, sd, tracks, errors / unit[:, 0], own / unit, effect * unit))
+    if groups is not None:
+        return [replace(fit, groups=own) for fit, own in zip(fits, problem.by_series(groups), strict=True)]
     return fits
 
 
@@ -98,7 +118,8 @@ def candidates(fits: list[SeriesFit], absorbing: bool) -> list[Candidate]:
 
     A field that is `absorbing` can hide correlation from a simple test.
     """
-    tracked, tracks = [fit for fit in fits if fit.tracks], [fit.tracks for fit in fits if fit.tracks]
+    tracked = [piece for fit in fits for piece in fit.pieces() if piece.tracks]
+    tracks = [fit.tracks for fit in tracked if fit.tracks]
     own = any(fit.observed.correlation for fit in fits)
     if not tracked or not (own or _score(tracked) > (1.0 if absorbing else 2.0)):
         return [Candidate()]

@@ -7,8 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from pdekern.runtime.inference.objective import FAILURES, Iterate, Laplace
+from pdekern.runtime.inference.tuning import SAMPLE_STEPS, SAMPLE_TOLERANCE
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.least_squares import Quadratic, gauss_newton
+from pdekern.runtime.problem.patch import part_for
+from pdekern.runtime.solvers.base import Windowed
 
 Penalty = Callable[[Array], tuple[Array, Array]]  # from the parameters: more residuals, and their Jacobian
 log = logging.getLogger(__name__)
@@ -21,12 +24,17 @@ class Descent:
         self, start: Iterate | Laplace, tolerance: float | None, penalty: Penalty | None = None
     ) -> None:
         self.next: Iterate | None = None
+        self.hyper: Array | None = None  # for the next
         self.laplace = start if isinstance(start, Laplace) else start.linearised()
         self.tolerance, self.penalty = tolerance, penalty
 
     def linearise(self) -> Quadratic:
         laplace, gain = self.next.linearised() if self.next else self.laplace, 0.0
-        if self.tolerance is not None and not laplace.is_tuned:
+        if self.tolerance is not None and laplace.iterate.is_windowed:
+            # A pass over every window is dear, so a new noise waits for the next step's.
+            self.hyper, freedom = laplace.with_best_noise(laplace.iterate.hyperprior())
+            gain = float(np.minimum(freedom, 50) @ (self.hyper - laplace.hyper)[: len(freedom)] ** 2)
+        elif self.tolerance is not None and not laplace.is_tuned:
             laplace, gain = laplace.tuned(self.tolerance)
             if len(laplace.params) and (laplace.is_sparse or laplace.iterate.tilt is not None):
                 laplace = laplace.tilted()
@@ -57,6 +65,8 @@ class Descent:
                 if np.all(params * laplace.params > 0):  # a straight step that changes no sign is good enough
                     break
         self.next = min(tried, key=lambda pair: pair[0])[1] if tried else None
+        if self.next and self.hyper is not None:
+            self.next = replace(self.next, hyper=self.hyper)
         return bool(tried)
 
     def _prior_cost(self, params: Array) -> float:
@@ -69,6 +79,8 @@ def descend(
     start: Iterate | Laplace, steps: int, tolerance: float, stop: Callable[[Laplace], bool] | None = None
 ) -> tuple[Laplace, bool]:
     """Towards the nearest peak, until `stop` says so. Also says whether it converged."""
+    if isinstance(start, Iterate) and start.is_windowed:
+        start = _tuned_on_sample(start)
     descent = Descent(start, tolerance)
     try:
         local, converged = gauss_newton(descent, steps, tolerance, stop and (lambda: stop(descent.laplace)))
@@ -80,3 +92,23 @@ def descend(
         laplace = laplace.at_hyper(laplace.hyper)
         laplace.quadratic = replace(laplace.quadratic, stationary=True)
     return laplace, converged
+
+
+def _tuned_on_sample(iterate: Iterate) -> Iterate:
+    """With the hyperparameters of a fit to a few windows, and to any runs that are not cut."""
+    study, (noise, *others) = iterate.study, iterate.split(iterate.hyper.copy())
+    samples = [state.sample() if isinstance(state, Windowed) else [state] for state in iterate.states]
+    if not all(samples):
+        return iterate
+    pairs = [(part, state) for part, own in zip(study.parts, samples, strict=True) for state in own]
+    small = replace(study, parts=tuple(part_for(part, state.problem) for part, state in pairs))
+    keys, states = [study.keys.index(key) for key in small.keys], tuple(state for _, state in pairs)
+    most = np.broadcast_to(iterate.most_noise, len(noise))[keys]
+    start = replace(
+        iterate, study=small, states=states, hyper=np.concatenate([noise[keys], *others]), most_noise=most
+    )
+    found = descend(start, SAMPLE_STEPS, SAMPLE_TOLERANCE)[0].iterate
+    noise[keys], own, shared = found.split(found.hyper)
+    log.debug("on %d windows: %s, %s", len(states), found.params, np.exp(found.hyper))
+    states = tuple(state.holding(own) if isinstance(state, Windowed) else state for state in iterate.states)
+    return replace(iterate, states=states, hyper=np.concatenate([noise, own, shared]))

@@ -18,7 +18,7 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.scoring import Hyperprior, score
 from pdekern.runtime.numerics.steps import compressed
 from pdekern.runtime.problem.study import Study
-from pdekern.runtime.solvers.base import Linearisation, Marginal, Solver, State, Unsolved
+from pdekern.runtime.solvers.base import Linearisation, Marginal, Solver, State, Unsolved, Windowed
 
 FAILURES = (Unsolved, np.linalg.LinAlgError)
 
@@ -39,6 +39,10 @@ class Iterate:
     @property
     def params(self) -> Array:
         return self.unknowns[: len(self.study.parameters)]
+
+    @property
+    def is_windowed(self) -> bool:
+        return any(isinstance(state, Windowed) for state in self.states)
 
     def split(self, hyper: Array) -> list[Array]:
         ends = len(self.study.keys), len(self.study.keys) + len(self.states[0].hyper)
@@ -252,18 +256,24 @@ class Laplace:
             vectors[0][:, first:] = self._basis @ self.functions.unwhitened(changes)
         return gradient, squares, vectors
 
+    def with_best_noise(self, prior: Hyperprior) -> tuple[Array, Array]:
+        """The hyperparameters after MacKay's update, which moves a noise by any factor at once. Also the
+        degrees of freedom behind each noise.
+        """
+        (gradient, squares, _), hyper = self.scores, self.hyper.copy()
+        freedom = np.maximum(gradient[: len(squares)] + squares, 0.5)
+        hyper[: len(squares)] += 0.5 * np.log(squares / freedom + 1e-300)
+        return hyper.clip(prior.lower, prior.upper), freedom
+
     def tuned(self, tolerance: float) -> tuple["Laplace", float]:
         """With better hyperparameters, and about what a further step in them would gain."""
         prior, best, keys = self.iterate.hyperprior(), self, len(self.study.keys)
         others, gain = len(self.hyper) > keys, 0.0
         if not np.array_equal(inside := self.hyper.clip(prior.lower, prior.upper), self.hyper):
             best = self.at_hyper(inside)
-        # MacKay's update moves a noise by any factor at once.
         for _ in range(0 if self.study.known.all() else 2):
-            (gradient, squares, _), hyper = best.scores, best.hyper.copy()
-            freedom = np.maximum(gradient[:keys] + squares, 0.5)
-            hyper[:keys] += 0.5 * np.log(squares / freedom + 1e-300)
-            change = ((hyper := hyper.clip(prior.lower, prior.upper)) - best.hyper)[:keys]
+            hyper, freedom = best.with_best_noise(prior)
+            change = (hyper - best.hyper)[:keys]
             if np.abs(change).max() < (0.5 if others else 0.002):
                 break
             best = best.at_hyper(hyper)

@@ -47,6 +47,7 @@ class Peak:
     examined: int
     remeshing: bool  # whether the next stage is on a finer discretisation
     moved: Array | float  # by the last such change
+    chance: Array | float  # the sd of that move, where it came from readings that narrow windows had not used
 
     def __init__(
         self,
@@ -65,9 +66,12 @@ class Peak:
         self.laplace, self.converged = descend(start, 5 if coarse else tuning.STEPS, tolerance)
         self.study, self.count = self.laplace.study, len(self.laplace.params)
         self.stalls, self.examined = (before.stalls, before.examined) if before else (0, 0)
-        self.moved = before.moved if before else np.inf
+        self.moved, self.chance = (before.moved, before.chance) if before else (np.inf, 0.0)
         if before and before.remeshing:
             self.moved = np.abs(self.laplace.estimate - before.laplace.estimate)
+            if iterate.is_windowed:  # Hausman's test, with a floor since the windows are not nested
+                old, new = before.laplace.quadratic.sd, self.laplace.quadratic.sd
+                self.chance = np.sqrt(np.maximum(old**2 - new**2, 0.25 * new**2))
         self.gained = before.laplace.peak_cost - self.laplace.peak_cost if before else 0.0
         sites = sum(len(part.problem.sites) for part in self.study.parts)
         worse = self.gained < -(tuning.OUTCLASSED + 0.2 * sites)  # as a fifth more in the residuals is
@@ -97,7 +101,9 @@ class Peak:
         local = self.laplace.quadratic
         if not self.converged or "errors" not in vars(self):
             return "the estimates did not converge"
-        if np.any(self.shift > np.maximum(tuning.WORST_SHIFT * local.sd, 1e-3 * local.scales)):
+        if np.any(
+            self.shift > np.maximum(tuning.WORST_SHIFT * (local.sd + self.chance), 1e-3 * local.scales)
+        ):
             return "a finer discretisation still moves the estimates"
         if self.errors[0].changes is not None and self.error > tuning.WORST_ERROR and self._is_blurred():
             return "the residuals cannot be told from the error of the discretisation"
@@ -114,7 +120,7 @@ class Peak:
     def shift(self) -> Array:
         """How far a finer discretisation may move each estimate."""
         if self.errors[0].changes is None:
-            return np.broadcast_to(self.moved, self.count)
+            return np.broadcast_to(np.sqrt(np.maximum(self.moved**2 - self.chance**2, 0)), self.count)
         pairs = zip(self.errors, self.influence, strict=True)
         return np.abs(np.concatenate([error.changes.T @ own for error, own in pairs])).sum(axis=0)
 
@@ -132,7 +138,9 @@ class Peak:
         laplace, fits = self.laplace, []
         for k, (part, sites) in enumerate(zip(self.study.parts, laplace.sites, strict=True)):
             root = np.hstack([sites.root, sites.jacobian @ laplace.roots[k]])
-            fits += series_fits(part, laplace.noise[k], sites.residuals, root, self.influence[k])
+            fits += series_fits(
+                part, laplace.noise[k], sites.residuals, root, self.influence[k], sites.groups
+            )
         return fits
 
     @cached_property
@@ -266,7 +274,8 @@ class Peak:
     def _finer(self) -> Callable[[], Next] | None:
         local, sizes = self.laplace.quadratic, np.array([error.size for error in self.errors])
         if self.errors[0].changes is None:  # only a second fit can tell
-            moving = np.any(self.moved > np.maximum(tuning.REFITTED * local.sd, 1e-6 * local.scales))
+            allowed = tuning.REFITTED * local.sd + tuning.CHANCE * self.chance
+            moving = np.any(self.moved > np.maximum(allowed, 1e-6 * local.scales))
             sizes = sizes.clip(2.0 * (moving or np.ndim(self.moved) == 0))
         self.error, iterate = sizes.max(), self.laplace.iterate
         log.debug("the discretisation is off by %.3g tolerances", self.error)

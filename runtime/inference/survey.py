@@ -95,7 +95,7 @@ class Survey:
         series = [one for part in self.study.parts for one in part.problem.observed]
         sizes = self._by_key([noise_of(one, self.study.spec.time) for one in series])
         if np.isnan(sizes).any():
-            sizes = np.where(np.isnan(sizes), self._regression_noise(self.study, self._whole), sizes)
+            sizes = np.where(np.isnan(sizes), self.regression_noise(self.study, self._whole), sizes)
         return np.nan_to_num(sizes, nan=np.inf)
 
     @cached_property
@@ -104,7 +104,7 @@ class Survey:
 
         On a few hundred rows of a long record it takes the cycles for noise.
         """
-        tried, share = [(1.0, self._whole, self._regression_noise(self.study, self._whole))], 1.0
+        tried, share = [(1.0, self._whole, self.regression_noise(self.study, self._whole))], 1.0
         while self.time is not None and np.any(tried[-1][2] > np.nan_to_num(1.5 * self.noise, posinf=0.0)):
             opening = self.study.opening(self.time, share := share / 4)
             if opening.first.readings < 30 * len(opening.first.observed) or share < 1e-5:
@@ -112,7 +112,7 @@ class Survey:
             if not np.any(opening.spreads > 3 * np.nan_to_num(self.noise, posinf=0.0)):  # it holds no signal
                 break
             guesses = self.guesses(opening)
-            noise = self._regression_noise(opening, guesses)
+            noise = self.regression_noise(opening, guesses)
             tried.append((share, guesses, noise))
         least = np.min([noise for *_, noise in tried], axis=0)
         return next((one for one in tried if not np.any(one[2] > ABOVE_NOISE * least)), tried[-1])[:2]
@@ -137,7 +137,7 @@ class Survey:
     def _whole(self) -> list[Guess]:
         return self.guesses(self.study)
 
-    def _regression_noise(self, study: Study, guesses: list[Guess]) -> Array:
+    def regression_noise(self, study: Study, guesses: list[Guess]) -> Array:
         return self._by_key([
             guess.noise_of(part.problem, one) or np.nan
             for part, guess in zip(study.parts, guesses, strict=False)

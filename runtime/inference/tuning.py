@@ -4,6 +4,7 @@
 TOLERANCE = 0.002  # predicted decrease at which a fit has converged; its last step is then taken linearly
 FREE_TOLERANCE = 0.05  # the same with unknown functions, whose hyperparameters converge only linearly
 ROUGH_TOLERANCE = 0.2  # of a start, which needs only to be ranked
+SAMPLE_TOLERANCE, SAMPLE_STEPS = 3.0, 4  # on a few windows, whose best scales are not quite the others'
 STEPS = 15  # of Gauss-Newton on one discretisation
 LEAST_NOISE = 1e-6  # of a series' spread: exact data are fitted no closer than the solvers can be trusted
 MOST_NOISE = 10.0  # times that spread
@@ -15,6 +16,7 @@ CURVED = 0.003  # sd over scale, from which that determinant can move an estimat
 ROUNDS = 30
 DISCRETISATION = 0.15  # of an sd: what a finer discretisation may move an estimate by
 REFITTED = 0.3  # the same where it is found by fitting again, which has an error of its own
+CHANCE = 2.5  # sds of the difference between two fits, up to which narrower windows explain it
 WORST_SHIFT = 2.0  # sds: past this at the limit on size, the discretisation decides the answer
 WORST_ERROR = 5.0  # tolerances: past this at the limit on size, a misfit may be the discretisation's own
 BLURRED = (
@@ -27,6 +29,7 @@ STEEP, BENT = 0.2, 0.01  # of a series' spread: the field's sd in a bin, and its
 # The data alone.
 QUICK_SITES, QUICK_STEPS = 80, 3  # of the regression that gives the first start, which is usually enough
 SITES, FREE_SITES = 200, 500  # of a careful one, and of one that must also give the missing conditions
+RESOLVED = 0.03  # of a series' spread: a regression that leaves less follows the signal, whatever the noise
 SURVEYED_RUNS = 8  # that give starts
 OPENING = 12.0  # lengths of the field in the first stretch: two or three cycles, which leave one peak
 LENGTHEN = 2.5  # from one stretch to the next, over which a phase error stays small

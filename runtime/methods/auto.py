@@ -7,6 +7,7 @@ from pdekern.runtime.gp.prior import MOST_NODES
 from pdekern.runtime.inference.beginning import Beginning
 from pdekern.runtime.inference.climbing import Climber
 from pdekern.runtime.inference.modes import weighed
+from pdekern.runtime.inference.patches import PatchBeginning
 from pdekern.runtime.inference.quality import above_noise, unexplained
 from pdekern.runtime.inference.search import Search
 from pdekern.runtime.inference.starts import ordinary
@@ -26,7 +27,9 @@ def fit(study: Study, options: Options) -> Findings:
     study = with_angles(study, ordinary(study.first))
     choice = choose([part.problem for part in study.parts], ordinary(study.first), options)
     with np.errstate(all="ignore"):  # a wild trial may overflow, and is then rejected
-        search = Search(Beginning(study, choice.solver, choice.budget), choice.relaxations, options)
+        given = study, choice.solver, choice.budget
+        beginning = PatchBeginning(*given, choice.pilot) if choice.pilot else Beginning(*given)
+        search = Search(beginning, choice.relaxations, options)
         search.run()
         if not (climber := search.climber).peaks:
             stage = (

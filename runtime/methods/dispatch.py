@@ -10,6 +10,7 @@ import numpy as np
 
 from pdekern.errors import DataError, FitError
 from pdekern.runtime.numerics.compiled import announced
+from pdekern.runtime.numerics.matrices import reusing
 from pdekern.runtime.numerics.threads import one_thread
 from pdekern.runtime.problem.data import Run
 from pdekern.runtime.problem.options import Options
@@ -50,7 +51,7 @@ def run(
     if "starts" in settings.keys() - own.keys():  # it then widens the search for the parameters
         options = replace(options, starts=whole("starts", settings["starts"], 1, MAX_STARTS))
     try:
-        with one_thread(), announced(options.progress):
+        with one_thread(), reusing(), announced(options.progress):
             study = Study.of(spec, runs)
             require_served(study.first, method, options.solver)
             return _method(method)(study, options, **own)

@@ -9,12 +9,16 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from typing import TypeVar
 
+import numpy as np
 import scipy.linalg  # noqa: F401 (its library must be loaded before the controller looks)
 from threadpoolctl import ThreadpoolController
 
 _WORTH_THREADS = 0.04  # seconds of work, against the hundredth that joblib takes to gather results
+_MOST_THREADS = 8  # unless more are asked for, since each task may hold 300 MB
 
+T = TypeVar("T")
 _lock = threading.Lock()
 _limit = ExitStack()
 _users = 0
@@ -54,3 +58,20 @@ def side_by_side(tasks: Sequence[Callable[[], None]]) -> None:
     from joblib import Parallel, delayed
 
     Parallel(-1, require="sharedmem")(delayed(task)() for task in tasks[1:])
+
+
+def distributed(tasks: Sequence[Callable[[], T]]) -> list[T]:
+    """The results of tasks that pickle and release the GIL: on joblib's current back end, or else on threads."""
+    if len(tasks) < 2:
+        return [task() for task in tasks]
+    from joblib import Parallel, cpu_count, delayed
+    from joblib.parallel import get_active_backend
+
+    backend, jobs = get_active_backend(prefer="threads")
+    jobs = jobs or (min(cpu_count(), _MOST_THREADS) if getattr(backend, "uses_threads", False) else -1)
+    return Parallel(jobs, prefer="threads")(delayed(_alone)(task, np.geterr()) for task in tasks)
+
+
+def _alone(task: Callable[[], T], errors: dict) -> T:
+    with one_thread(), np.errstate(**errors):
+        return task()

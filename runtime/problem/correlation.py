@@ -38,6 +38,12 @@ class Tracks:
         starts = np.isinf(self.gaps)
         return float(np.bincount(np.cumsum(starts), np.where(starts, 0.0, self.gaps)).max())
 
+    def at(self, sites: Array) -> "Tracks":
+        """Of these sorted sites, which are one stretch of each sensor that they have."""
+        kept = np.isin(self.order, sites)
+        gaps = np.where(np.append(False, kept[:-1]), self.gaps, np.inf)
+        return Tracks(self.axis, sites.searchsorted(self.order[kept]), gaps[kept])
+
 
 def tracks_of(points: Array, time: int | None) -> Tracks | None:
     """Along time if sensors were read over it, or else along any other coordinate. None if scattered."""
@@ -62,6 +68,9 @@ class Correlation:
     tracks: Tracks
     share: float
     length: float
+
+    def at(self, sites: Array) -> "Correlation":
+        return Correlation(self.tracks.at(sites), self.share, self.length)
 
     @cached_property
     def _gains(self) -> Array:

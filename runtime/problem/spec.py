@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -108,6 +109,10 @@ class Spec:
         """Of two sums of derivatives, or its (hyper, n, m) gradient by each field's variance and lengths."""
         return self.module.sum_covariance(left, right, hyper, gradient, lower=lower, threads=False)
 
+    def __reduce__(self) -> tuple:
+        """A module cannot be pickled, but the model that it was loaded for can."""
+        return _spec_for, (self.module.model,)
+
     def axes_of(self, index: int) -> set[int]:
         """The coordinates that a relation reads, itself or through a function."""
         relation = self.relations[index]
@@ -125,3 +130,7 @@ class Spec:
 @cache
 def spec_of(module: ModuleType) -> Spec:
     return Spec(module)
+
+
+def _spec_for(model: Any) -> Spec:
+    return spec_of(model.module)

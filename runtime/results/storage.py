@@ -16,6 +16,8 @@ from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.problem.study import Study
 from pdekern.runtime.results.format1 import Cosines
 from pdekern.runtime.results.outcome import Estimate, Findings, Notice, Outcome
+from pdekern.runtime.solvers.kernel.field import Piece, WindowedField
+from pdekern.runtime.solvers.kernel.tiling import Tiling
 from pdekern.runtime.solvers.spline.field import SplineField
 from pdekern.runtime.solvers.spline.mesh import Mesh
 from pdekern.runtime.solvers.spline.space import Space
@@ -97,7 +99,11 @@ def _pack_field(field: Field) -> Plain:
             "factor": [factor.hyper, factor.nugget, factor.noise, factor.correlated],
             "means": field.means,
             "weights": field.weights,
+            "floating": field.floating,
         }
+    if isinstance(field, WindowedField):
+        pieces = [[astuple(p.rows), p.factor, p.means, p.floating, p.weights] for p in field.pieces]
+        return {"kind": "windows", "tiling": astuple(field.tiling), "pieces": pieces}
     if isinstance(field, Mixture):
         return {"kind": "mixture", "members": [_pack_field(member) for member in field.members]}
     assert isinstance(field, ReducedField)
@@ -126,8 +132,11 @@ def _unpack_field(problem: Problem, plain: Plain) -> Field:
         field = KernelField(
             Factor(problem.spec, rows, *plain["factor"]), plain["means"], np.zeros(rows.jacobian.shape[1])
         )
-        field.weights = plain["weights"]
+        field.weights, field.floating = plain["weights"], plain.get("floating")
         return field
+    if plain["kind"] == "windows":
+        pieces = [Piece(problem.spec, Rows(*rows), *rest) for rows, *rest in plain["pieces"]]
+        return WindowedField(Tiling(*plain["tiling"]), pieces)
     if plain["kind"] == "mixture":
         return Mixture([_unpack_field(problem, member) for member in plain["members"]])
     members = [Process(problem.spec, *member) for member in plain["members"]]

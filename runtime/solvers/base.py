@@ -8,7 +8,7 @@ Whatever the equations and conditions leave free of the field is the solver's ow
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from pdekern.runtime.gp.fields import Field, Sites
 from pdekern.runtime.gp.regression import Guess
@@ -133,6 +133,20 @@ class State(Protocol):
         """For other readings, or a finer basis of the same functions."""
 
     def linearise(self) -> Linearisation: ...
+
+
+@runtime_checkable
+class Windowed(Protocol):
+    """A state that is cut into windows, and is too large to choose its hyperparameters on.
+
+    Its marginals' `derivatives` serve only the noise.
+    """
+
+    def sample(self) -> list[State]:
+        """A few windows, as states of their own, on which to choose them. Empty once that has been done."""
+
+    def holding(self, hyper: Array) -> State:
+        """With that choice made."""
 
 
 class Solver(Protocol):

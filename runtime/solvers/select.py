@@ -14,10 +14,10 @@ from pdekern.runtime.solvers.base import Budget, Solver
 from pdekern.runtime.solvers.kernel.solver import KernelSolver
 from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.structure import Structure, Unsuited
-from pdekern.runtime.solvers.tuning import FEW_SITES, FEW_STEADY_SITES, RELAXATIONS
+from pdekern.runtime.solvers.tuning import FEW_SITES, FEW_STEADY_SITES, PILOT_POINTS, RELAXATIONS
 
 SOLVERS = ("spline", "kernel")
-_BEYOND_KERNEL = (Feature.INFINITE, Feature.PERIODIC, Feature.LAYERS, Feature.INTEGRAL)
+_BEYOND_KERNEL = (Feature.INFINITE, Feature.LAYERS, Feature.INTEGRAL)
 _SERVED = {"auto": set(Feature), "pigpi": set(), "two-stage": set()}  # the other methods serve an 'inf' end
 
 
@@ -26,6 +26,7 @@ class Choice:
     solver: Solver
     relaxations: tuple[Solver, ...]  # ever tighter versions of the equations, which give starts
     budget: Budget
+    pilot: Solver | None = None  # for a patch of the domain, if the solver can start from one
 
 
 def choose(problems: Collection[Problem], params: Array, options: Options) -> Choice:
@@ -34,11 +35,13 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
     axes = tuple(range(problem.box.shape[1]))
     beyond = [one for each in problems for one in features_of(each) if one in _BEYOND_KERNEL]
     relaxations = tuple(
-        KernelSolver(axes, None, 0.4 + 0.3 * stage, most, nugget)
+        KernelSolver(axes, None, 0.4 + 0.3 * stage, most, nugget, rough=True)
         for stage, (most, nugget) in enumerate(RELAXATIONS)
     )
     try:
-        structure = _structure(problem, params, options, bool(beyond))
+        structure = _structure(
+            problem, params, options, bool(beyond) or Feature.PERIODIC in features_of(problem)
+        )
         budget = Budget(whole=20_000, first=4096, most=32_000, finest=np.inf)
         return Choice(SplineSolver(structure.time, structure.free_axes), relaxations, budget)
     except Unsuited as reason:
@@ -50,7 +53,8 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
                 f"fit: {reason}."
             ) from None
     budget = Budget(whole=2000, first=800, most=1600, finest=1200)
-    return Choice(KernelSolver(axes, options.collocation), relaxations[:1], budget)
+    pilot = KernelSolver(axes, most=PILOT_POINTS, rough=True) if options.collocation is None else None
+    return Choice(KernelSolver(axes, options.collocation), relaxations[:1], budget, pilot)
 
 
 def _structure(problem: Problem, params: Array, options: Options, needed: bool) -> Structure:

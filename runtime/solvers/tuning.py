@@ -28,6 +28,15 @@ LEAST_NUGGET = 1e-10  # below this, rounding error decides the factorisation
 WORST_RESIDUAL = 0.1  # of the equation's terms, between the points, beyond which a field is not reported
 # Points and nugget of the soft equations that lead up to a fit. A soft equation has few false minima.
 RELAXATIONS = ((500, 1e-3), (900, 1e-4), (1400, 1e-5), (2000, 1e-6))
+PILOT_POINTS = 900  # on the patch of a large domain that gives the starts
+
+# Its windows. Rows are collocation points and sites together, and the time for each grows as their square.
+WINDOW_ROWS, MOST_WINDOW_ROWS = 1800, 5000  # at first, and when widened: a factor then takes a second
+SAMPLE_ROWS = 1800  # of each window on which the hyperparameters are chosen
+# At first, for a cell of one length along each of 0 to 4 coordinates. With half as many, sds are doubled.
+WINDOW_POINTS = (1.0, 4.0, 4.0, 1.5, 0.7)
+LEAST_WINDOW_SITES = 30  # fewer could all be met by the window's unknown faces
+SEAM = 0.3  # of a length: how far to each side of a cut two windows' fields are blended
 
 # With conditions missing, few sites go to the kernel solver, whose prior then says more.
 FEW_SITES = 60

@@ -17,6 +17,7 @@ from pdekern.runtime.problem.spec import Side, Spec
 
 _CHUNK = 512  # points predicted at once
 _PANEL = 96  # rows of a covariance that are made at once, which then stay in the processor's cache
+_PROBES = 16  # which give a sum of k leverages to within 0.35 sqrt(k)
 _DATA_NUGGET = 1e-12  # keeps exact readings factorisable
 # A weak normal prior on the log of each noise sd, over its series' spread. Centring it low gives exact data
 # their due: every tiny noise fits them equally well.
@@ -220,27 +221,37 @@ class DenseMarginal:
         return total, vectors, squares
 
     def at_sites(self, step: Array) -> Sites:
-        columns, root = self.site_columns(1e-6)
-        return Sites(-columns @ np.append(step, 1.0), columns[:, :-1], root)
+        columns = self.left_over(self.factor.whitened[self.factor.rows.constraints :])
+        return Sites(-columns @ np.append(step, 1.0), columns[:, :-1], self.root(1e-6))
 
-    def site_columns(self, tolerance: float) -> tuple[Array, Array]:
-        """Fitted values less readings, to be multiplied by (step, 1), and a root of their covariance.
+    def left_over(self, white: Array) -> Array:
+        """What the field does not follow of some changes in the readings, from their whitened columns."""
+        factor, first = self.factor, self.factor.rows.constraints
+        weights = factor.whiten(np.vstack([np.zeros((first, white.shape[1])), white]), True)[first:]
+        return self._variances[:, None] * weights + (
+            0.0 if factor.correlated is None else factor.correlated @ weights
+        )
 
-        The root leaves out up to this share of the noise's variance at any site.
-        """
+    def leverages(self) -> Array:
+        """At each site, an unbiased but rough estimate, from random signs."""
+        first, sd = self.factor.rows.constraints, np.sqrt(self._variances)[:, None]
+        signs = np.random.default_rng(len(sd)).choice([-1.0, 1.0], (len(sd), _PROBES))
+        white = self.factor.whiten(np.vstack([np.zeros((first, _PROBES)), sd * signs]))[first:]
+        return 1 - np.mean(signs * self.left_over(white) / sd, axis=1)
+
+    def root(self, tolerance: float) -> Array:
+        """Of the covariance of the fitted values. It leaves out this share of the noise's variance at most."""
         factor, first, sd = self.factor, self.factor.rows.constraints, np.sqrt(self._variances)
         inverse = matrices.last_rows_of_inverse(factor.lower[first:, first:], 0)
         if factor.correlated is None:
             inverse *= sd
-            columns, fitted = inverse.T @ factor.whitened[first:], matrices.gram(inverse)
-            fitted *= -1
+            fitted = np.negative(matrices.gram(inverse), out=inverse)
             fitted[np.diag_indices(len(sd))] += 1
         else:
             noise = (np.diag(self._variances) + factor.correlated) / sd
             white = inverse @ noise
-            columns = white.T @ factor.whitened[first:]
             fitted = np.asfortranarray(noise / sd[:, None] - white.T @ white)
-        return sd[:, None] * columns, sd[:, None] * matrices.low_rank_root(fitted, tolerance)
+        return sd[:, None] * matrices.low_rank_root(fitted, tolerance)
 
 
 def _slices(sizes: Sequence[int]) -> list[slice]:

@@ -1,6 +1,6 @@
 """A fitted field, and the simplest ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -26,9 +26,9 @@ class Sites:
     residuals: Array  # (n,): reading less fitted value
     jacobian: Array  # (n, unknowns) of the fitted values, with any free field following
     root: Array  # (n, k): a square root of their covariance at known unknowns
-    groups: Array | None = (
-        None  # (n,) labels. The root then holds only within a group, and they are independent
-    )
+    # For a fit in windows, whose `root` is one column with only the right sum of squares: gives the sorted
+    # indices of the sites in each of a few windows, with their true root.
+    windows: Callable[[], list[tuple[Array, Array]]] | None = None
 
 
 @dataclass(frozen=True)

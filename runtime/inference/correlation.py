@@ -1,5 +1,6 @@
 """Whether the noise is correlated along each sensor's series, by the evidence for each share and length."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -9,13 +10,11 @@ from scipy.special import expit
 
 from pdekern.runtime.inference.tuning import WHITE
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.points import thinned
 from pdekern.runtime.problem.correlation import Correlation, Tracks, tracks_of
 from pdekern.runtime.problem.observed import Observed, rows_of
 from pdekern.runtime.problem.study import Part
 
 _LOGITS = np.array([-2.5, -0.5, 1.5, 3.5, 5.5])  # of the correlated share, on the first grid
-_PIECES = 6  # windows whose residuals are searched, of a series that has them
 _RATIO = 2.5  # of its lengths
 
 
@@ -31,7 +30,7 @@ class SeriesFit:
     root: Array  # (sites, k): a square root of the covariance of the fitted values
     influence: Array  # (sites, parameters): on the estimates
     unevenness: Array | None = None  # each site's noise over the common one, if they clearly differ
-    groups: Array | None = None  # as in `Sites`
+    windows: Sequence[tuple[Array, Array]] = ()  # as from `Sites`
 
     @cached_property
     def columns(self) -> Array:
@@ -40,18 +39,19 @@ class SeriesFit:
         leverage, directions = np.linalg.eigh(white.T @ white)
         return np.column_stack([self.root @ directions[:, leverage > 0.02], self.residuals])
 
+    @property
     def pieces(self) -> list["SeriesFit"]:
-        """For each of which the root holds: itself, or some of its groups."""
-        if self.groups is None or self.tracks is None:
-            return [self]
-        labels, pieces = np.unique(self.groups), []
-        for own in (np.flatnonzero(self.groups == label) for label in labels[thinned(len(labels), _PIECES)]):
-            correlation = self.observed.correlation and self.observed.correlation.at(own)
-            observed = replace(rows_of(self.observed, own), correlation=correlation)
-            arrays = self.residuals, self.root, self.influence, self.unevenness
-            cut = [None if one is None else one[own] for one in arrays]
-            pieces.append(SeriesFit(observed, self.key, self.sd, self.tracks.at(own), *cut))
-        return [one for one in pieces if one.tracks and np.isfinite(one.tracks.gaps).any()]
+        """Itself or, if it was fitted in windows, a few of those, each with its true root."""
+        pieces = []
+        for own, root in self.windows:
+            if self.tracks and np.isfinite((tracks := self.tracks.at(own)).gaps).any():
+                correlation = self.observed.correlation and self.observed.correlation.at(own)
+                pieces.append(SeriesFit(
+                    replace(rows_of(self.observed, own), correlation=correlation), self.key, self.sd, tracks,
+                    self.residuals[own], np.hstack([root, self.root[own, 1:]]), self.influence[own],
+                    None if self.unevenness is None else self.unevenness[own],
+                ))  # fmt: skip
+        return pieces if self.windows else [self]
 
     @property
     def loud_influence(self) -> Array:
@@ -99,7 +99,7 @@ class Candidate:
 
 
 def series_fits(
-    part: Part, noise: Array, residuals: Array, root: Array, influence: Array, groups: Array | None = None
+    part: Part, noise: Array, residuals: Array, root: Array, influence: Array, windows: Callable | None = None
 ) -> list[SeriesFit]:
     """From arrays over all of a part's sites, in the readings' units. `noise` has an sd for each series."""
     problem, fits = part.problem, []
@@ -108,8 +108,14 @@ def series_fits(
     for one, model, sd, errors, own, effect in each:
         unit, tracks = (sd / np.sqrt(one.counts))[:, None], tracks_of(one.points, problem.spec.time)
         fits.append(SeriesFit(one, model.key, sd, tracks, errors / unit[:, 0], own / unit, effect * unit))
-    if groups is not None:
-        return [replace(fit, groups=own) for fit, own in zip(fits, problem.by_series(groups), strict=True)]
+    if windows and any(fit.tracks for fit in fits):
+        found, start = windows(), 0
+        for k, fit in enumerate(fits):
+            unit, cut = fit.sd / np.sqrt(fit.observed.counts)[:, None], []
+            for sites, own in found:
+                kept = (start <= sites) & (sites < start + len(unit))
+                cut.append((sites[kept] - start, own[kept] / unit[sites[kept] - start]))
+            fits[k], start = replace(fit, windows=cut), start + len(unit)
     return fits
 
 
@@ -118,7 +124,7 @@ def candidates(fits: list[SeriesFit], absorbing: bool) -> list[Candidate]:
 
     A field that is `absorbing` can hide correlation from a simple test.
     """
-    tracked = [piece for fit in fits for piece in fit.pieces() if piece.tracks]
+    tracked = [piece for fit in fits for piece in fit.pieces if piece.tracks]
     tracks = [fit.tracks for fit in tracked if fit.tracks]
     own = any(fit.observed.correlation for fit in fits)
     if not tracked or not (own or _score(tracked) > (1.0 if absorbing else 2.0)):

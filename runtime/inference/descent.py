@@ -96,7 +96,7 @@ def descend(
 
 def _tuned_on_sample(iterate: Iterate) -> Iterate:
     """With the hyperparameters of a fit to a few windows, and to any runs that are not cut."""
-    study, (noise, *others) = iterate.study, iterate.split(iterate.hyper.copy())
+    study, (noise, *others) = iterate.study, iterate.split(iterate.hyper)
     samples = [state.sample() if isinstance(state, Windowed) else [state] for state in iterate.states]
     if not all(samples):
         return iterate
@@ -108,7 +108,7 @@ def _tuned_on_sample(iterate: Iterate) -> Iterate:
         iterate, study=small, states=states, hyper=np.concatenate([noise[keys], *others]), most_noise=most
     )
     found = descend(start, SAMPLE_STEPS, SAMPLE_TOLERANCE)[0].iterate
-    noise[keys], own, shared = found.split(found.hyper)
+    _, own, shared = found.split(found.hyper)
     log.debug("on %d windows: %s, %s", len(states), found.params, np.exp(found.hyper))
     states = tuple(state.holding(own) if isinstance(state, Windowed) else state for state in iterate.states)
     return replace(iterate, states=states, hyper=np.concatenate([noise, own, shared]))

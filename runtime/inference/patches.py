@@ -2,6 +2,7 @@
 hyperparameters are chosen on a few windows.
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,8 +23,11 @@ from pdekern.runtime.solvers.base import Budget, Solver
 
 _CENTRES = 12  # places that are tried for a patch
 _SITES = 20_000  # that choose among them
-_SITES_PER_CELL = 8  # of one length along each coordinate: with fewer, regression may miss detail
-_UNBINNED = 5.0  # times the sites that regression needs, from which a table is binned
+_SITES_PER_CELL = 5  # of one length along each coordinate
+# As a `Budget`, in the sites that regression needs. Those leave twice the noise, and a fit must see far more.
+_BUDGET = (24, 8, 16, 12)
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,11 @@ class Patch:
     study: Study
     guesses: list[Guess]
     noise: Array  # for each of the whole study's keys, what regression leaves
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether regression has so few sites for each length that it may miss detail, or follow noise."""
+        return np.prod(self.study.first.widths / self.guesses[0].lengths + 1) * _SITES_PER_CELL > FREE_SITES
 
 
 class PatchSurvey(Survey):
@@ -59,7 +68,7 @@ class PatchBeginning(Beginning):
     def _take(self, study: Study, budget: Budget) -> None:
         if self.patch:
             needed = FREE_SITES * len(study.first.observed) / self.patch.share
-            budget = Budget(*(int(times * needed) for times in (_UNBINNED, 2, 4, 3)))
+            budget = Budget(*(int(times * needed) for times in _BUDGET))
         super()._take(study, budget)
 
     def stretch(self, share: float) -> Study:
@@ -84,12 +93,14 @@ class PatchBeginning(Beginning):
 
 def _patch_of(study: Study, survey: Survey) -> Patch | None:
     """The largest on which regression follows the signal, unless it does so on the whole."""
-    guesses, first = survey.resolved[1], study.first
-    least = FREE_SITES / max(len(one.points) for one in first.observed)
-    whole = survey.regression_noise(survey.study, guesses)
-    cells = np.prod(first.widths / guesses[0].lengths + 1)
-    doubtful = least < 0.25 or cells * _SITES_PER_CELL > FREE_SITES or np.any(whole > NEAR * study.spreads)
-    if least > 0.7 or not doubtful or not np.any(whole > RESOLVED * study.spreads):
+    first = study.first
+    if (least := FREE_SITES / max(len(one.points) for one in first.observed)) > 0.7:
+        return None
+    binned = any(one.extent is not None for one in survey.study.first.observed)  # which would hide detail
+    guesses = survey.guesses(study) if binned else survey.resolved[1]
+    whole = Patch(1.0, study, guesses, survey.regression_noise(study, guesses))
+    floor = RESOLVED * study.spreads
+    if not (binned or np.any(whole.noise > np.where(whole.is_sparse, floor, NEAR * study.spreads))):
         return None
 
     def patch(share: float, lengths: Array, known: bool = True) -> Patch:
@@ -101,14 +112,13 @@ def _patch_of(study: Study, survey: Survey) -> Patch | None:
     densest = patch(least, first.widths, known=False)
     allowed = densest.noise.copy()
     np.fmin.at(allowed, study.key_of[0], noise)
-    allowed = np.fmax(ABOVE_NOISE * allowed, RESOLVED * study.spreads)
-    if not np.any(whole > allowed):
-        return None
-    lengths, share = np.minimum(densest.guesses[0].lengths, first.widths), 1.0
-    while (share := share / 4) > 2 * least:
-        if not np.any((found := patch(share, lengths)).noise > allowed):
-            return found
-    return patch(least, lengths)
+    allowed, found = np.fmax(ABOVE_NOISE * allowed, floor), whole
+    lengths = np.minimum(densest.guesses[0].lengths, first.widths)
+    # Bins are laid for the detail that is found here, so for them it must not be missed.
+    while found.share > least and (np.any(found.noise > allowed) or (binned and found.is_sparse)):
+        found = patch(found.share / 4 if found.share > 8 * least else least, lengths)
+        log.debug("regression on %.3g of the sites leaves %s", found.share, found.noise)
+    return None if found is whole else found
 
 
 def _around(problem: Problem, share: float, lengths: Array) -> Problem:

@@ -22,7 +22,7 @@ from pdekern.runtime.inference.residuals import Examination, examine
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.progress import Progress
 from pdekern.runtime.problem.noise import NoiseModel, best_size
-from pdekern.runtime.solvers.base import Unsolved
+from pdekern.runtime.solvers.base import TooLarge, Unsolved
 
 Next = tuple[Iterate | Laplace, list[Bins]]
 
@@ -46,6 +46,7 @@ class Peak:
     stalls: int
     examined: int
     remeshing: bool  # whether the next stage is on a finer discretisation
+    finest: bool  # whether there is none
     moved: Array | float  # by the last such change
     chance: Array | float  # the sd of that move, where it came from readings that narrow windows had not used
 
@@ -59,13 +60,17 @@ class Peak:
     ) -> None:
         self.bins, self.progress, self.patient = bins, progress, patient
         iterate = start.iterate if isinstance(start, Laplace) else start
+        if iterate.is_windowed and iterate.tilt is not None:
+            start = replace(iterate, tilt=None)
         progress(f"fitting on {iterate.states[0].description}")
         self.absorbing = bool(iterate.solver.free_axes or iterate.priors)
         coarse = bool(before and before.error > 30)
         tolerance = (tuning.FREE_TOLERANCE if self.absorbing else tuning.TOLERANCE) * (10 if coarse else 1)
         self.laplace, self.converged = descend(start, 5 if coarse else tuning.STEPS, tolerance)
         self.study, self.count = self.laplace.study, len(self.laplace.params)
+        self.bias = self._unshrunk() if iterate.is_windowed and not iterate.priors else np.zeros(self.count)
         self.stalls, self.examined = (before.stalls, before.examined) if before else (0, 0)
+        self.finest = bool(before and before.finest)
         self.moved, self.chance = (before.moved, before.chance) if before else (np.inf, 0.0)
         if before and before.remeshing:
             self.moved = np.abs(self.laplace.estimate - before.laplace.estimate)
@@ -79,7 +84,7 @@ class Peak:
             raise Spurious
         self.error = 0.0
         self._next = self._reweighted() or self._finer()
-        self.remeshing = self.error > 1
+        self.remeshing = self.error > 1 and not self.finest
         if not self._next and self.converged:
             self._next = self._correlated() or self._adapted() or self._rebinned() or self._tilted()
         if not self._next and (coarse or not self.converged):
@@ -93,7 +98,13 @@ class Peak:
         if self.stalls >= _STALLS or not self._next:
             raise Unsolved("more steps do not help")
         following, self._next = self._next, None  # it refers to this stage, and would keep its factors alive
-        return Peak(*following(), self.progress, self, self.patient)
+        try:
+            start = following()
+        except TooLarge:  # the finest discretisation must still meet every row of a long table
+            if self.fault or self.errors[0].changes is not None or not (rebinned := self._rebinned()):
+                raise
+            start, self.remeshing, self.finest = rebinned(), False, True
+        return Peak(*start, self.progress, self, self.patient)
 
     @property
     def fault(self) -> str | None:
@@ -120,7 +131,9 @@ class Peak:
     def shift(self) -> Array:
         """How far a finer discretisation may move each estimate."""
         if self.errors[0].changes is None:
-            return np.broadcast_to(np.sqrt(np.maximum(self.moved**2 - self.chance**2, 0)), self.count)
+            return np.sqrt(
+                np.maximum(self.moved**2 - self.chance**2, 0) + (tuning.BIAS_LEFT * self.bias) ** 2
+            )
         pairs = zip(self.errors, self.influence, strict=True)
         return np.abs(np.concatenate([error.changes.T @ own for error, own in pairs])).sum(axis=0)
 
@@ -139,7 +152,7 @@ class Peak:
         for k, (part, sites) in enumerate(zip(self.study.parts, laplace.sites, strict=True)):
             root = np.hstack([sites.root, sites.jacobian @ laplace.roots[k]])
             fits += series_fits(
-                part, laplace.noise[k], sites.residuals, root, self.influence[k], sites.groups
+                part, laplace.noise[k], sites.residuals, root, self.influence[k], sites.windows
             )
         return fits
 
@@ -220,6 +233,21 @@ class Peak:
         each = zip(problem.observed, problem.by_series(columns), self.laplace.noise[part], strict=True)
         return np.concatenate([observed.precision(rows) / sd**2 for observed, rows, sd in each])
 
+    def _unshrunk(self) -> Array:
+        """Takes out the estimates' bias, and returns it.
+
+        The prior shrinks the field, which pulls the estimates by as much in every window, while their sd falls
+        with the number of windows. A fit to the fitted values would be pulled as far again.
+        """
+        laplace, pull = self.laplace, np.zeros(self.count)
+        for k, (marginal, own) in enumerate(zip(laplace.marginals, self.study.columns, strict=True)):
+            sites, residual = laplace.sites[k], marginal.residual + marginal.jacobian @ laplace.step[own]
+            pull[own] += residual @ marginal.jacobian + sites.residuals @ self.precision(k, sites.jacobian)
+        iterate = replace(laplace.iterate, tilt=-pull)
+        self.laplace = Laplace(iterate, laplace.linearisations, laplace.hyper, laplace.marginals)
+        log.debug("the prior's pull on the estimates is %s", laplace.estimate - self.laplace.estimate)
+        return laplace.estimate - self.laplace.estimate
+
     def _is_blurred(self) -> bool:
         """Whether the residuals have a pattern, or were still shrinking with the mesh."""
         noisy = np.exp(self.laplace.hyper[: len(self.study.keys)]) > tuning.BLURRED * self.study.spreads
@@ -279,7 +307,7 @@ class Peak:
             sizes = sizes.clip(2.0 * (moving or np.ndim(self.moved) == 0))
         self.error, iterate = sizes.max(), self.laplace.iterate
         log.debug("the discretisation is off by %.3g tolerances", self.error)
-        if not self.error > 1:
+        if self.finest or not self.error > 1:
             return None
 
         def finer() -> Next:

@@ -43,9 +43,11 @@ def empty(rows: int, columns: int) -> Array:
     if size < _POOLED or not _users:
         return np.empty((rows, columns), order="F")
     with _lock:
-        fits = [k for k, one in enumerate(_spare) if size <= len(one) <= 2 * size]
-        # A little to spare, since windows differ slightly in size.
-        memory = _spare.pop(fits[-1]) if fits else np.empty(size + size // 8)
+        _spare.sort(key=len)
+        if fits := [k for k, one in enumerate(_spare) if size <= len(one) <= 4 * size]:
+            memory = _spare.pop(fits[0])
+        else:  # those that have been outgrown go, and this one has room for a slightly larger window
+            _spare[:], memory = [one for one in _spare if len(one) > size], np.empty(size + size // 4)
     flat = np.frombuffer(memory.data, count=size)  # the base of every view, so it outlives them all
     weakref.finalize(flat, _give_back, memory)
     return flat.reshape((rows, columns), order="F")

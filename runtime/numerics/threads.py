@@ -67,8 +67,8 @@ def distributed(tasks: Sequence[Callable[[], T]]) -> list[T]:
     from joblib import Parallel, cpu_count, delayed
     from joblib.parallel import get_active_backend
 
-    backend, jobs = get_active_backend(prefer="threads")
-    jobs = jobs or (min(cpu_count(), _MOST_THREADS) if getattr(backend, "uses_threads", False) else -1)
+    threads = getattr(get_active_backend(prefer="threads")[0], "uses_threads", False)
+    jobs = get_active_backend()[1] or (min(cpu_count(), _MOST_THREADS) if threads else -1)
     return Parallel(jobs, prefer="threads")(delayed(_alone)(task, np.geterr()) for task in tasks)
 
 

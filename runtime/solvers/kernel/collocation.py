@@ -1,12 +1,14 @@
 """Where the equations and conditions are imposed, and how well they hold elsewhere."""
 
 import contextlib
+from dataclasses import replace
 
 import numpy as np
 
 from pdekern.errors import FitError
 from pdekern.runtime.gp.fields import Level, Mean
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.scoring import Hyperprior
 from pdekern.runtime.problem.domain import places_of
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.solvers.tuning import MOST_COLLOCATION, WINDOW_POINTS, WORST_RESIDUAL
@@ -47,6 +49,15 @@ def placed(problem: Problem, counts: dict[int, int], skip: int = 0, partly: bool
         with contextlib.suppress(*(FitError,) * partly):
             places.append((index, places_of(problem, index, count, skip, 0.5)))
     return places
+
+
+def followed(prior: Hyperprior, lengths: Array) -> Hyperprior:
+    """With each of the (fields, coordinates) log lengths shrinking no further than points laid for it can
+    follow.
+    """
+    least = np.append(np.pad(lengths + np.log(0.6), ((0, 0), (1, 0)), constant_values=np.nan), [np.nan] * 2)
+    # Room is left below a periodic coordinate's bound.
+    return replace(prior, lower=np.where(np.isnan(least), prior.lower, np.minimum(least, prior.upper - 1)))
 
 
 def values_at(problem: Problem, mean: Mean, places: Places) -> list[Array]:

@@ -13,7 +13,7 @@ from pdekern.runtime.numerics.scoring import Hyperprior
 from pdekern.runtime.problem.domain import places_of
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.solvers.base import State, TooLarge
-from pdekern.runtime.solvers.kernel.collocation import frugal, generous, placed
+from pdekern.runtime.solvers.kernel.collocation import followed, frugal, generous, placed
 from pdekern.runtime.solvers.kernel.state import KernelState
 from pdekern.runtime.solvers.kernel.tiling import Tiling, periods_of
 from pdekern.runtime.solvers.kernel.windows import WindowedState
@@ -42,12 +42,9 @@ class KernelSolver:
         hyper, prior = self._hyperprior(problem, guess, periods)
         noise = np.array([guess.noise_of(problem, one) or 0.1 * one.spread for one in problem.observed])
         if tiling := self._tiling(problem, guess.lengths):
-            windowed = WindowedState(
-                problem, unknowns, guess.mean, hyper, prior, tiling, 1.0, WINDOW_ROWS, None
-            )
-            alone, still = windowed.regressed(noise), np.zeros(len(unknowns))
-            mean = guess.mean if guess.whole else alone.guess(still).mean
-            return replace(windowed, mean=mean, probes=alone.probes(still))
+            whole = KernelState(problem, unknowns, guess.mean, [], hyper, prior)
+            return WindowedState.of(whole, tiling, noise, not guess.whole)
+        prior = followed(prior, guess.hyper[:, 1:])
         places = placed(problem, generous(problem, guess.lengths, self.density, self.most), partly=self.rough)
         if (points := self.chosen) is not None:
             if isinstance(points, int):
@@ -83,16 +80,12 @@ class KernelSolver:
         nuggets = Hyperprior.of(
             [(a, b, LEAST_NUGGET, 30, 4) for a, b in zip(least, (least[0], 0.1), strict=True)]
         )
-        # The lengths may shrink no further than these points can follow.
         kernel = kernel_hyperprior(problem)
-        lower, upper = (ends.reshape(guess.hyper.shape).copy() for ends in (kernel.lower, kernel.upper))
-        lower[:, 1:] = guess.hyper[:, 1:] + np.log(0.6)
+        upper = kernel.upper.reshape(guess.hyper.shape).copy()
         for axis in () if periods is None else np.flatnonzero(periods):  # a longer one leaves only the level
             upper[:, 1 + axis] = np.log(0.5 * problem.widths[axis])
-            lower[:, 1 + axis] = lower[:, 1 + axis].clip(max=np.log(0.2 * problem.widths[axis]))
-        kernel = replace(kernel, lower=np.minimum(lower, upper).ravel(), upper=upper.ravel())
-        prior = Hyperprior.joined([kernel, nuggets])
-        return np.append(guess.hyper, np.log(least)).clip(prior.lower, prior.upper), prior
+        prior = Hyperprior.joined([replace(kernel, upper=upper.ravel()), nuggets])
+        return np.append(guess.hyper, np.log(least)).clip(max=prior.upper), prior
 
     def _refined(self, coarser: float, state: KernelState, guess: Guess, residual: float) -> State:
         """`coarser` is the residual between the points before the last refinement."""

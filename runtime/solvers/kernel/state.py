@@ -28,6 +28,7 @@ class KernelState:
     hyperprior: Hyperprior
     periods: Array | None = None
     refine: Refine | None = None  # a window is not refined alone
+    stretch: Array | float = 0.0  # added to the logarithms of every field's lengths
 
     @property
     def count(self) -> int:
@@ -84,7 +85,11 @@ class KernelLinearisation:
 class KernelMarginal(DenseMarginal):
     def __init__(self, linearisation: KernelLinearisation, noise: Array, hyper: Array) -> None:
         self.state = linearisation.state
-        super().__init__(self.state.problem, linearisation.rows, linearisation.equations, noise, hyper)
+        problem, own = self.state.problem, hyper.copy()
+        fields, count = len(problem.scales), 1 + problem.box.shape[1]
+        own[: fields * count].reshape(fields, count)[:, 1:] += self.state.stretch
+        super().__init__(problem, linearisation.rows, linearisation.equations, noise, own)
+        self.hyper = hyper
         self.merit = 0.5 * float(self.residual @ self.residual)
 
     def advance(self, step: Array, length: float, unknowns: Array) -> tuple[KernelState, float]:

@@ -4,7 +4,7 @@ Each window is a `KernelState` of its own. A task factorises it, and hands back 
 rows, so that no more factors are held than there are workers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -13,17 +13,27 @@ import numpy as np
 from pdekern.runtime.gp.fields import Level, Mean, Sites
 from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.points import thinned
 from pdekern.runtime.numerics.scoring import Hyperprior
 from pdekern.runtime.numerics.threads import distributed
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.solvers.base import ErrorEstimate, Goals, State, TooLarge
-from pdekern.runtime.solvers.kernel.collocation import Residual, capped, frugal, placed, squares_between
+from pdekern.runtime.solvers.kernel.collocation import (
+    Residual,
+    capped,
+    followed,
+    frugal,
+    placed,
+    squares_between,
+)
 from pdekern.runtime.solvers.kernel.field import Joined, Piece, WindowedField
 from pdekern.runtime.solvers.kernel.state import KernelLinearisation, KernelState
+from pdekern.runtime.solvers.kernel.stretching import stretch_of
 from pdekern.runtime.solvers.kernel.tiling import Tiling, periods_of
 from pdekern.runtime.solvers.tuning import MOST_WINDOW_ROWS, SAMPLE_ROWS, WINDOW_ROWS
 
-_LEVERAGE = 3e-3  # of a site, which the root of the fitted values' covariance may leave out
+_POINTS_PER_SITE = 0.3  # at the least, since where readings are dense so many cost little
+_EXAMINED = 4  # windows in which correlated noise is looked for
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +42,33 @@ class WindowedState:
     unknowns: Array
     mean: Mean
     hyper: Array
-    hyperprior: Hyperprior
+    widest: Hyperprior  # with no limit from the points
     tiling: Tiling
     density: float
     rows: float  # that a window should have
-    probes: Array | None  # (k, coordinates) places at which the hyperparameters are still to be chosen
+    reference: tuple[Array, Array]  # the noise and hyperparameters from which each window's stretch is found
+    stretches: Array  # (windows, coordinates): as a `KernelState`'s, with a median of zero
+    probes: Array | None = None  # (k, coordinates) places at which the hyperparameters are still to be chosen
+
+    @classmethod
+    def of(cls, whole: KernelState, tiling: Tiling, noise: Array, regressed: bool) -> "WindowedState":
+        """If `regressed`, each window is linearised about its own readings, and not about the `whole`'s mean."""
+        problem, unknowns, hyper = whole.problem, whole.unknowns, whole.hyper.copy()
+        given = whole.mean, hyper, whole.hyperprior, tiling, 1.0, WINDOW_ROWS, (noise, whole.hyper)
+        state, usual = cls(problem, unknowns, *given, np.zeros(tiling.boxes[:, 0].shape))._stretched()
+        hyper[:-2].reshape(len(problem.scales), -1)[:, 1:] += usual
+        state = replace(state, tiling=replace(tiling, lengths=tiling.lengths * np.exp(usual)))
+        bare = replace(state, problem=replace(problem, constraints=()), mean=Level(problem.scales[:, 0]))
+        alone, still = bare.linearise().condition(noise, hyper), np.zeros(len(unknowns))
+        points = sum(one.count for one in state.windows)
+        density = max(1.0, _POINTS_PER_SITE * len(problem.sites) / points) if points else 1.0
+        mean = alone.guess(still).mean if regressed else whole.mean
+        return replace(state, mean=mean, density=density, probes=alone.probes(still))
+
+    @cached_property
+    def hyperprior(self) -> Hyperprior:
+        shortest = np.log(self.tiling.lengths) - np.log(self.density) / len(self.tiling.lengths)
+        return followed(self.widest, np.tile(shortest, (len(self.problem.scales), 1)))
 
     @property
     def description(self) -> str:
@@ -52,25 +84,23 @@ class WindowedState:
         if self.probes is None:
             return []
         tiling = Tiling.of(self.problem, self.tiling.lengths, self.density, min(self.rows, SAMPLE_ROWS))
+        owners = np.empty(len(self.probes), int)
+        for k, own in enumerate(self.tiling.members(self.probes)):
+            owners[own] = k
         each = zip(tiling.problems(self.problem)[0], tiling.members(self.probes), strict=True)
-        return [self._window(problem) for problem, probes in each if len(probes)]
+        return [self._window(problem, self.stretches[owners[own[0]]]) for problem, own in each if len(own)]
 
     def holding(self, hyper: Array) -> "WindowedState":
         return replace(self, hyper=hyper, probes=None)
 
     @cached_property
     def windows(self) -> list[KernelState]:
-        return [self._window(problem) for problem in self._problems[0]]
+        return [self._window(*pair) for pair in zip(self._problems[0], self.stretches, strict=True)]
 
     @property
     def sites(self) -> list[Array]:
         """Where each window's stand among the problem's."""
         return self._problems[1]
-
-    def regressed(self, noise: Array) -> "WindowedMarginal":
-        """On the data alone."""
-        bare = replace(self, problem=replace(self.problem, constraints=()))
-        return replace(bare, mean=Level(self.problem.scales[:, 0])).linearise().condition(noise, self.hyper)
 
     def refined(self, guess: Guess, probes: Array) -> "WindowedState":
         """With more points, and wider windows. The lengths follow the fit only halfway, since it shortens
@@ -86,23 +116,43 @@ class WindowedState:
         while True:
             tiling = Tiling.of(self.problem, lengths, density, rows := min(rows, MOST_WINDOW_ROWS))
             if len(tiling) <= max(0.85 * len(self.tiling), 1) or rows == MOST_WINDOW_ROWS:
-                return replace(
-                    self, mean=guess.mean, tiling=tiling, density=density, rows=rows, probes=probes
-                )
+                break
             rows *= 1.1
+        wider = replace(self, mean=guess.mean, tiling=tiling, density=density, rows=rows, probes=probes)
+        return replace(wider, stretches=np.zeros(tiling.boxes[:, 0].shape))._stretched()[0]
+
+    def _stretched(self) -> tuple["WindowedState", Array]:
+        """Also the median that has been taken out."""
+        (noise, hyper), whole = self.reference, self.problem
+        pairs = [(replace(one, hyper=hyper), _own(noise, whole, one.problem)) for one in self.windows]
+        found = np.array(distributed([partial(stretch_of, *pair) for pair in pairs]))
+        return replace(self, stretches=found - np.median(found, axis=0)), np.median(found, axis=0)
 
     @cached_property
     def _problems(self) -> tuple[list[Problem], list[Array]]:
         return self.tiling.problems(self.problem)
 
-    def _window(self, problem: Problem) -> KernelState:
+    def _window(self, problem: Problem, stretch: Array) -> KernelState:
         most = max(1.5 * self.rows - len(problem.sites), WINDOW_ROWS)  # if it has too few readings to cut
-        counts = capped(problem, frugal(problem, self.tiling.lengths, self.density), most)
+        counts = capped(problem, frugal(problem, self.tiling.lengths * np.exp(stretch), self.density), most)
         mean = self.mean.within(problem.box) if isinstance(self.mean, Joined) else self.mean
         places = placed(problem, counts, partly=True)
         return KernelState(
-            problem, self.unknowns, mean, places, self.hyper, self.hyperprior, periods_of(problem)
+            problem,
+            self.unknowns,
+            mean,
+            places,
+            self.hyper,
+            self.hyperprior,
+            periods_of(problem),
+            None,
+            stretch,
         )
+
+
+def _own(noise: Array, whole: Problem, window: Problem) -> Array:
+    """Of an sd for each series, those that the window has."""
+    return noise[np.isin([one.name for one in whole.observed], [one.name for one in window.observed])]
 
 
 class WindowedLinearisation:
@@ -122,54 +172,51 @@ class _Summary:
     white: Array
     fitted: Array
     log_det: float
+    leverages: Array
 
     def after(self, step: Array) -> Piece:
         return replace(self.piece, weights=self.piece.weights @ np.append(step, 1.0))
 
 
-def _summarised(window: KernelLinearisation, noise: Array, hyper: Array) -> tuple[_Summary, Array]:
-    """Also a root of the covariance of its fitted values."""
+def _summarised(window: KernelLinearisation, noise: Array, hyper: Array) -> _Summary:
     marginal = window.condition(noise, hyper if window.state.count else hyper[:-2])
-    factor, (fitted, root) = marginal.factor, marginal.site_columns(_LEVERAGE)
+    factor = marginal.factor
     rest = factor.hyper, factor.nugget, factor.noise, factor.correlated
-    weights = -factor.whiten(factor.whitened, transposed=True)
+    weights, white = -factor.whiten(factor.whitened, True), factor.whitened[factor.rows.constraints :]
     piece = Piece(factor.spec, factor.rows, rest, marginal.means, marginal.floating, weights)
-    return _Summary(piece, factor.whitened[factor.rows.constraints :], fitted, marginal.log_det), root
+    return _Summary(piece, white, marginal.left_over(white), marginal.log_det, marginal.leverages())
+
+
+def _root(window: KernelLinearisation, noise: Array, hyper: Array) -> Array:
+    return window.condition(noise, hyper).root(1e-3)
 
 
 class WindowedMarginal:
     def __init__(self, linearisation: WindowedLinearisation, noise: Array, hyper: Array) -> None:
         self.state = state = linearisation.state
         self.noise, self.hyper, self._windows = noise, hyper, linearisation.windows
-        self._noises = dict(zip((one.name for one in state.problem.observed), noise.tolist(), strict=True))
-        self._summaries, roots = zip(*self._each(_summarised, hyper), strict=True)
+        self._summaries = self._each(_summarised, range(len(self._windows)))
         white = self._by_site([one.white for one in self._summaries])
         self.jacobian, self.residual = white[:, :-1], white[:, -1]
         self.log_det = sum(one.log_det for one in self._summaries)
         self.merit = 0.5 * float(self.residual @ self.residual)
-        # The windows share the root's columns, with signs that leave no pattern between them.
-        self._root, rng = np.zeros((len(white), max(one.shape[1] for one in roots))), np.random.default_rng(0)
-        self._groups = np.empty(len(white), int)
-        for k, (own, root) in enumerate(zip(state.sites, roots, strict=True)):
-            self._root[own, : root.shape[1]], self._groups[own] = root * rng.choice([-1, 1], root.shape[1]), k
+        each = state.problem.by_series(self._by_site([one.leverages for one in self._summaries]))
+        self._leverages = np.array([own.mean() for own in each]).clip(0, 1)  # for each series
 
     def penalty(self, step: Array) -> float:
         """The hyperparameters are chosen on a sample."""
         return 0.0
 
     def derivatives(self, directions: Array) -> tuple[Array, Array, Array]:
-        """By the noise alone, as if it were white, with no vectors."""
+        """By the noise alone, with no vectors."""
         problem, sites = self.state.problem, self.at_sites(directions[:-1, 0])
-        precision = np.concatenate(
-            [o.counts / sd**2 for o, sd in zip(problem.observed, self.noise, strict=True)]
-        )
-        spread = np.einsum("ij,ij->i", self._root, self._root)
-        spread += np.sum((sites.jacobian @ directions[:-1, 1:]) ** 2, axis=1)
-        each = zip(problem.observed, self.noise, problem.by_series(sites.residuals), strict=True)
-        squares = np.array([np.sum(one.whiten(errors[:, None] / sd) ** 2) for one, sd, errors in each])
-        freedom = np.array([np.sum(1 - own) for own in problem.by_series(precision * spread)])
+        squares, freedom = np.empty((2, len(self.noise)))
+        columns = np.column_stack([sites.residuals, sites.jacobian @ directions[:-1, 1:]])
+        for k, (one, own) in enumerate(zip(problem.observed, problem.by_series(columns), strict=True)):
+            sums = np.sum(one.whiten(own / self.noise[k]) ** 2, axis=0)
+            squares[k], freedom[k] = sums[0], len(own) * (1 - self._leverages[k]) - sums[1:].sum()
         gradient = np.append(freedom - squares, np.zeros(len(self.hyper)))
-        return gradient, np.zeros((len(precision), len(gradient))), squares
+        return gradient, np.zeros((len(columns), len(gradient))), squares
 
     def advance(self, step: Array, length: float, unknowns: Array) -> tuple[WindowedState, float]:
         after = self.residual + self.jacobian @ step
@@ -179,7 +226,9 @@ class WindowedMarginal:
 
     def at_sites(self, step: Array) -> Sites:
         columns = self._by_site([one.fitted for one in self._summaries])
-        return Sites(-columns @ np.append(step, 1.0), columns[:, :-1], self._root, self._groups)
+        each = zip(self.state.problem.observed, self.noise, self._leverages, strict=True)
+        root = np.concatenate([sd * np.sqrt(leverage / one.counts) for one, sd, leverage in each])
+        return Sites(-columns @ np.append(step, 1.0), columns[:, :-1], root[:, None], self._roots)
 
     def adapted(self) -> None:
         """The field's prior covers the missing conditions."""
@@ -188,26 +237,30 @@ class WindowedMarginal:
         return _Error(self, step)
 
     def guess(self, step: Array) -> Guess:
-        return Guess(
-            self._mean(step), self.hyper[:-2].reshape(len(self.state.problem.scales), -1), self._noises
-        )
+        problem = self.state.problem
+        noise = dict(zip((one.name for one in problem.observed), self.noise.tolist(), strict=True))
+        return Guess(self._mean(step), self.hyper[:-2].reshape(len(problem.scales), -1), noise)
 
     def field(self, step: Array, error: ErrorEstimate | None = None) -> WindowedField:
         return WindowedField(self.state.tiling, [one.after(step) for one in self._summaries])
 
     def probes(self, step: Array) -> Array:
-        """The centres of the window that the prior suits worst, and of a usual one."""
-        roughness = [np.mean((one.white @ np.append(step, 1.0)) ** 2) for one in self._summaries]
-        return self.state.tiling.boxes[np.argsort(roughness)[[-1, (len(roughness) - 1) // 2]]].mean(axis=1)
+        """The worst site of the window that the prior suits worst, and the same of a usual one."""
+        squares = [(one.white @ np.append(step, 1.0)) ** 2 for one in self._summaries]
+        chosen = np.argsort([own.mean() for own in squares])[[-1, (len(squares) - 1) // 2]]
+        return np.array([self._windows[k].state.problem.sites[squares[k].argmax()] for k in chosen])
+
+    def _roots(self) -> list[tuple[Array, Array]]:
+        chosen = thinned(len(self._windows), _EXAMINED)
+        return list(zip((self.state.sites[k] for k in chosen), self._each(_root, chosen), strict=True))
 
     def _mean(self, step: Array) -> Joined:
         return Joined(self.state.tiling, {k: one.after(step).mean for k, one in enumerate(self._summaries)})
 
-    def _each(self, task: Callable, hyper: Array) -> list:
-        noises = [
-            np.array([self._noises[o.name] for o in one.state.problem.observed]) for one in self._windows
-        ]
-        return distributed([partial(task, *pair, hyper) for pair in zip(self._windows, noises, strict=True)])
+    def _each(self, task: Callable, chosen: Iterable[int]) -> list:
+        windows = [self._windows[k] for k in chosen]
+        noises = [_own(self.noise, self.state.problem, one.state.problem) for one in windows]
+        return distributed([partial(task, *pair, self.hyper) for pair in zip(windows, noises, strict=True)])
 
     def _by_site(self, blocks: Sequence[Array]) -> Array:
         return np.concatenate(blocks)[np.argsort(np.concatenate(self.state.sites))]

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from pdekern.runtime.inference.objective import FAILURES, Iterate, Laplace
-from pdekern.runtime.inference.tuning import SAMPLE_STEPS, SAMPLE_TOLERANCE
+from pdekern.runtime.inference.quality import unchanged
+from pdekern.runtime.inference.tuning import NOISE_HELD, SAME_COST, SAMPLE_STEPS, SAMPLE_TOLERANCE
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.least_squares import Quadratic, gauss_newton
 from pdekern.runtime.problem.patch import part_for
@@ -30,12 +31,17 @@ class Descent:
 
     def linearise(self) -> Quadratic:
         laplace, gain = self.next.linearised() if self.next else self.laplace, 0.0
+        if self.next and self.laplace.is_tuned and laplace.is_frugal:
+            laplace.is_tuned = abs(laplace.peak_cost - self.laplace.peak_cost) < SAME_COST
         if self.tolerance is not None and laplace.iterate.is_windowed:
             # A pass over every window is dear, so a new noise waits for the next step's.
             self.hyper, freedom = laplace.with_best_noise(laplace.iterate.hyperprior())
-            gain = float(np.minimum(freedom, 50) @ (self.hyper - laplace.hyper)[: len(freedom)] ** 2)
+            change = (self.hyper - laplace.hyper)[: len(freedom)]
+            gain = self.tolerance * float(np.max(change**2 / (NOISE_HELD**2 + 0.1 / freedom)))
         elif self.tolerance is not None and not laplace.is_tuned:
-            laplace, gain = laplace.tuned(self.tolerance)
+            before, (laplace, gain) = laplace, laplace.tuned(self.tolerance)
+            if laplace.is_frugal and unchanged(before, laplace):
+                laplace.is_tuned, gain = True, 0.0
             if len(laplace.params) and (laplace.is_sparse or laplace.iterate.tilt is not None):
                 laplace = laplace.tilted()
         self.laplace, self.next, local = laplace, None, laplace.quadratic

@@ -44,6 +44,10 @@ class Iterate:
     def is_windowed(self) -> bool:
         return any(isinstance(state, Windowed) for state in self.states)
 
+    @property
+    def is_dense(self) -> bool:
+        return getattr(self.solver, "dense", False)
+
     def split(self, hyper: Array) -> list[Array]:
         ends = len(self.study.keys), len(self.study.keys) + len(self.states[0].hyper)
         return [hyper[: ends[0]], hyper[ends[0] : ends[1]], hyper[ends[1] :]]
@@ -148,6 +152,16 @@ class Laplace:
     def is_sparse(self) -> bool:
         """Whether a free field has so few readings that its hyperparameters trade with the parameters."""
         return bool(self.iterate.solver.free_axes) and self.study.readings <= FEW_READINGS
+
+    @property
+    def is_frugal(self) -> bool:
+        """Whether the hyperparameters are worth tuning only while that changes the answer."""
+        return (
+            self.iterate.is_dense
+            and bool(len(self.params))
+            and self.iterate.tilt is None
+            and not self.is_sparse
+        )
 
     @property
     def estimate(self) -> Array:

@@ -18,6 +18,7 @@ from pdekern.runtime.inference.binning import Bins
 from pdekern.runtime.inference.correlation import SeriesFit, series_fits
 from pdekern.runtime.inference.descent import descend
 from pdekern.runtime.inference.objective import Iterate, Laplace
+from pdekern.runtime.inference.quality import is_weak, unchanged
 from pdekern.runtime.inference.residuals import Examination, examine
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.progress import Progress
@@ -66,6 +67,13 @@ class Peak:
         self.absorbing = bool(iterate.solver.free_axes or iterate.priors)
         coarse = bool(before and before.error > 30)
         tolerance = (tuning.FREE_TOLERANCE if self.absorbing else tuning.TOLERANCE) * (10 if coarse else 1)
+        known = start if isinstance(start, Laplace) else before and before.laplace
+        if iterate.is_windowed and known and not is_weak(known):
+            tolerance = tuning.WINDOWED_TOLERANCE
+        if before and before.remeshing and before.laplace.is_frugal and not iterate.is_windowed:
+            start = iterate.linearised()  # a check needs no new hyperparameters, unless it fails
+            start.is_tuned = unchanged(before.laplace, start) and not before.examination.misfit
+            tolerance = tuning.ROUGH_TOLERANCE if start.is_tuned else tolerance
         self.laplace, self.converged = descend(start, 5 if coarse else tuning.STEPS, tolerance)
         self.study, self.count = self.laplace.study, len(self.laplace.params)
         self.bias = self._unshrunk() if iterate.is_windowed and not iterate.priors else np.zeros(self.count)

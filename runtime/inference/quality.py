@@ -6,7 +6,16 @@ import numpy as np
 
 from pdekern.runtime.inference.objective import Laplace
 from pdekern.runtime.inference.survey import Survey, robust_sd
-from pdekern.runtime.inference.tuning import AT_NOISE, EXACT, NEAR, OUTCLASSED, WEAK
+from pdekern.runtime.inference.tuning import (
+    AT_NOISE,
+    EXACT,
+    NEAR,
+    OUTCLASSED,
+    REFITTED,
+    SAME_COST,
+    SAME_SD,
+    WEAK,
+)
 from pdekern.runtime.numerics.arrays import Array
 
 
@@ -56,6 +65,16 @@ def agrees(first: Laplace, second: Laplace) -> bool:
     """Whether two rough fits are one solution, but for the errors of their meshes."""
     local, gaps = second.quadratic, np.abs(first.estimate - second.estimate)
     return alike(first, second) or bool(np.all(gaps < np.minimum(10 * local.sd, 0.03 * local.scales)))
+
+
+def unchanged(first: Laplace, second: Laplace) -> bool:
+    """Whether two fits give the same estimates, sds and evidence, for all that a user could tell."""
+    sd = second.quadratic.sd
+    close = np.abs(first.estimate - second.estimate) <= REFITTED * sd
+    return (
+        bool(np.all(close & (np.abs(first.quadratic.sd - sd) <= SAME_SD * sd)))
+        and abs(first.peak_cost - second.peak_cost) < SAME_COST
+    )
 
 
 def heads_for(laplace: Laplace, peak: Laplace) -> bool:

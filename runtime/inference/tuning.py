@@ -4,6 +4,8 @@
 TOLERANCE = 0.002  # predicted decrease at which a fit has converged; its last step is then taken linearly
 FREE_TOLERANCE = 0.05  # the same with unknown functions, whose hyperparameters converge only linearly
 ROUGH_TOLERANCE = 0.2  # of a start, which needs only to be ranked
+WINDOWED_TOLERANCE = 2.0  # of sharp estimates in windows, for which a last step of two sds is still linear
+NOISE_HELD = 0.04  # the change in a noise that is worth another pass over every window
 SAMPLE_TOLERANCE, SAMPLE_STEPS = 3.0, 4  # on a few windows, whose best scales are not quite the others'
 STEPS = 15  # of Gauss-Newton on one discretisation
 LEAST_NOISE = 1e-6  # of a series' spread: exact data are fitted no closer than the solvers can be trusted
@@ -16,6 +18,7 @@ CURVED = 0.003  # sd over scale, from which that determinant can move an estimat
 ROUNDS = 30
 DISCRETISATION = 0.15  # of an sd: what a finer discretisation may move an estimate by
 REFITTED = 0.3  # the same where it is found by fitting again, which has an error of its own
+SAME_SD, SAME_COST = 0.07, 3.0  # the share of an sd, and the cost, by which two such fits may differ
 CHANCE = 2.5  # sds of the difference between two fits, up to which narrower windows explain it
 BIAS_LEFT = 0.5  # of what is taken out of a fit in windows, which is about two thirds of the whole
 WORST_SHIFT = 2.0  # sds: past this at the limit on size, the discretisation decides the answer

@@ -150,6 +150,8 @@ class Windowed(Protocol):
 
 
 class Solver(Protocol):
+    """One whose every change of the hyperparameters costs a large factor also sets `dense` to True."""
+
     @property
     def name(self) -> str: ...
 

@@ -8,6 +8,7 @@ import numpy as np
 from pdekern.errors import DataError
 from pdekern.runtime.inference.objective import FAILURES
 from pdekern.runtime.inference.peak import Peak
+from pdekern.runtime.inference.quality import is_weak
 from pdekern.runtime.inference.sampling.response import Group, ResponseSurface
 from pdekern.runtime.inference.tuning import LEAST_NOISE
 from pdekern.runtime.numerics.arrays import Array
@@ -46,7 +47,9 @@ class Likelihood:
         )
         self._errors: list[Array | None] = []  # at each state that was asked for
         freed = [part.problem.with_series(_unsized(part)) for part in study.parts]
-        self._laplace = peak.laplace.iterate.with_study(study.with_problems(freed)).linearised()
+        self._sharp = peak.laplace.iterate.is_windowed and not is_weak(peak.laplace)
+        iterate = peak.laplace.iterate.with_study(study.with_problems(freed))
+        self._laplace = peak.laplace if self._sharp else iterate.linearised()
         # What the rows of a long table say of the noise, beyond their bins: degrees of freedom and squares.
         self._within = np.zeros((2, len(self.keys)))
         for k, key in enumerate(self.keys if any(bins.active for bins in peak.bins) else ()):
@@ -60,6 +63,8 @@ class Likelihood:
         peak, hyper = self.peak, self._laplace.hyper.copy()
         hyper[self._places], total = np.log(noise), _noise_prior(self._parameters, np.log(noise))[0]
         self._errors.append(None)
+        if self._sharp:
+            return total - self._quadratic_cost(params, noise)
         try:
             other = self._laplace.at(params, None if self.by_errors else hyper)
         except FAILURES:
@@ -90,6 +95,13 @@ class Likelihood:
             groups.append(Group(rows, model.df, place, np.log(self._stated(model))))
         errors, prior = np.array([self._errors[k] for k in solved]), partial(_noise_prior, self._parameters)
         return ResponseSurface(metric, count, states[solved], errors, groups, prior)
+
+    def _quadratic_cost(self, params: Array, noise: Array) -> float:
+        """Each exact value would cost a pass over every window, and so many readings leave it quadratic."""
+        laplace, ratios = self._laplace, noise / self.sizes
+        local, priors = laplace.quadratic, laplace.study.parameters.cost(params)
+        errors = local.residual + local.jacobian @ (params - laplace.params)
+        return float(0.5 * errors @ errors - priors + self.freedom @ (np.log(ratios) + 0.5 / ratios**2))
 
     def _stated(self, model: NoiseModel) -> float:
         study = self.peak.study

@@ -35,6 +35,10 @@ class KernelSolver:
     rough: bool = False
     name, time, radius = "kernel", None, 0.3
 
+    @property
+    def dense(self) -> bool:
+        return self.nugget is None
+
     def discretise(self, problem: Problem, unknowns: Array, guess: Guess | None, patient: bool) -> State:
         assert guess
         problem = replace(problem, box=problem.core)
@@ -96,4 +100,5 @@ class KernelSolver:
         stuck = finer.count <= 1.1 * state.count and coarser < np.inf
         if stuck or residual > max(WORST_RESIDUAL, 0.7 * coarser):
             raise TooLarge("more collocation points do not help")
-        return replace(finer, refine=partial(solver._refined, residual))
+        prior = replace(finer.hyperprior, lower=np.minimum(finer.hyperprior.lower, state.hyperprior.lower))
+        return replace(finer, hyperprior=prior, refine=partial(solver._refined, residual))

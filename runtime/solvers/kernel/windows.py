@@ -47,7 +47,7 @@ class WindowedState:
     density: float
     rows: float  # that a window should have
     reference: tuple[Array, Array]  # the noise and hyperparameters from which each window's stretch is found
-    stretches: Array  # (windows, coordinates): as a `KernelState`'s, with a median of zero
+    stretches: Array  # (windows, coordinates): as a `KernelState`'s, about zero
     probes: Array | None = None  # (k, coordinates) places at which the hyperparameters are still to be chosen
 
     @classmethod
@@ -55,9 +55,15 @@ class WindowedState:
         """If `regressed`, each window is linearised about its own readings, and not about the `whole`'s mean."""
         problem, unknowns, hyper = whole.problem, whole.unknowns, whole.hyper.copy()
         given = whole.mean, hyper, whole.hyperprior, tiling, 1.0, WINDOW_ROWS, (noise, whole.hyper)
-        state, usual = cls(problem, unknowns, *given, np.zeros(tiling.boxes[:, 0].shape))._stretched()
+        state = cls(problem, unknowns, *given, np.zeros(tiling.boxes[:, 0].shape))._stretched()
+        usual = np.median(state.stretches, axis=0)
         hyper[:-2].reshape(len(problem.scales), -1)[:, 1:] += usual
-        state = replace(state, tiling=replace(tiling, lengths=tiling.lengths * np.exp(usual)))
+        state = replace(
+            state,
+            reference=(noise, hyper),
+            stretches=state.stretches - usual,
+            tiling=replace(tiling, lengths=tiling.lengths * np.exp(usual)),
+        )
         bare = replace(state, problem=replace(problem, constraints=()), mean=Level(problem.scales[:, 0]))
         alone, still = bare.linearise().condition(noise, hyper), np.zeros(len(unknowns))
         points = sum(one.count for one in state.windows)
@@ -83,7 +89,7 @@ class WindowedState:
     def sample(self) -> list[State]:
         if self.probes is None:
             return []
-        tiling = Tiling.of(self.problem, self.tiling.lengths, self.density, min(self.rows, SAMPLE_ROWS))
+        tiling = Tiling.of(self.problem, self.tiling.lengths, self.density, SAMPLE_ROWS)
         owners = np.empty(len(self.probes), int)
         for k, own in enumerate(self.tiling.members(self.probes)):
             owners[own] = k
@@ -102,38 +108,37 @@ class WindowedState:
         """Where each window's stand among the problem's."""
         return self._problems[1]
 
-    def refined(self, guess: Guess, probes: Array) -> "WindowedState":
-        """With more points, and wider windows. The lengths follow the fit only halfway, since it shortens
-        them to slip between points that are too few.
+    def refined(self, guess: Guess, probes: Array | None) -> "WindowedState":
+        """With wider windows. If there are `probes`, also with more points, for which the hyperparameters
+        are chosen again.
         """
         if self.rows >= MOST_WINDOW_ROWS:
             raise TooLarge(f"a window can have at most {MOST_WINDOW_ROWS} rows")
-        lengths, density, rows = (
-            np.sqrt(self.tiling.lengths * guess.lengths),
-            1.5 * self.density,
-            1.5 * self.rows,
-        )
+        lengths, density, rows = self.tiling.lengths, self.density, 1.3 * self.rows
+        if probes is not None:
+            # The lengths follow the fit only halfway, since it shortens them to slip between the points.
+            lengths, density, rows = np.sqrt(lengths * guess.lengths), 1.5 * density, 1.5 * self.rows
         while True:
             tiling = Tiling.of(self.problem, lengths, density, rows := min(rows, MOST_WINDOW_ROWS))
             if len(tiling) <= max(0.85 * len(self.tiling), 1) or rows == MOST_WINDOW_ROWS:
                 break
             rows *= 1.1
         wider = replace(self, mean=guess.mean, tiling=tiling, density=density, rows=rows, probes=probes)
-        return replace(wider, stretches=np.zeros(tiling.boxes[:, 0].shape))._stretched()[0]
+        return replace(wider, stretches=np.zeros(tiling.boxes[:, 0].shape))._stretched()
 
-    def _stretched(self) -> tuple["WindowedState", Array]:
-        """Also the median that has been taken out."""
+    def _stretched(self) -> "WindowedState":
         (noise, hyper), whole = self.reference, self.problem
         pairs = [(replace(one, hyper=hyper), _own(noise, whole, one.problem)) for one in self.windows]
         found = np.array(distributed([partial(stretch_of, *pair) for pair in pairs]))
-        return replace(self, stretches=found - np.median(found, axis=0)), np.median(found, axis=0)
+        return replace(self, stretches=found)
 
     @cached_property
     def _problems(self) -> tuple[list[Problem], list[Array]]:
         return self.tiling.problems(self.problem)
 
     def _window(self, problem: Problem, stretch: Array) -> KernelState:
-        most = max(1.5 * self.rows - len(problem.sites), WINDOW_ROWS)  # if it has too few readings to cut
+        # It may have short lengths, or too few readings to be cut further.
+        most = max(min(1.5 * self.rows, MOST_WINDOW_ROWS) - len(problem.sites), WINDOW_ROWS)
         counts = capped(problem, frugal(problem, self.tiling.lengths * np.exp(stretch), self.density), most)
         mean = self.mean.within(problem.box) if isinstance(self.mean, Joined) else self.mean
         places = placed(problem, counts, partly=True)
@@ -280,4 +285,4 @@ class _Error(Residual):
         super().__init__(state.problem, sum(distributed(tasks)), marginal.noise, state.description)
 
     def refined(self) -> WindowedState:
-        return self.state.refined(self.guess, self.probes)
+        return self.state.refined(self.guess, self.probes if self.size > 0.5 else None)

@@ -2,6 +2,7 @@
 
 import math
 from copy import copy
+from functools import cached_property
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -42,6 +43,20 @@ class Input:
     @property
     def is_straight(self) -> bool:
         return self._bends is None
+
+    @property
+    def span(self) -> Array:
+        """The corners of its table."""
+        return np.array([knots[[0, -1]] for knots in self.knots]).T
+
+    @cached_property
+    def contents(self) -> int:
+        """The same for equal tables."""
+        return hash((self._grid.tobytes(), *(knots.tobytes() for knots in self.knots)))
+
+    @property
+    def is_binary(self) -> bool:
+        return len(np.unique(self._grid)) == 2
 
     def straight(self) -> "Input":
         other = copy(self)

@@ -20,7 +20,8 @@ def restricted(problem: Problem, box: Array, sites: Sequence[Array]) -> Problem:
     ]
     regions = {index: problem.region(index) for index in problem.constraints}
     held = [index for index, own in regions.items() if np.all((own[0] <= box[1]) & (own[1] >= box[0]))]
-    return replace(problem, box=box, observed=tuple(observed), constraints=tuple(held))
+    whole = problem.box if problem.whole is None else problem.whole
+    return replace(problem, box=box, whole=whole, observed=tuple(observed), constraints=tuple(held))
 
 
 def part_for(part: Part, patch: Problem) -> Part:

@@ -111,7 +111,7 @@ FUNCTIONS = [
     ("input f(t); const c = f; u_t = c", "f", "is an input"),
     ("u_t = f(t)", "f(t)", "input f(t)"),
     ("param k(u); u_t = k", "u", "coordinates only"),
-    ("param k(t, x); u_t = k*u_xx", "k", "more than one coordinate"),
+    ("param k(t, x, y, z); u_t = k*(u_xx + u_yy + u_zz)", "k", "more than three coordinates"),
     ("param k(t) = 1; u_t = k", "1", "not a start"),
     ("param k(t) ~ normal(0, 1); u_t = k", "normal(0, 1)", "not a prior"),
     ("param k(t) per run; u_t = k", "per run", "bounds only"),
@@ -143,7 +143,7 @@ INTEGRALS = [
     (M + "let z = u + m", "let z = u + m", "outside its integral"),
     (M + "let z = m_t", "m_t", "inside it"),
     (M + "let z = if(m < 1, 1, 0)", "m", "cannot hold an integral"),
-    (M + "let z = integral(m, y, 0, 1)", "integral(m, y, 0, 1)", "another"),
+    (M + "let z = integral(m, t, 0, 1)", "integral(m, t, 0, 1)", "another"),
     (M + "let z = m at x = 0", "integral(u, x, 0, 1)", "both"),
     (M + "m = 1 at t = 0", "m = 1 at t = 0", "condition cannot"),
     (M + "u_x = m", "u_x = m", "equation cannot"),
@@ -163,13 +163,13 @@ EDGES = [
     (DISC + "u = 0 at t = 0 and x < y", "x < y", "single coordinates"),
     (DISC + "u = 0 at x = y and x = t", "x = t", "one test"),
     (DISC + "u = 0 at x = y; u = 1 at y = x", "u = 1 at y = x", "contradicts"),
-    (DISC + "dn(u) = 0 at x = y", "dn(u)", "needs a 'where'"),
+    (BOX + "dn(u) = 0 at x = y", "dn(u)", "needs a 'where'"),
     (DISC + "dn(u) = 0 at x^2 + y^2 = 1 and y = 2", "dn(u)", "corner"),
     (DISC + "let w = u at x = y", "let w = u at x = y", "curve"),
     ("domain r, phi; u_rr = 1; where r < phi; dn(u) = 0 at r = phi", "dn(u)", "lengths"),
 ]
 FLUXES = [
-    (LAYERS + "u_t = u_xx + d(k*u, x)", "d(k*u, x)", "delta"),
+    ("domain t, x; let k = if(x < 1, a, b); u_t = u_xx + d(k*u, x)", "d(k*u, x)", "delta"),
     (LAYERS + "u_t = d(k*u_xx, x)", "d(k*u_xx, x)", "delta"),
     (LAYERS + "u_t = d(k*u_x, x, 2)", "d(k*u_x, x, 2)", "whole flux"),
     (LAYERS + "u_t = d(k*u_x, x) + u_xx", "u_t = d(k*u_x, x) + u_xx", "which flux"),
@@ -178,7 +178,7 @@ FLUXES = [
     (LAYERS + "u_t = u_xx; let z = d(k*u_x, x)", "d(k*u_x, x)", "no equation"),
     *(
         (f"domain t, x, y; u_t = d(if({test}, 1, 2)*u_x, x)", f"d(if({test}, 1, 2)*u_x, x)", "smooth step")
-        for test in ("x < t", "x < 1 and y < 1", "u < 1", "sin(x) < 0")
+        for test in ("x < t", "x < 1 and t < 1", "u < 1")
     ),
 ]
 

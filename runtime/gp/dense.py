@@ -240,7 +240,7 @@ class DenseMarginal:
         return 1 - np.mean(signs * self.left_over(white) / sd, axis=1)
 
     def root(self, tolerance: float) -> Array:
-        """Of the covariance of the fitted values. It leaves out this share of the noise's variance at most."""
+        """Of the fitted values' covariance. It leaves out this share of the noise's variance at most."""
         factor, first, sd = self.factor, self.factor.rows.constraints, np.sqrt(self._variances)
         inverse = matrices.last_rows_of_inverse(factor.lower[first:, first:], 0)
         if factor.correlated is None:

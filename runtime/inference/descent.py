@@ -8,7 +8,13 @@ import numpy as np
 
 from pdekern.runtime.inference.objective import FAILURES, Iterate, Laplace
 from pdekern.runtime.inference.quality import unchanged
-from pdekern.runtime.inference.tuning import NOISE_HELD, SAME_COST, SAMPLE_STEPS, SAMPLE_TOLERANCE
+from pdekern.runtime.inference.tuning import (
+    NOISE_HELD,
+    SAME_COST,
+    SAMPLE_ROUNDS,
+    SAMPLE_STEPS,
+    SAMPLE_TOLERANCE,
+)
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.least_squares import Quadratic, gauss_newton
 from pdekern.runtime.problem.patch import part_for
@@ -104,19 +110,22 @@ def descend(
 
 def _tuned_on_sample(iterate: Iterate) -> Iterate:
     """With the hyperparameters of a fit to a few windows, and to any runs that are not cut."""
-    study, (noise, *others) = iterate.study, iterate.split(iterate.hyper)
-    samples = [state.sample() if isinstance(state, Windowed) else [state] for state in iterate.states]
-    if not all(samples):
-        return iterate
-    pairs = [(part, state) for part, own in zip(study.parts, samples, strict=True) for state in own]
-    small = replace(study, parts=tuple(part_for(part, state.problem) for part, state in pairs))
-    keys, states = [study.keys.index(key) for key in small.keys], tuple(state for _, state in pairs)
-    most = np.broadcast_to(iterate.most_noise, len(noise))[keys]
-    start = replace(
-        iterate, study=small, states=states, hyper=np.concatenate([noise[keys], *others]), most_noise=most
-    )
-    found = descend(start, SAMPLE_STEPS, SAMPLE_TOLERANCE)[0].iterate
-    _, own, shared = found.split(found.hyper)
-    log.debug("on %d windows: %s, %s", len(states), found.params, np.exp(found.hyper))
-    states = tuple(state.holding(own) if isinstance(state, Windowed) else state for state in iterate.states)
-    return replace(iterate, states=states, hyper=np.concatenate([noise, own, shared]))
+    study = iterate.study
+    for left in reversed(range(SAMPLE_ROUNDS)):
+        noise, *others = iterate.split(iterate.hyper)
+        samples = [state.sample() if isinstance(state, Windowed) else [state] for state in iterate.states]
+        if not any(own for own, s in zip(samples, iterate.states, strict=True) if isinstance(s, Windowed)):
+            break
+        pairs = [(part, state) for part, own in zip(study.parts, samples, strict=True) for state in own]
+        small = replace(study, parts=tuple(part_for(part, state.problem) for part, state in pairs))
+        keys, states = [study.keys.index(key) for key in small.keys], tuple(state for _, state in pairs)
+        hyper, most = np.concatenate([noise[keys], *others]), np.broadcast_to(iterate.most_noise, len(noise))
+        start = replace(iterate, study=small, states=states, hyper=hyper, most_noise=most[keys])
+        found = descend(start, SAMPLE_STEPS, SAMPLE_TOLERANCE)[0]
+        log.debug("on %d windows: %s, %s", len(states), found.estimate, np.exp(found.hyper))
+        _, own, shared = found.iterate.split(found.hyper)
+        states = tuple(s.holding(own, not left) if isinstance(s, Windowed) else s for s in iterate.states)
+        iterate = replace(iterate, states=states, hyper=np.concatenate([noise, own, shared]))
+        if np.any(np.abs(found.params - iterate.params) > 5 * found.quadratic.sd):
+            iterate = replace(iterate, unknowns=found.iterate.unknowns).with_study(study)
+    return iterate

@@ -122,7 +122,7 @@ def _patch_of(study: Study, survey: Survey) -> Patch | None:
 
 
 def _around(problem: Problem, share: float, lengths: Array) -> Problem:
-    """On a box with this share of the sites and as many lengths along each side, where the readings vary most."""
+    """On a cube of lengths that holds this share of the sites, where the readings vary most."""
     counts = np.array([len(one.points) for one in problem.observed])
     rows = thinned(counts.sum(), max(_SITES, int(100 / share)))
     sites, series = problem.sites[rows], np.repeat(np.arange(len(counts)), counts)[rows]

@@ -244,8 +244,8 @@ class Peak:
     def _unshrunk(self) -> Array:
         """Takes out the estimates' bias, and returns it.
 
-        The prior shrinks the field, which pulls the estimates by as much in every window, while their sd falls
-        with the number of windows. A fit to the fitted values would be pulled as far again.
+        The prior shrinks the field, which pulls the estimates by as much in every window, while their sd
+        falls with the number of windows. A fit to the fitted values would be pulled as far again.
         """
         laplace, pull = self.laplace, np.zeros(self.count)
         for k, (marginal, own) in enumerate(zip(laplace.marginals, self.study.columns, strict=True)):

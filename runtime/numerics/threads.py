@@ -61,7 +61,7 @@ def side_by_side(tasks: Sequence[Callable[[], None]]) -> None:
 
 
 def distributed(tasks: Sequence[Callable[[], T]]) -> list[T]:
-    """The results of tasks that pickle and release the GIL: on joblib's current back end, or else on threads."""
+    """The results of tasks that pickle and release the GIL: on joblib's chosen back end, or on threads."""
     if len(tasks) < 2:
         return [task() for task in tasks]
     from joblib import Parallel, cpu_count, delayed

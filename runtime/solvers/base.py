@@ -150,8 +150,8 @@ class Windowed(Protocol):
     def sample(self) -> list[State]:
         """A few windows, as states of their own, on which to choose them. Empty once that has been done."""
 
-    def holding(self, hyper: Array) -> State:
-        """With that choice made."""
+    def holding(self, hyper: Array, final: bool) -> State:
+        """With that choice made. Unless it is `final`, it may call for a finer sample."""
 
 
 class Solver(Protocol):

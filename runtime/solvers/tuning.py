@@ -27,6 +27,7 @@ NODES_PER_ELEMENT = 4  # of an unknown function: as many as the element has coll
 
 # The kernel solver. Nuggets are shares of a row's prior variance.
 MOST_COLLOCATION = 2500  # rows of the equations, and as many again of the conditions: a factor takes a second
+SHORTEST = 0.6  # of the length that points were laid for: the least that they can follow
 LEAST_NUGGET = 1e-10  # below this, rounding error decides the factorisation
 WORST_RESIDUAL = 0.1  # of the equation's terms, between the points, beyond which a field is not reported
 # Points and nugget of the soft equations that lead up to a fit. A soft equation has few false minima.
@@ -39,6 +40,9 @@ SAMPLE_ROWS = 1800  # of each window on which the hyperparameters are chosen
 # At first, for a cell of one length along each of 0 to 4 coordinates. With half as many, sds are doubled.
 WINDOW_POINTS = (1.0, 4.0, 4.0, 1.5, 0.7)
 LEAST_WINDOW_SITES = 30  # fewer could all be met by the window's unknown faces
+# Of a field's prior over its spread squared, if it is read and if not. The nugget grows with it, so a vast one
+# would let a fit escape its equations.
+MOST_VARIANCE = (100.0, 1000.0)
 SEAM = 0.3  # of a length: how far to each side of a cut two windows' fields are blended
 
 # With conditions missing, few sites go to the kernel solver, whose prior then says more.

@@ -11,7 +11,7 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.scoring import Hyperprior
 from pdekern.runtime.problem.domain import places_of
 from pdekern.runtime.problem.problem import Problem
-from pdekern.runtime.solvers.tuning import MOST_COLLOCATION, WINDOW_POINTS, WORST_RESIDUAL
+from pdekern.runtime.solvers.tuning import MOST_COLLOCATION, SHORTEST, WINDOW_POINTS, WORST_RESIDUAL
 
 Places = list[tuple[int, Array]]  # a relation, and the points where it is imposed
 
@@ -55,7 +55,9 @@ def followed(prior: Hyperprior, lengths: Array) -> Hyperprior:
     """With each of the (fields, coordinates) log lengths shrinking no further than points laid for it can
     follow.
     """
-    least = np.append(np.pad(lengths + np.log(0.6), ((0, 0), (1, 0)), constant_values=np.nan), [np.nan] * 2)
+    least = np.append(
+        np.pad(lengths + np.log(SHORTEST), ((0, 0), (1, 0)), constant_values=np.nan), [np.nan] * 2
+    )
     # Room is left below a periodic coordinate's bound.
     return replace(prior, lower=np.where(np.isnan(least), prior.lower, np.minimum(least, prior.upper - 1)))
 

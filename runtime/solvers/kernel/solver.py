@@ -17,7 +17,13 @@ from pdekern.runtime.solvers.kernel.collocation import followed, frugal, generou
 from pdekern.runtime.solvers.kernel.state import KernelState
 from pdekern.runtime.solvers.kernel.tiling import Tiling, periods_of
 from pdekern.runtime.solvers.kernel.windows import WindowedState
-from pdekern.runtime.solvers.tuning import LEAST_NUGGET, MOST_COLLOCATION, WINDOW_ROWS, WORST_RESIDUAL
+from pdekern.runtime.solvers.tuning import (
+    LEAST_NUGGET,
+    MOST_COLLOCATION,
+    MOST_VARIANCE,
+    WINDOW_ROWS,
+    WORST_RESIDUAL,
+)
 
 
 @dataclass(frozen=True)
@@ -43,9 +49,10 @@ class KernelSolver:
         assert guess
         problem = replace(problem, box=problem.core)
         periods = None if self.rough else periods_of(problem)
-        hyper, prior = self._hyperprior(problem, guess, periods)
+        tiling = self._tiling(problem, guess.lengths)
+        hyper, prior = self._hyperprior(problem, guess, periods, bool(tiling) or (self.rough and self.dense))
         noise = np.array([guess.noise_of(problem, one) or 0.1 * one.spread for one in problem.observed])
-        if tiling := self._tiling(problem, guess.lengths):
+        if tiling:
             whole = KernelState(problem, unknowns, guess.mean, [], hyper, prior)
             return WindowedState.of(whole, tiling, noise, not guess.whole)
         prior = followed(prior, guess.hyper[:, 1:])
@@ -73,8 +80,10 @@ class KernelSolver:
         tiling = Tiling.of(problem, lengths, 1.0, WINDOW_ROWS)
         return tiling if len(tiling) > 1 else None
 
-    def _hyperprior(self, problem: Problem, guess: Guess, periods: Array | None) -> tuple[Array, Hyperprior]:
-        """With the first values."""
+    def _hyperprior(
+        self, problem: Problem, guess: Guess, periods: Array | None, large: bool
+    ) -> tuple[Array, Hyperprior]:
+        """With the first values. A `large` domain has many lengths."""
         # Holding the model much closer than the noise costs points and gains nothing. A nugget is a part of
         # the prior's variance, which for a smooth field is far above the field's own.
         shares = [(guess.noise.get(o.name, 0.1 * o.spread) / o.spread, o.counts) for o in problem.observed]
@@ -86,6 +95,9 @@ class KernelSolver:
         )
         kernel = kernel_hyperprior(problem)
         upper = kernel.upper.reshape(guess.hyper.shape).copy()
+        if large:
+            read = np.isin(problem.spec.fields, [one.name for one in problem.direct()])
+            upper[:, 0] = np.log(np.where(read, *MOST_VARIANCE))
         for axis in () if periods is None else np.flatnonzero(periods):  # a longer one leaves only the level
             upper[:, 1 + axis] = np.log(0.5 * problem.widths[axis])
         prior = Hyperprior.joined([replace(kernel, upper=upper.ravel()), nuggets])
@@ -93,7 +105,9 @@ class KernelSolver:
 
     def _refined(self, coarser: float, state: KernelState, guess: Guess, residual: float) -> State:
         """`coarser` is the residual between the points before the last refinement."""
-        solver = replace(self, density=1.4 * self.density)
+        # Lengths that have grown must not leave the same points, which would check nothing.
+        same = sum(generous(state.problem, guess.lengths, self.density, 10 * self.most).values())
+        solver = replace(self, density=1.4 * self.density * np.clip(state.count / max(same, 1), 1, 3))
         finer = solver.discretise(state.problem, state.unknowns, guess, True)
         if not isinstance(finer, KernelState):
             return finer

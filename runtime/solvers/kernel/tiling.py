@@ -75,7 +75,7 @@ class Tiling:
         weights. These add up to 1, and have two continuous derivatives.
         """
         found, total, margin = [], np.zeros(len(points)), SEAM * self.lengths
-        wide = np.where(self.periods, [[-np.inf], [np.inf]], self._ends + [-margin, margin])
+        wide = np.where(self.periods, [[-np.inf], [np.inf]], self._ends + np.array([-margin, margin]))
         for k, near in self._slabs(points, wide):
             places, (lower, upper) = self.beside(k, points[near]), self._ends[k]
             ramps = (0.5 + np.array([places - lower, upper - places]) / (2 * margin)).clip(0, 1)

@@ -30,7 +30,7 @@ from pdekern.runtime.solvers.kernel.field import Joined, Piece, WindowedField
 from pdekern.runtime.solvers.kernel.state import KernelLinearisation, KernelState
 from pdekern.runtime.solvers.kernel.stretching import stretch_of
 from pdekern.runtime.solvers.kernel.tiling import Tiling, periods_of
-from pdekern.runtime.solvers.tuning import MOST_WINDOW_ROWS, SAMPLE_ROWS, WINDOW_ROWS
+from pdekern.runtime.solvers.tuning import MOST_WINDOW_ROWS, SAMPLE_ROWS, SHORTEST, WINDOW_ROWS
 
 _POINTS_PER_SITE = 0.3  # at the least, since where readings are dense so many cost little
 _EXAMINED = 4  # windows in which correlated noise is looked for
@@ -45,17 +45,17 @@ class WindowedState:
     widest: Hyperprior  # with no limit from the points
     tiling: Tiling
     density: float
-    rows: float  # that a window should have
+    rows: float  # that a window should have, up to the limit
     reference: tuple[Array, Array]  # the noise and hyperparameters from which each window's stretch is found
     stretches: Array  # (windows, coordinates): as a `KernelState`'s, about zero
     probes: Array | None = None  # (k, coordinates) places at which the hyperparameters are still to be chosen
 
     @classmethod
     def of(cls, whole: KernelState, tiling: Tiling, noise: Array, regressed: bool) -> "WindowedState":
-        """If `regressed`, each window is linearised about its own readings, and not about the `whole`'s mean."""
+        """If `regressed`, each window is first linearised about a regression on its own readings."""
         problem, unknowns, hyper = whole.problem, whole.unknowns, whole.hyper.copy()
         given = whole.mean, hyper, whole.hyperprior, tiling, 1.0, WINDOW_ROWS, (noise, whole.hyper)
-        state = cls(problem, unknowns, *given, np.zeros(tiling.boxes[:, 0].shape))._stretched()
+        state = cls(problem, unknowns, *given, np.zeros(0))._on(tiling)
         usual = np.median(state.stretches, axis=0)
         hyper[:-2].reshape(len(problem.scales), -1)[:, 1:] += usual
         state = replace(
@@ -96,8 +96,15 @@ class WindowedState:
         each = zip(tiling.problems(self.problem)[0], tiling.members(self.probes), strict=True)
         return [self._window(problem, self.stretches[owners[own[0]]]) for problem, own in each if len(own)]
 
-    def holding(self, hyper: Array) -> "WindowedState":
-        return replace(self, hyper=hyper, probes=None)
+    def holding(self, hyper: Array, final: bool) -> "WindowedState":
+        """Along a coordinate where a length is as short as these points allow, more are laid."""
+        spare = (hyper - self.hyperprior.lower)[:-2].reshape(len(self.problem.scales), -1)[:, 1:].min(axis=0)
+        if final or spare.min() > 0.05:
+            return replace(self, hyper=hyper, probes=None)
+        lengths = self.tiling.lengths * np.where(spare > 0.05, 1.0, SHORTEST)
+        return replace(self, hyper=hyper)._on(
+            Tiling.of(self.problem, lengths, self.density, min(self.rows, MOST_WINDOW_ROWS))
+        )
 
     @cached_property
     def windows(self) -> list[KernelState]:
@@ -108,29 +115,28 @@ class WindowedState:
         """Where each window's stand among the problem's."""
         return self._problems[1]
 
-    def refined(self, guess: Guess, probes: Array | None) -> "WindowedState":
-        """With wider windows. If there are `probes`, also with more points, for which the hyperparameters
-        are chosen again.
-        """
-        if self.rows >= MOST_WINDOW_ROWS:
+    def refined(self, guess: Guess, probes: Array, sparse: bool) -> "WindowedState":
+        """With wider windows. If the points are `sparse`, or no window can be wider, with more of them."""
+        if self.rows >= 1.5 * MOST_WINDOW_ROWS:
             raise TooLarge(f"a window can have at most {MOST_WINDOW_ROWS} rows")
         lengths, density, rows = self.tiling.lengths, self.density, 1.3 * self.rows
-        if probes is not None:
+        if sparse := sparse or self.rows >= MOST_WINDOW_ROWS:
             # The lengths follow the fit only halfway, since it shortens them to slip between the points.
             lengths, density, rows = np.sqrt(lengths * guess.lengths), 1.5 * density, 1.5 * self.rows
         while True:
-            tiling = Tiling.of(self.problem, lengths, density, rows := min(rows, MOST_WINDOW_ROWS))
-            if len(tiling) <= max(0.85 * len(self.tiling), 1) or rows == MOST_WINDOW_ROWS:
+            tiling = Tiling.of(self.problem, lengths, density, min(rows, MOST_WINDOW_ROWS))
+            if len(tiling) <= max(0.85 * len(self.tiling), 1) or rows >= MOST_WINDOW_ROWS:
                 break
             rows *= 1.1
-        wider = replace(self, mean=guess.mean, tiling=tiling, density=density, rows=rows, probes=probes)
-        return replace(wider, stretches=np.zeros(tiling.boxes[:, 0].shape))._stretched()
+        wider = replace(self, mean=guess.mean, density=density, rows=rows, probes=probes if sparse else None)
+        return wider._on(tiling)
 
-    def _stretched(self) -> "WindowedState":
-        (noise, hyper), whole = self.reference, self.problem
-        pairs = [(replace(one, hyper=hyper), _own(noise, whole, one.problem)) for one in self.windows]
-        found = np.array(distributed([partial(stretch_of, *pair) for pair in pairs]))
-        return replace(self, stretches=found)
+    def _on(self, tiling: Tiling) -> "WindowedState":
+        """With each of these windows' own stretch."""
+        noise, hyper = self.reference
+        plain = replace(self, tiling=tiling, stretches=np.zeros(tiling.boxes[:, 0].shape), hyper=hyper)
+        tasks = [partial(stretch_of, one, _own(noise, self.problem, one.problem)) for one in plain.windows]
+        return replace(self, tiling=tiling, stretches=np.array(distributed(tasks)))
 
     @cached_property
     def _problems(self) -> tuple[list[Problem], list[Array]]:
@@ -275,7 +281,8 @@ class _Error(Residual):
     def __init__(self, marginal: WindowedMarginal, step: Array) -> None:
         self.state = state = marginal.state
         self.guess, self.probes = marginal.guess(step), marginal.probes(step)
-        assert isinstance(mean := self.guess.mean, Joined)
+        mean = self.guess.mean
+        assert isinstance(mean, Joined)
         tasks = [
             partial(
                 squares_between, one.problem, mean.means[k], state.unknowns + step, self.guess.lengths, True
@@ -285,4 +292,4 @@ class _Error(Residual):
         super().__init__(state.problem, sum(distributed(tasks)), marginal.noise, state.description)
 
     def refined(self) -> WindowedState:
-        return self.state.refined(self.guess, self.probes if self.size > 0.5 else None)
+        return self.state.refined(self.guess, self.probes, self.size > 0.5)

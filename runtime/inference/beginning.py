@@ -119,6 +119,10 @@ class Beginning:
             return self.study
         return self._uncut.opening(self.solver.time, share)
 
+    def is_premature(self, laplace: Laplace) -> bool:
+        """Whether a fit to a stretch is so poor that other starts should be tried before it is lengthened."""
+        return False
+
     def lengthened(self, laplace: Laplace, share: float) -> tuple[float, Sequence[Guess]]:
         """The next share after a fit to this one, and guesses for it."""
         guesses = guesses_of(laplace)

@@ -59,6 +59,7 @@ class Climber:
         self.exhausted = False  # whether a close fit needed more than the limit on size, as others would
         self._roughest = np.inf  # the least mean log residual of a rough fit that became a peak
         self._climbed: dict[float, list[tuple[Array, float]]] = {}  # estimates and costs, by share
+        self._waiting: tuple[Start, Laplace] | None = None  # the best fit that was too poor to lengthen
         self._tried: list[Laplace] = []  # for refinement
         self._dropped: list[Laplace] = []  # whose refinement failed
 
@@ -106,6 +107,14 @@ class Climber:
             laplace = descend(laplace, tuning.STEPS, tuning.ROUGH_TOLERANCE, self._is_known)[0]
         else:
             laplace = self.fitted(start, tuning.STEPS)
+        if laplace and start.share < 1 and self.begin.is_premature(laplace):
+            self._waiting = min(
+                (start, laplace), self._waiting or (start, laplace), key=lambda one: one[1].peak_cost
+            )
+        else:
+            self._complete(start, laplace)
+
+    def _complete(self, start: Start, laplace: Laplace | None) -> None:
         while laplace and start.share < 1:
             log.debug("over %.3g of the record: %s, %s", start.share, laplace.estimate, np.exp(laplace.hyper))
             if not self._is_worth_lengthening(laplace, start.share):
@@ -131,6 +140,8 @@ class Climber:
 
     def finish(self) -> None:
         """Refines the closest fit, however poor, unless a peak is as good. Peaks far below it are dropped."""
+        if self._waiting and not self.closest:
+            self._complete(*self._waiting)
         if self.closest and not (self.peaks and self.peaks[0].laplace.peak_cost < self.closest.peak_cost + 1):
             self._refined(self.closest, patient=True)
         if self._dropped and not self.is_content:

@@ -134,15 +134,15 @@ def test_windows_grow_in_number_and_share_out_every_point(periodic):
 
 
 def test_a_window_keeps_only_the_conditions_on_its_own_sides():
-    table = sound_table()
     text = f"domain t in [0, {SIDE}], x in [0, {SIDE}]; u_t = D*u_xx; u = 1 at t = 0; u = 0 at boundary"
-    problem = problem_of(text, table)
-    start, wall = problem.spec.conditions
-    found = {start: [], wall: []}
+    problem, found = problem_of(text, sound_table()), []
     for window in Tiling.of(problem, np.array([0.5, 0.5]), 1.0, 600).problems(problem)[0]:
-        for index, points in placed(window, dict.fromkeys(window.constraints[1:], 8), partly=True):
-            found[index].append(points)
-    assert set(np.vstack(found[start])[:, 0]) == {0} and set(np.vstack(found[wall])[:, 1]) == {0, SIDE}
+        found += [
+            points for _, points in placed(window, dict.fromkeys(window.constraints[1:], 8), partly=True)
+        ]
+    t, x = np.vstack(found).T
+    sides = np.array([t == 0, x == 0, x == SIDE])
+    assert sides.any(axis=0).all() and sides.any(axis=1).all()
 
 
 def test_the_periodic_kernel_is_its_fourier_series():

@@ -25,6 +25,8 @@ from pdekern.runtime.solvers.tuning import (
     WORST_RESIDUAL,
 )
 
+_SOFT_VARIANCE = 0.05  # of the most, under a soft equation's nugget
+
 
 @dataclass(frozen=True)
 class KernelSolver:
@@ -50,7 +52,7 @@ class KernelSolver:
         problem = replace(problem, box=problem.core)
         periods = None if self.rough else periods_of(problem)
         tiling = self._tiling(problem, guess.lengths)
-        hyper, prior = self._hyperprior(problem, guess, periods, bool(tiling) or (self.rough and self.dense))
+        hyper, prior = self._hyperprior(problem, guess, periods, bool(tiling) or problem.whole is not None)
         noise = np.array([guess.noise_of(problem, one) or 0.1 * one.spread for one in problem.observed])
         if tiling:
             whole = KernelState(problem, unknowns, guess.mean, [], hyper, prior)
@@ -97,7 +99,9 @@ class KernelSolver:
         upper = kernel.upper.reshape(guess.hyper.shape).copy()
         if large:
             read = np.isin(problem.spec.fields, [one.name for one in problem.direct()])
-            upper[:, 0] = np.log(np.where(read, *MOST_VARIANCE))
+            upper[:, 0] = np.log(np.where(read, *MOST_VARIANCE) * (_SOFT_VARIANCE if self.nugget else 1))
+            if self.nugget and read.any():  # nor may a hidden field go flat, and so drop out
+                upper[~read, 1:] = guess.hyper[read, 1:].max(axis=0) + np.log(2)
         for axis in () if periods is None else np.flatnonzero(periods):  # a longer one leaves only the level
             upper[:, 1 + axis] = np.log(0.5 * problem.widths[axis])
         prior = Hyperprior.joined([replace(kernel, upper=upper.ravel()), nuggets])

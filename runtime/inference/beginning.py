@@ -70,9 +70,10 @@ class Beginning:
             if np.ptp(study.span[:, time]) > 1.25 * width:
                 self._take(study.in_windows(time, width), budget)
         fields_only = all(one.name in study.spec.fields for one in study.first.observed)
-        if time is None and fields_only and any(bins.active for bins in self.bins):
+        whole = time is None and any(bins.active for bins in self.bins) and self.survey.resolved[0] == 1
+        if whole and fields_only:
             # Bins with no shifts disagree with the equation, which would be slow to fit.
-            for k, guess in enumerate(self.survey.resolved[1] if self.survey.resolved[0] == 1 else ()):
+            for k, guess in enumerate(self.survey.resolved[1]):
                 shifted = self.bins[k].following(guess.mean, np.ones(study.first.size), None)
                 self.bins[k] = replace(shifted, passes=0)
             self.study = self.study.with_problems([bins.problem for bins in self.bins])

@@ -4,7 +4,7 @@
 TOLERANCE = 0.002  # predicted decrease at which a fit has converged; its last step is then taken linearly
 FREE_TOLERANCE = 0.05  # the same with unknown functions, whose hyperparameters converge only linearly
 ROUGH_TOLERANCE = 0.2  # of a start, which needs only to be ranked
-WINDOWED_TOLERANCE = 2.0  # of sharp estimates in windows, for which a last step of two sds is still linear
+WINDOWED_TOLERANCE = 2.0  # of sharp estimates in windows, where a last step of two sds is still linear
 NOISE_HELD = 0.04  # the change in a noise that is worth another pass over every window
 SAMPLE_TOLERANCE = 3.0  # on a few windows, whose best scales are not quite the others'
 SAMPLE_STEPS, SAMPLE_ROUNDS = 8, 4  # there, and the times that their points may be laid afresh

@@ -40,8 +40,8 @@ SAMPLE_ROWS = 1800  # of each window on which the hyperparameters are chosen
 # At first, for a cell of one length along each of 0 to 4 coordinates. With half as many, sds are doubled.
 WINDOW_POINTS = (1.0, 4.0, 4.0, 1.5, 0.7)
 LEAST_WINDOW_SITES = 30  # fewer could all be met by the window's unknown faces
-# Of a field's prior over its spread squared, if it is read and if not. The nugget grows with it, so a vast one
-# would let a fit escape its equations.
+# Of a field's prior over its spread squared, if it is read and if not. The nugget grows with it, so a vast
+# one would let a fit escape its equations.
 MOST_VARIANCE = (100.0, 1000.0)
 SEAM = 0.3  # of a length: how far to each side of a cut two windows' fields are blended
 

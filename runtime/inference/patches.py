@@ -54,7 +54,8 @@ class PatchBeginning(Beginning):
     """`pilot` discretises the patch, if there is one."""
 
     def __init__(self, study: Study, solver: Solver, budget: Budget, pilot: Solver) -> None:
-        self.pilot, self.patch = pilot, None
+        self.pilot = pilot
+        self.patch: Patch | None = None
         super().__init__(study, solver, budget)
 
     def _survey(self, study: Study, budget: Budget) -> None:
@@ -68,7 +69,8 @@ class PatchBeginning(Beginning):
     def _take(self, study: Study, budget: Budget) -> None:
         if self.patch:
             needed = FREE_SITES * len(study.first.observed) / self.patch.share
-            budget = Budget(*(int(times * needed) for times in _BUDGET))
+            whole, first, most, finest = (int(times * needed) for times in _BUDGET)
+            budget = replace(budget, whole=whole, first=first, most=most, finest=finest)
         super()._take(study, budget)
 
     def stretch(self, share: float) -> Study:

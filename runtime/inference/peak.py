@@ -20,6 +20,7 @@ from pdekern.runtime.inference.descent import descend
 from pdekern.runtime.inference.objective import Iterate, Laplace
 from pdekern.runtime.inference.quality import is_weak, unchanged
 from pdekern.runtime.inference.residuals import Examination, examine
+from pdekern.runtime.inference.shrinkage import unshrunk
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.progress import Progress
 from pdekern.runtime.problem.noise import NoiseModel, best_size
@@ -43,6 +44,7 @@ class Peak:
     Unless `patient`, it may raise `Spurious`.
     """
 
+    laplace: Laplace
     error: float
     stalls: int
     examined: int
@@ -72,11 +74,15 @@ class Peak:
             tolerance = tuning.WINDOWED_TOLERANCE
         if before and before.remeshing and before.laplace.is_frugal and not iterate.is_windowed:
             start = iterate.linearised()  # a check needs no new hyperparameters, unless it fails
-            start.is_tuned = unchanged(before.laplace, start) and not before.examination.misfit
+            sound = all(error.size <= 1 for error in before.errors) and unchanged(before.laplace, start)
+            start.is_tuned = sound and not before.examination.misfit
             tolerance = tuning.ROUGH_TOLERANCE if start.is_tuned else tolerance
         self.laplace, self.converged = descend(start, 5 if coarse else tuning.STEPS, tolerance)
         self.study, self.count = self.laplace.study, len(self.laplace.params)
-        self.bias = self._unshrunk() if iterate.is_windowed and not iterate.priors else np.zeros(self.count)
+        shrunk = self.laplace.estimate
+        if iterate.is_windowed and not iterate.priors:
+            self.laplace = unshrunk(self.laplace, self.precision)
+        self.bias = shrunk - self.laplace.estimate
         self.stalls, self.examined = (before.stalls, before.examined) if before else (0, 0)
         self.finest = bool(before and before.finest)
         self.moved, self.chance = (before.moved, before.chance) if before else (np.inf, 0.0)
@@ -240,21 +246,6 @@ class Peak:
         problem = self.study.parts[part].problem
         each = zip(problem.observed, problem.by_series(columns), self.laplace.noise[part], strict=True)
         return np.concatenate([observed.precision(rows) / sd**2 for observed, rows, sd in each])
-
-    def _unshrunk(self) -> Array:
-        """Takes out the estimates' bias, and returns it.
-
-        The prior shrinks the field, which pulls the estimates by as much in every window, while their sd
-        falls with the number of windows. A fit to the fitted values would be pulled as far again.
-        """
-        laplace, pull = self.laplace, np.zeros(self.count)
-        for k, (marginal, own) in enumerate(zip(laplace.marginals, self.study.columns, strict=True)):
-            sites, residual = laplace.sites[k], marginal.residual + marginal.jacobian @ laplace.step[own]
-            pull[own] += residual @ marginal.jacobian + sites.residuals @ self.precision(k, sites.jacobian)
-        iterate = replace(laplace.iterate, tilt=-pull)
-        self.laplace = Laplace(iterate, laplace.linearisations, laplace.hyper, laplace.marginals)
-        log.debug("the prior's pull on the estimates is %s", laplace.estimate - self.laplace.estimate)
-        return laplace.estimate - self.laplace.estimate
 
     def _is_blurred(self) -> bool:
         """Whether the residuals have a pattern, or were still shrinking with the mesh."""

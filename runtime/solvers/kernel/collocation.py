@@ -20,7 +20,7 @@ def generous(
     problem: Problem, lengths: Array, density: float, most: int = MOST_COLLOCATION
 ) -> dict[int, int]:
     """Points for each relation of a small domain, in proportion to the kernel lengths in its region."""
-    wanted = {}
+    wanted: dict[int, float] = {}
     for index in problem.constraints:
         along = _along(problem, index, 3 / lengths, 7)
         # With more coordinates, points serve several directions at once.

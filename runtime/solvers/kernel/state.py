@@ -127,7 +127,12 @@ class KernelMarginal(DenseMarginal):
 
     @property
     def _anchored(self) -> Array:
-        return self.factor.rows.coefficients[: len(self.problem.spec.fields)].any(axis=1)
+        spec = self.problem.spec
+        fields, held = (
+            range(len(spec.fields)),
+            [term for k in spec.equations for term in spec.relations[k].terms],
+        )
+        return np.isin(fields, held) | self.factor.rows.coefficients[: len(fields)].any(axis=1)
 
 
 class _Error(Residual):

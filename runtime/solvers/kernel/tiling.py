@@ -13,6 +13,7 @@ from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.solvers.kernel.collocation import frugal
 from pdekern.runtime.solvers.tuning import LEAST_WINDOW_SITES, SEAM
 
+_LEVELS = 3  # sensors or times that a window keeps along each coordinate: fewer show no curvature
 _SEAM_POINTS = 1.5  # for each length, along each coordinate of a seam
 
 
@@ -132,16 +133,19 @@ def _cut(
         before, count = np.prod(along + 1), (more := count + 1 + count // 50)
         along = _shrunk(widths / lengths, more)
         points *= np.prod(along + 1) / before
-    axis, first = np.argmax(widths / lengths), count // 2
-    # A long box is cut into whole numbers of slices, so that its windows come out about cubic.
-    if (slices := round(widths[axis] / lengths[axis] / along[axis])) > 1:
-        first = round(count * (slices // 2) / slices)
-    column = np.sort(sites[:, axis])
-    cut = box[0, axis] + widths[axis] * first / count
-    if count > 1:
-        cut = np.clip(cut, column[LEAST_WINDOW_SITES], column[-LEAST_WINDOW_SITES - 1])
-    below = sites[:, axis] <= cut
-    if min(below.sum(), (~below).sum()) < LEAST_WINDOW_SITES or not box[0, axis] < cut < box[1, axis]:
+    for axis in np.argsort(-widths / lengths, kind="stable") if count > 1 else ():
+        # A long box is cut into whole numbers of slices, so that its windows come out about cubic.
+        slices = round(widths[axis] / lengths[axis] / along[axis])
+        first = round(count * (slices // 2) / slices) if slices > 1 else count // 2
+        column, levels = np.sort(sites[:, axis]), np.unique(sites[:, axis])
+        if len(levels) >= 2 * _LEVELS:
+            least = max(column[LEAST_WINDOW_SITES - 1], levels[_LEVELS - 1 : _LEVELS + 1].mean())
+            most = min(column[-LEAST_WINDOW_SITES - 1], levels[-_LEVELS - 1 : -_LEVELS + 1].mean())
+            cut = np.clip(box[0, axis] + widths[axis] * first / count, least, most)
+            below = sites[:, axis] <= cut
+            if least <= most and (~below).sum() >= LEAST_WINDOW_SITES:
+                break
+    else:
         yield box
         return
     for side, own in enumerate((below, ~below)):

@@ -143,6 +143,8 @@ class WindowedState:
         return self.tiling.problems(self.problem)
 
     def _window(self, problem: Problem, stretch: Array) -> KernelState:
+        if len(problem.sites) > MOST_WINDOW_ROWS:
+            raise TooLarge(f"{len(problem.sites)} sites lie too close together to be cut into windows")
         # It may have short lengths, or too few readings to be cut further.
         most = max(min(1.5 * self.rows, MOST_WINDOW_ROWS) - len(problem.sites), WINDOW_ROWS)
         counts = capped(problem, frugal(problem, self.tiling.lengths * np.exp(stretch), self.density), most)
@@ -289,7 +291,7 @@ class _Error(Residual):
             )
             for k, one in enumerate(state.windows)
         ]
-        super().__init__(state.problem, sum(distributed(tasks)), marginal.noise, state.description)
+        super().__init__(state.problem, np.sum(distributed(tasks), axis=0), marginal.noise, state.description)
 
     def refined(self) -> WindowedState:
         return self.state.refined(self.guess, self.probes, self.size > 0.5)

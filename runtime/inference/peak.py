@@ -84,12 +84,14 @@ class Peak:
             self.laplace = unshrunk(self.laplace, self.precision)
         self.bias = shrunk - self.laplace.estimate
         self.stalls, self.examined = (before.stalls, before.examined) if before else (0, 0)
+        self._sharpening = False
         self.finest = bool(before and before.finest)
         self.moved, self.chance = (before.moved, before.chance) if before else (np.inf, 0.0)
         if before and before.remeshing:
             self.moved = np.abs(self.laplace.estimate - before.laplace.estimate)
+            old, new = before.laplace.quadratic.sd, self.laplace.quadratic.sd
+            self._sharpening = self.laplace.is_frugal and bool(np.any(new < tuning.SHARPER * old))
             if iterate.is_windowed:  # Hausman's test, with a floor since the windows are not nested
-                old, new = before.laplace.quadratic.sd, self.laplace.quadratic.sd
                 self.chance = np.sqrt(np.maximum(old**2 - new**2, 0.25 * new**2))
         self.gained = before.laplace.peak_cost - self.laplace.peak_cost if before else 0.0
         sites = sum(len(part.problem.sites) for part in self.study.parts)
@@ -305,7 +307,7 @@ class Peak:
         if self.errors[0].changes is None:  # only a second fit can tell
             allowed = tuning.REFITTED * local.sd + tuning.CHANCE * self.chance
             moving = np.any(self.moved > np.maximum(allowed, 1e-6 * local.scales))
-            sizes = sizes.clip(2.0 * (moving or np.ndim(self.moved) == 0))
+            sizes = sizes.clip(2.0 * (moving or self._sharpening or np.ndim(self.moved) == 0))
         self.error, iterate = sizes.max(), self.laplace.iterate
         log.debug("the discretisation is off by %.3g tolerances", self.error)
         if self.finest or not self.error > 1:

@@ -14,6 +14,7 @@ from pdekern.runtime.inference.tuning import (
     SAMPLE_ROUNDS,
     SAMPLE_STEPS,
     SAMPLE_TOLERANCE,
+    STILL_TUNING,
 )
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.least_squares import Quadratic, gauss_newton
@@ -46,7 +47,7 @@ class Descent:
             gain = self.tolerance * float(np.max(change**2 / (NOISE_HELD**2 + 0.1 / freedom)))
         elif self.tolerance is not None and not laplace.is_tuned:
             before, (laplace, gain) = laplace, laplace.tuned(self.tolerance)
-            if laplace.is_frugal and unchanged(before, laplace):
+            if laplace.is_frugal and gain < STILL_TUNING and unchanged(before, laplace):
                 laplace.is_tuned, gain = True, 0.0
             if len(laplace.params) and (laplace.is_sparse or laplace.iterate.tilt is not None):
                 laplace = laplace.tilted()

@@ -24,6 +24,7 @@ DISCRETISATION = 0.15  # of an sd: what a finer discretisation may move an estim
 REFITTED = 0.3  # the same where it is found by fitting again, which has an error of its own
 SAME_SD, SAME_COST = 0.07, 3.0  # the share of an sd, and the cost, by which two such fits may differ
 SHARPER = 0.75  # of an sd: where more points took it below this, yet more are tried
+STILL_TUNING = 8.0  # the gain of a step in the hyperparameters, as in meeting conditions, that calls for more
 CHANCE = 2.5  # sds of the difference between two fits, up to which narrower windows explain it
 BIAS_LEFT = 0.5  # of what is taken out of a fit in windows, which is about two thirds of the whole
 WORST_SHIFT = 2.0  # sds: past this at the limit on size, the discretisation decides the answer

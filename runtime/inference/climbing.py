@@ -106,7 +106,9 @@ class Climber:
         if laplace:
             laplace = descend(laplace, tuning.STEPS, tuning.ROUGH_TOLERANCE, self._is_known)[0]
         else:
-            laplace = self.fitted(start, tuning.STEPS)
+            # The refinement of a dear map takes over early, since it may find the noise to be correlated.
+            dear = self.begin.thrifty and bool(self.begin.study.first.curves)
+            laplace = self.fitted(start, tuning.STEPS // (1 + 2 * dear))
         if laplace and start.share < 1 and self.begin.is_premature(laplace):
             self._waiting = min(
                 (start, laplace), self._waiting or (start, laplace), key=lambda one: one[1].peak_cost

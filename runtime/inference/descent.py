@@ -22,6 +22,7 @@ from pdekern.runtime.problem.patch import part_for
 from pdekern.runtime.solvers.base import Windowed
 
 Penalty = Callable[[Array], tuple[Array, Array]]  # from the parameters: more residuals, and their Jacobian
+_FREELY = 5  # steps after which the scales of unknown functions begin to be held
 log = logging.getLogger(__name__)
 
 
@@ -34,7 +35,7 @@ class Descent:
         self.next: Iterate | None = None
         self.hyper: Array | None = None  # for the next
         self.laplace = start if isinstance(start, Laplace) else start.linearised()
-        self.tolerance, self.penalty = tolerance, penalty
+        self.tolerance, self.penalty, self.steps = tolerance, penalty, 0
 
     def linearise(self) -> Quadratic:
         laplace, gain = self.next.linearised() if self.next else self.laplace, 0.0
@@ -46,7 +47,10 @@ class Descent:
             change = (self.hyper - laplace.hyper)[: len(freedom)]
             gain = self.tolerance * float(np.max(change**2 / (NOISE_HELD**2 + 0.1 / freedom)))
         elif self.tolerance is not None and not laplace.is_tuned:
-            before, (laplace, gain) = laplace, laplace.tuned(self.tolerance)
+            before = laplace
+            # A map and its scales can chase each other over a plateau, so ever more must be gained by a change.
+            self.steps += bool(laplace.iterate.priors)
+            laplace, gain = laplace.tuned(self.tolerance * 2.0 ** max(self.steps - _FREELY, 0))
             if laplace.is_frugal and gain < STILL_TUNING and unchanged(before, laplace):
                 laplace.is_tuned, gain = True, 0.0
             if len(laplace.params) and (laplace.is_sparse or laplace.iterate.tilt is not None):

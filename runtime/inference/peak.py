@@ -77,7 +77,8 @@ class Peak:
             sound = all(error.size <= 1 for error in before.errors) and unchanged(before.laplace, start)
             start.is_tuned = sound and not before.examination.misfit
             tolerance = tuning.ROUGH_TOLERANCE if start.is_tuned else tolerance
-        self.laplace, self.converged = descend(start, 5 if coarse else tuning.STEPS, tolerance)
+        steps = 5 if coarse else tuning.STEPS // 2 if iterate.priors and not before else tuning.STEPS
+        self.laplace, self.converged = descend(start, steps, tolerance)
         self.study, self.count = self.laplace.study, len(self.laplace.params)
         shrunk = self.laplace.estimate
         if iterate.is_windowed and not iterate.priors:
@@ -130,9 +131,8 @@ class Peak:
         local = self.laplace.quadratic
         if not self.converged or "errors" not in vars(self):
             return "the estimates did not converge"
-        if np.any(
-            self.shift > np.maximum(tuning.WORST_SHIFT * (local.sd + self.chance), 1e-3 * local.scales)
-        ):
+        worst = tuning.WORST_SHIFT * (local.sd + self.chance) + np.abs(self.bias)
+        if np.any(self.shift > np.maximum(worst, 1e-3 * local.scales)):
             return "a finer discretisation still moves the estimates"
         if self.errors[0].changes is not None and self.error > tuning.WORST_ERROR and self._is_blurred():
             return "the residuals cannot be told from the error of the discretisation"
@@ -305,7 +305,8 @@ class Peak:
     def _finer(self) -> Callable[[], Next] | None:
         local, sizes = self.laplace.quadratic, np.array([error.size for error in self.errors])
         if self.errors[0].changes is None:  # only a second fit can tell
-            allowed = tuning.REFITTED * local.sd + tuning.CHANCE * self.chance
+            share = tuning.RECUT if self.laplace.iterate.is_windowed else tuning.REFITTED
+            allowed = share * local.sd + tuning.CHANCE * self.chance + tuning.BIAS_LEFT * np.abs(self.bias)
             moving = np.any(self.moved > np.maximum(allowed, 1e-6 * local.scales))
             sizes = sizes.clip(2.0 * (moving or self._sharpening or np.ndim(self.moved) == 0))
         self.error, iterate = sizes.max(), self.laplace.iterate

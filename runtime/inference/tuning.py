@@ -22,6 +22,7 @@ CURVED = 0.003  # sd over scale, from which that determinant can move an estimat
 ROUNDS = 30
 DISCRETISATION = 0.15  # of an sd: what a finer discretisation may move an estimate by
 REFITTED = 0.3  # the same where it is found by fitting again, which has an error of its own
+RECUT = 1.25  # the same for other windows, each of which also has lengths of its own
 SAME_SD, SAME_COST = 0.07, 3.0  # the share of an sd, and the cost, by which two such fits may differ
 SHARPER = 0.75  # of an sd: where more points took it below this, yet more are tried
 STILL_TUNING = 8.0  # the gain of a step in the hyperparameters, as in meeting conditions, that calls for more

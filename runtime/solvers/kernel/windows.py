@@ -33,6 +33,7 @@ from pdekern.runtime.solvers.kernel.tiling import Tiling, periods_of
 from pdekern.runtime.solvers.tuning import MOST_WINDOW_ROWS, SAMPLE_ROWS, SHORTEST, WINDOW_ROWS
 
 _POINTS_PER_SITE = 0.3  # at the least, since where readings are dense so many cost little
+_WIDENED = 0.1  # how far a log length may pass that of a narrower window in the same place
 _EXAMINED = 4  # windows in which correlated noise is looked for
 
 
@@ -129,7 +130,11 @@ class WindowedState:
                 break
             rows *= 1.1
         wider = replace(self, mean=guess.mean, density=density, rows=rows, probes=probes if sparse else None)
-        return wider._on(tiling)
+        wider = wider._on(tiling)
+        # Regression on a wider window can miss a small, sharp feature that a narrow one has found.
+        each = zip(wider.stretches, tiling.members(self.tiling.boxes.mean(axis=1)), strict=True)
+        shortest = [np.vstack([own, self.stretches[held] + _WIDENED]).min(axis=0) for own, held in each]
+        return replace(wider, stretches=np.array(shortest))
 
     def _on(self, tiling: Tiling) -> "WindowedState":
         """With each of these windows' own stretch."""

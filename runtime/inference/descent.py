@@ -48,7 +48,7 @@ class Descent:
             gain = self.tolerance * float(np.max(change**2 / (NOISE_HELD**2 + 0.1 / freedom)))
         elif self.tolerance is not None and not laplace.is_tuned:
             before = laplace
-            # A map and its scales can chase each other over a plateau, so ever more must be gained by a change.
+            # A map and its scales can chase each other over a plateau, so a change must gain ever more.
             self.steps += bool(laplace.iterate.priors)
             laplace, gain = laplace.tuned(self.tolerance * 2.0 ** max(self.steps - _FREELY, 0))
             if laplace.is_frugal and gain < STILL_TUNING and unchanged(before, laplace):

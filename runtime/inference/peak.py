@@ -45,6 +45,7 @@ class Peak:
     """
 
     laplace: Laplace
+    left: Array | float  # the share of the last move that may be still to come
     error: float
     stalls: int
     examined: int
@@ -88,12 +89,14 @@ class Peak:
         self._sharpening = False
         self.finest = bool(before and before.finest)
         self.moved, self.chance = (before.moved, before.chance) if before else (np.inf, 0.0)
+        self.left = before.left if before else 1.0
         if before and before.remeshing:
             self.moved = np.abs(self.laplace.estimate - before.laplace.estimate)
             old, new = before.laplace.quadratic.sd, self.laplace.quadratic.sd
             self._sharpening = self.laplace.is_frugal and bool(np.any(new < tuning.SHARPER * old))
             if iterate.is_windowed:  # Hausman's test, with a floor since the windows are not nested
                 self.chance = np.sqrt(np.maximum(old**2 - new**2, 0.25 * new**2))
+                self.left = np.clip(new / old, 0.5, 1.0)  # the error falls at least as the sd does
         self.gained = before.laplace.peak_cost - self.laplace.peak_cost if before else 0.0
         sites = sum(len(part.problem.sites) for part in self.study.parts)
         worse = self.gained < -(tuning.OUTCLASSED + 0.2 * sites)  # as a fifth more in the residuals is
@@ -149,9 +152,8 @@ class Peak:
     def shift(self) -> Array:
         """How far a finer discretisation may move each estimate."""
         if self.errors[0].changes is None:
-            return np.sqrt(
-                np.maximum(self.moved**2 - self.chance**2, 0) + (tuning.BIAS_LEFT * self.bias) ** 2
-            )
+            excess = np.sqrt(np.maximum(self.moved**2 - self.chance**2, 0))
+            return np.hypot(self.left * excess, tuning.BIAS_LEFT * self.bias)
         pairs = zip(self.errors, self.influence, strict=True)
         return np.abs(np.concatenate([error.changes.T @ own for error, own in pairs])).sum(axis=0)
 

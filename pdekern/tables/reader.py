@@ -21,6 +21,7 @@ from pdekern.tables.columns import (
     refuse_doubtful_columns,
     require_columns,
 )
+from pdekern.tables.complex import split_complex
 from pdekern.tables.coordinates import place_in_range
 from pdekern.tables.experiments import splits_experiments
 from pdekern.tables.inputs import Inputs, checked_inputs, how_to_give, log_for, logs_of, read_input_table
@@ -47,8 +48,9 @@ def read_measurements(
             "date_format is given, but the model does not say how to count dates. "
             f"Declare a unit, as in: domain {layout.coordinates[0]} hours"
         )
-    choices = {**columns, **dict.fromkeys(inputs.keys() - layout.shapes.keys())}
-    table = as_rows(load_table(data, layout, choices))
+    waved = dict.fromkeys(inputs.keys() - layout.shapes.keys())
+    table, columns = split_complex(as_rows(load_table(data, layout, {**columns, **waved})), layout, columns)
+    choices = {**columns, **waved}
     matching = match_columns(table, layout, choices)
     observed = [name for name in (*layout.fields, *layout.lets) if name in matching.found]
     names = _names_to_read(observed, inputs, layout, table, matching)

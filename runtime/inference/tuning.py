@@ -21,6 +21,7 @@ CURVED = 0.003  # sd over scale, from which that determinant can move an estimat
 # Refinement.
 ROUNDS = 30
 DISCRETISATION = 0.15  # of an sd: what a finer discretisation may move an estimate by
+ABSORBED = 0.1  # of a noise variance: the error allowed at the sites for each degree of freedom of the fit
 REFITTED = 0.3  # the same where it is found by fitting again, which has an error of its own
 RECUT = 1.25  # the same for other windows, each of which also has lengths of its own
 SAME_SD, SAME_COST = 0.07, 3.0  # the share of an sd, and the cost, by which two such fits may differ

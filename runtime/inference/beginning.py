@@ -73,7 +73,8 @@ class Beginning:
             if np.ptp(study.span[:, time]) > 1.25 * width:
                 self._take(study.in_windows(time, width), budget)
         fields_only = all(one.name in study.spec.fields for one in study.first.observed)
-        if time is None and fields_only and any(bins.active for bins in self.bins):
+        whole = time is None and any(bins.active for bins in self.bins) and self.survey.resolved[0] == 1
+        if whole and fields_only:
             # Bins with no shifts disagree with the equation, which would be slow to fit.
             for k, guess in enumerate(self.survey.resolved[1]):
                 shifted = self.bins[k].following(guess.mean, np.ones(study.first.size), None)
@@ -121,6 +122,10 @@ class Beginning:
         if share >= 1 or self.solver.time is None:
             return self.study
         return self._uncut.opening(self.solver.time, share)
+
+    def is_premature(self, laplace: Laplace) -> bool:
+        """Whether a fit to a stretch is so poor that other starts should be tried before it is lengthened."""
+        return False
 
     def lengthened(self, laplace: Laplace, share: float) -> tuple[float, Sequence[Guess]]:
         """The next share after a fit to this one, and guesses for it."""

@@ -18,11 +18,13 @@ from pdekern.runtime.inference.binning import Bins
 from pdekern.runtime.inference.correlation import SeriesFit, series_fits
 from pdekern.runtime.inference.descent import descend
 from pdekern.runtime.inference.objective import Iterate, Laplace
+from pdekern.runtime.inference.quality import is_weak, unchanged
 from pdekern.runtime.inference.residuals import Examination, examine
+from pdekern.runtime.inference.shrinkage import unshrunk
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.progress import Progress
 from pdekern.runtime.problem.noise import NoiseModel, best_size
-from pdekern.runtime.solvers.base import Unsolved
+from pdekern.runtime.solvers.base import TooLarge, Unsolved
 
 Next = tuple[Iterate | Laplace, list[Bins]]
 
@@ -42,11 +44,15 @@ class Peak:
     Unless `patient`, it may raise `Spurious`.
     """
 
+    laplace: Laplace
+    left: Array | float  # the share of the last move that may be still to come
     error: float
     stalls: int
     examined: int
     remeshing: bool  # whether the next stage is on a finer discretisation
+    finest: bool  # whether there is none
     moved: Array | float  # by the last such change
+    chance: Array | float  # the sd of that move, where it came from readings that narrow windows had not used
 
     def __init__(
         self,
@@ -58,17 +64,39 @@ class Peak:
     ) -> None:
         self.bins, self.progress, self.patient = bins, progress, patient
         iterate = start.iterate if isinstance(start, Laplace) else start
+        if iterate.is_windowed and iterate.tilt is not None:
+            start = replace(iterate, tilt=None)
         progress(f"fitting on {iterate.states[0].description}")
         self.absorbing = bool(iterate.solver.free_axes or iterate.priors)
         coarse = bool(before and before.error > 30)
         tolerance = (tuning.FREE_TOLERANCE if self.absorbing else tuning.TOLERANCE) * (10 if coarse else 1)
+        known = start if isinstance(start, Laplace) else before and before.laplace
+        if iterate.is_windowed and known and not is_weak(known):
+            tolerance = tuning.WINDOWED_TOLERANCE
+        if before and before.remeshing and before.laplace.is_frugal and not iterate.is_windowed:
+            start = iterate.linearised()  # a check needs no new hyperparameters, unless it fails
+            sound = all(error.size <= 1 for error in before.errors) and unchanged(before.laplace, start)
+            start.is_tuned = sound and not before.examination.misfit
+            tolerance = tuning.ROUGH_TOLERANCE if start.is_tuned else tolerance
         steps = 5 if coarse else tuning.STEPS // 2 if iterate.priors and not before else tuning.STEPS
         self.laplace, self.converged = descend(start, steps, tolerance)
         self.study, self.count = self.laplace.study, len(self.laplace.params)
+        shrunk = self.laplace.estimate
+        if iterate.is_windowed and not iterate.priors:
+            self.laplace = unshrunk(self.laplace, self.precision)
+        self.bias = shrunk - self.laplace.estimate
         self.stalls, self.examined = (before.stalls, before.examined) if before else (0, 0)
-        self.moved = before.moved if before else np.inf
+        self._sharpening = False
+        self.finest = bool(before and before.finest)
+        self.moved, self.chance = (before.moved, before.chance) if before else (np.inf, 0.0)
+        self.left = before.left if before else 1.0
         if before and before.remeshing:
             self.moved = np.abs(self.laplace.estimate - before.laplace.estimate)
+            old, new = before.laplace.quadratic.sd, self.laplace.quadratic.sd
+            self._sharpening = self.laplace.is_frugal and bool(np.any(new < tuning.SHARPER * old))
+            if iterate.is_windowed:  # Hausman's test, with a floor since the windows are not nested
+                self.chance = np.sqrt(np.maximum(old**2 - new**2, 0.25 * new**2))
+                self.left = np.clip(new / old, 0.5, 1.0)  # the error falls at least as the sd does
         self.gained = before.laplace.peak_cost - self.laplace.peak_cost if before else 0.0
         sites = sum(len(part.problem.sites) for part in self.study.parts)
         worse = self.gained < -(tuning.OUTCLASSED + 0.2 * sites)  # as a fifth more in the residuals is
@@ -78,7 +106,7 @@ class Peak:
         # A function that chases correlated noise grows ever wilder, and no mesh mends that.
         chasing = bool(iterate.priors) and not (self.converged or coarse)
         self._next = self._reweighted() or (self._correlated() if chasing else None) or self._finer()
-        self.remeshing = self.error > 1
+        self.remeshing = self.error > 1 and not self.finest
         if not self._next and self.converged:
             self._next = self._correlated() or self._adapted() or self._rebinned() or self._tilted()
         if not self._next and (coarse or not self.converged):
@@ -92,7 +120,13 @@ class Peak:
         if self.stalls >= _STALLS or not self._next:
             raise Unsolved("more steps do not help")
         following, self._next = self._next, None  # it refers to this stage, and would keep its factors alive
-        return Peak(*following(), self.progress, self, self.patient)
+        try:
+            start = following()
+        except TooLarge:  # the finest discretisation must still meet every row of a long table
+            if self.fault or self.errors[0].changes is not None or not (rebinned := self._rebinned()):
+                raise
+            start, self.remeshing, self.finest = rebinned(), False, True
+        return Peak(*start, self.progress, self, self.patient)
 
     @property
     def fault(self) -> str | None:
@@ -100,7 +134,8 @@ class Peak:
         local = self.laplace.quadratic
         if not self.converged or "errors" not in vars(self):
             return "the estimates did not converge"
-        if np.any(self.shift > np.maximum(tuning.WORST_SHIFT * local.sd, 1e-3 * local.scales)):
+        worst = tuning.WORST_SHIFT * (local.sd + self.chance) + np.abs(self.bias)
+        if np.any(self.shift > np.maximum(worst, 1e-3 * local.scales)):
             return "a finer discretisation still moves the estimates"
         if self.errors[0].changes is not None and self.error > tuning.WORST_ERROR and self._is_blurred():
             return "the residuals cannot be told from the error of the discretisation"
@@ -117,7 +152,8 @@ class Peak:
     def shift(self) -> Array:
         """How far a finer discretisation may move each estimate."""
         if self.errors[0].changes is None:
-            return np.broadcast_to(self.moved, self.count)
+            excess = np.sqrt(np.maximum(self.moved**2 - self.chance**2, 0))
+            return np.hypot(self.left * excess, tuning.BIAS_LEFT * self.bias)
         pairs = zip(self.errors, self.influence, strict=True)
         return np.abs(np.concatenate([error.changes.T @ own for error, own in pairs])).sum(axis=0)
 
@@ -135,7 +171,9 @@ class Peak:
         laplace, fits = self.laplace, []
         for k, (part, sites) in enumerate(zip(self.study.parts, laplace.sites, strict=True)):
             root = np.hstack([sites.root, sites.jacobian @ laplace.roots[k]])
-            fits += series_fits(part, laplace.noise[k], sites.residuals, root, self.influence[k])
+            fits += series_fits(
+                part, laplace.noise[k], sites.residuals, root, self.influence[k], sites.windows
+            )
         return fits
 
     @cached_property
@@ -272,11 +310,13 @@ class Peak:
     def _finer(self) -> Callable[[], Next] | None:
         local, sizes = self.laplace.quadratic, np.array([error.size for error in self.errors])
         if self.errors[0].changes is None:  # only a second fit can tell
-            moving = np.any(self.moved > np.maximum(tuning.REFITTED * local.sd, 1e-6 * local.scales))
-            sizes = sizes.clip(2.0 * (moving or np.ndim(self.moved) == 0))
+            share = tuning.RECUT if self.laplace.iterate.is_windowed else tuning.REFITTED
+            allowed = share * local.sd + tuning.CHANCE * self.chance + tuning.BIAS_LEFT * np.abs(self.bias)
+            moving = np.any(self.moved > np.maximum(allowed, 1e-6 * local.scales))
+            sizes = sizes.clip(2.0 * (moving or self._sharpening or np.ndim(self.moved) == 0))
         self.error, iterate = sizes.max(), self.laplace.iterate
         log.debug("the discretisation is off by %.3g tolerances", self.error)
-        if not self.error > 1:
+        if self.finest or not self.error > 1:
             return None
 
         def finer() -> Next:

@@ -11,6 +11,7 @@ import numpy as np
 from pdekern.errors import DataError, FitError
 from pdekern.runtime.methods import composed
 from pdekern.runtime.numerics.compiled import announced
+from pdekern.runtime.numerics.matrices import reusing
 from pdekern.runtime.numerics.threads import one_thread
 from pdekern.runtime.problem.data import Run
 from pdekern.runtime.problem.options import Options
@@ -51,7 +52,7 @@ def run(
     if "starts" in settings.keys() - own.keys():  # it then widens the search for the parameters
         options = replace(options, starts=whole("starts", settings["starts"], 1, MAX_STARTS))
     try:
-        with one_thread(), announced(options.progress):
+        with one_thread(), reusing(), announced(options.progress):
             study = Study.of(spec, runs)
             require_served(study.first, method, options.solver)
             if spec.composed and spec.kernel != "exact" and spec.equations:

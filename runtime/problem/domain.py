@@ -150,13 +150,14 @@ def _zeroed(problem: Problem, points: Array, values: Array) -> tuple[Array, Arra
 
 def _along_boundary(problem: Problem, region: Array, count: int, skip: int) -> Array:
     parts = [_along_edge(problem, wall, region, count, skip) for wall in problem.spec.wheres]
+    box = problem.box if problem.whole is None else problem.whole
     for axis in (axis for axis in problem.spec.space if not problem.spec.coordinates[axis].periodic):
-        for end in (end for end in problem.box[:, axis] if end in region[:, axis]):
+        for end in (end for end in box[:, axis] if end in region[:, axis]):
             face = spread_points(
                 np.where(np.arange(region.shape[1]) == axis, end, region), count // 4 + 1, skip
             )
             parts.append(face[inside(problem, face, 1e-9)])
-    return np.vstack(parts)
+    return np.vstack([region[:0], *parts])
 
 
 def _along_edge(problem: Problem, index: int, region: Array, count: int, skip: int) -> Array:

@@ -76,6 +76,7 @@ class Problem:
     functions: tuple[Input | Shape | Curve | float, ...]  # one for each of the spec's
     constraints: tuple[int, ...]  # the equations, then the conditions that hold in this box
     scales: Array  # each field's (mean, spread)
+    whole: Array | None = None  # the model's own box, if this one is a patch of it
 
     @classmethod
     def of(

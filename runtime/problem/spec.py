@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -143,6 +144,10 @@ class Spec:
         function = self.module.plain_covariance if self.composed else self.module.sum_covariance
         return function(left, right, hyper, gradient, lower=lower, threads=False)
 
+    def __reduce__(self) -> tuple:
+        """A module cannot be pickled, but the model that it was loaded for can."""
+        return _spec_for, (self.module.model,)
+
     def axes_of(self, index: int) -> set[int]:
         """The coordinates that a relation reads, itself or through a function."""
         relation = self.relations[index]
@@ -209,3 +214,7 @@ class ShapedSpec(Spec):
 @cache
 def spec_of(module: ModuleType) -> Spec:
     return Spec(module)
+
+
+def _spec_for(model: Any) -> Spec:
+    return spec_of(model.module)

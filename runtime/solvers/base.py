@@ -8,7 +8,7 @@ Whatever the equations and conditions leave free of the field is the solver's ow
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from pdekern.runtime.gp.fields import Field, Sites
 from pdekern.runtime.gp.regression import Guess
@@ -144,7 +144,23 @@ class State(Protocol):
     def linearise(self) -> Linearisation: ...
 
 
+@runtime_checkable
+class Windowed(Protocol):
+    """A state that is cut into windows, and is too large to choose its hyperparameters on.
+
+    Its marginals' `derivatives` serve only the noise.
+    """
+
+    def sample(self) -> list[State]:
+        """A few windows, as states of their own, on which to choose them. Empty once that has been done."""
+
+    def holding(self, hyper: Array, final: bool) -> State:
+        """With that choice made. Unless it is `final`, it may call for a finer sample."""
+
+
 class Solver(Protocol):
+    """One whose every change of the hyperparameters costs a large factor also sets `dense` to True."""
+
     @property
     def name(self) -> str: ...
 

@@ -16,13 +16,13 @@ from pdekern.runtime.solvers.kernel.solver import KernelSolver
 from pdekern.runtime.solvers.spline.forward import Forward
 from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.structure import Structure
-from pdekern.runtime.solvers.tuning import DEAR, FEW_SITES, FEW_STEADY_SITES, RELAXATIONS
+from pdekern.runtime.solvers.tuning import DEAR, FEW_SITES, FEW_STEADY_SITES, PILOT_POINTS, RELAXATIONS
 
 if TYPE_CHECKING:
     from pdekern.runtime.solvers.elements.solver import ElementSolver
 
 SOLVERS = ("spline", "kernel", "elements")
-_BEYOND_KERNEL = (Feature.INFINITE, Feature.PERIODIC, Feature.LAYERS, Feature.INTEGRAL, Feature.WEAK)
+_BEYOND_KERNEL = (Feature.INFINITE, Feature.LAYERS, Feature.INTEGRAL, Feature.WEAK)
 _SERVED = {"auto": set(Feature), "pigpi": set(), "two-stage": set()}  # the other methods serve an 'inf' end
 _DIRECT = Budget(whole=20_000, first=4096, most=32_000, finest=np.inf)
 
@@ -32,6 +32,7 @@ class Choice:
     solver: Solver
     relaxations: tuple[Solver, ...]  # ever tighter versions of the equations, which give starts
     budget: Budget
+    pilot: Solver | None = None  # for a patch of the domain, if the solver can start from one
 
 
 def choose(problems: Collection[Problem], params: Array, options: Options) -> Choice:
@@ -40,23 +41,24 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
     axes = tuple(range(problem.box.shape[1]))
     beyond = [one for each in problems for one in features_of(each) if one in _BEYOND_KERNEL]
     relaxations = tuple(
-        KernelSolver(axes, None, 0.4 + 0.3 * stage, most, nugget)
+        KernelSolver(axes, None, 0.4 + 0.3 * stage, most, nugget, rough=True)
         for stage, (most, nugget) in enumerate(RELAXATIONS)
     )
     named = options.solver or ("kernel" if options.kernel_named else None)
     if options.collocation is not None and named not in (None, "kernel"):
         raise FitError(f"the {named} solver takes no collocation points. Leave 'solver' out.")
-    reasons = {}
+    # The images of a periodic kernel cost time, so the other solvers come first.
+    reasons, needed = {}, bool(named or beyond) or Feature.PERIODIC in features_of(problem)
     for name in (
         _in_order(problem) if not named and options.collocation is None else {named} - {"kernel", None}
     ):
         try:
             if name == "spline":
                 structure = Structure(problem, params)
-                _require_many(problem, structure, bool(named or beyond))
+                _require_many(problem, structure, needed)
                 return Choice(SplineSolver(structure.time, structure.free_axes), relaxations, _DIRECT)
             solver = _element_solver(problems, params)
-            if solver.free_axes and not (named or beyond or problem.curves) and not _suits_elements(problem):
+            if solver.free_axes and not (needed or problem.curves) and not _suits_elements(problem):
                 raise Unsuited("its conditions are missing")
             # With hundreds of unknowns, each row of a long table costs as much as the solution does.
             wide = bool(solver.free_axes or problem.curves)
@@ -73,7 +75,8 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
         others = others or ["it was picked by 'solver', 'kernel' or 'collocation'"]
         raise FitError(f"the kernel solver does not serve {what}, and {'; '.join(others)}.")
     budget = Budget(whole=2000, first=800, most=1600, finest=1200)
-    return Choice(KernelSolver(axes, options.collocation), relaxations[:1], budget)
+    pilot = KernelSolver(axes, most=PILOT_POINTS, rough=True) if options.collocation is None else None
+    return Choice(KernelSolver(axes, options.collocation), relaxations[:1], budget, pilot)
 
 
 def forward(problem: Problem, params: Array) -> Any:

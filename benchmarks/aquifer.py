@@ -24,7 +24,9 @@ AQUIFER = """
     s = 0 at t = 0
     s = 0 at boundary
 """
-MODELS = {"uniform": AQUIFER + "param T, S > 0", "map": AQUIFER + "param T(x, y) > 0; param S > 0"}
+# Five wells cannot fix a map's scales, so it states them: moderate variation, over the wells' spacing.
+MAP = "param T(x, y) > 0 ~ gp(sd=0.5, length=10); param S > 0"
+MODELS = {"uniform": AQUIFER + "param T, S > 0", "map": AQUIFER + MAP}
 MARGIN = 15  # metres around the wells, in the picture
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, lapack, solve_triangular
 
+from pdekern.runtime.gp.covariance import panels
 from pdekern.runtime.gp.fields import Level, Sites
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.problem import Problem
@@ -301,7 +302,3 @@ def whitened(lower: Array, columns: Array, transposed: bool = False) -> Array:
 
 def part_of(side: Sum, rows: slice | Array) -> Sum:
     return side[0], side[1][:, rows], side[2][rows]
-
-
-def panels(count: int, size: int) -> list[slice]:
-    return [slice(start, min(start + size, count)) for start in range(0, count, size)]

@@ -115,6 +115,7 @@ class Parameter:
     start: float | None = None
     prior: Prior | None = None
     per_run: bool = False
+    optional: bool = False
 
 
 @dataclass(frozen=True)

@@ -47,8 +47,9 @@ class Builder(lark.Transformer):
         return tree.Domain(word.span.up_to(rest[-1].span), rest[::2])
 
     def param(self, word: Token, *rest: Any) -> Node:
-        names, bounds, _equals, start, _tilde, prior, per_run, end = rest
-        return tree.Param(word.span.up_to(end.span), names, bounds, start, prior, per_run)
+        names, bounds, _equals, start, _tilde, prior, per_run, optional, end = rest
+        span = word.span.up_to(end.span)
+        return tree.Param(span, names, bounds, start, prior, per_run, optional.span if optional else None)
 
     def run_const(self, word: Token, names: tuple[tree.Name, ...], _: Span, end: Token) -> Node:
         return tree.RunConst(word.span.up_to(end.span), names)

@@ -105,6 +105,8 @@ class _Scanner:
         first, *rest = tokens
         if first.text == "shape" and rest and all(token.kind in ("NAME", ",") for token in tokens):
             return [replace(first, kind="shape"), *rest]
+        if first.kind == "param" and rest[1:] and rest[-1].text == "optional" not in self.declared:
+            rest[-1] = replace(rest[-1], kind="optional") if rest[-2].kind in OPERAND_ENDS else rest[-1]
         marked, seen = [first], {first.kind}
         for token in rest:
             kind, before = token.kind, marked[-1].kind

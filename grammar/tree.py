@@ -227,6 +227,7 @@ class Param(Node):
     start: Node | None
     prior: Call | None
     per_run: Span | None
+    optional: Span | None = None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from pdekern.errors import DataError, Error, FitError, ModelError
 if TYPE_CHECKING:
     from pdekern import designs, scores
     from pdekern.api import fit, load
+    from pdekern.comparison import compare
+    from pdekern.discovery import discover
     from pdekern.many import fit_many
     from pdekern.model import Model, compile
     from pdekern.result import Fit
@@ -22,8 +24,10 @@ __all__ = [
     "FitError",
     "Model",
     "ModelError",
+    "compare",
     "compile",
     "designs",
+    "discover",
     "fit",
     "fit_many",
     "load",
@@ -39,7 +43,9 @@ if not os.path.isdir(os.path.join(__path__[0], "runtime")):
 _HOMES = {
     "Fit": "result",
     "Model": "model",
+    "compare": "comparison",
     "compile": "model",
+    "discover": "discovery",
     "fit": "api",
     "fit_many": "many",
     "load": "api",

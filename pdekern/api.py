@@ -78,6 +78,8 @@ def fit_reading(
     model: Model, reading: Reading, method: str, options: Options, settings: dict[str, Any]
 ) -> Fit:
     findings = run(spec_of(model.module), reading.runs, method, options, settings)
+    if findings.inclusion:  # the likeliest form stands for the model
+        model = findings.study.spec.module.model
     return Fit(model, reading, findings, replace(options, progress=silent), settings)
 
 

@@ -1,7 +1,7 @@
 """A compiled model."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -17,8 +17,16 @@ _MOST_BYTES = 1 << 20  # read from a model's file; the grammar's own limit is fa
 class Model:
     """Made by `pdekern.compile`."""
 
-    def __init__(self, text: str, kernel: Kernel | None = None, origin: str = "model") -> None:
+    def __init__(
+        self,
+        text: str,
+        kernel: Kernel | None = None,
+        origin: str = "model",
+        labels: Mapping[str, str] | None = None,
+    ) -> None:
+        """A fit reports a parameter under its label, if it has one, which need not be a name."""
         self.text, self.origin = text, origin
+        self.labels = {str(name): str(label) for name, label in (labels or {}).items()}
         self.kernel = _kernel_text(kernel)
         self.kernel_named = kernel is not None
         try:
@@ -30,7 +38,8 @@ class Model:
     @cached_property
     def module(self) -> ModuleType:
         """The generated Numba module, loaded."""
-        module = cache.load_module(self.source)
+        labelled = f"\nPARAMETERS = tuple({self.labels!r}.get(name, name) for name in PARAMETERS)\n"
+        module = cache.load_module(self.source + labelled * bool(self.labels))
         vars(module)["model"] = self  # through which other processes load it
         return module
 
@@ -57,10 +66,23 @@ class Model:
         return explain(cache.formulas_of(self.text, self.kernel), latex)
 
     def with_kernel(self, kernel: Kernel) -> "Model":
-        return Model(self.text, kernel, self.origin)
+        return Model(self.text, kernel, self.origin, self.labels)
 
-    def __reduce__(self) -> tuple[type, tuple[str, str | None, str]]:
-        return Model, (self.text, self.kernel if self.kernel_named else None, self.origin)
+    def without(self, absent: Collection[str]) -> "Model":
+        """With these optional parameters at zero, and the others no longer optional."""
+        return self.holding(dict.fromkeys(absent, 0.0))
+
+    def holding(self, values: Mapping[str, float], digits: Mapping[str, int] | None = None) -> "Model":
+        """With numbers written in for these parameters, each to so many significant `digits`."""
+        from pdekern.compiler.read.rewriting import with_numbers
+
+        names = {label: name for name, label in self.labels.items()}
+        numbers = {names.get(k, k): f"{v:.{(digits or {}).get(k, 10)}g}" for k, v in values.items()}
+        text = with_numbers(self.text, numbers)
+        return Model(text, self.kernel if self.kernel_named else None, labels=self.labels)
+
+    def __reduce__(self) -> tuple[type, tuple[str, str | None, str, dict[str, str]]]:
+        return Model, (self.text, self.kernel if self.kernel_named else None, self.origin, self.labels)
 
     def _repr_html_(self) -> str:
         from pdekern.report import model_html

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,9 +22,10 @@ from pdekern.runtime.problem.domain import inside_any, require_inside
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.study import Part
 from pdekern.runtime.results.estimates import estimates_of
+from pdekern.runtime.results.evidence import log_evidence
 from pdekern.runtime.results.outcome import Findings
 from pdekern.runtime.results.prediction import Prediction, predict
-from pdekern.summary import summary_of
+from pdekern.summary import digits_of, summary_of
 from pdekern.tables import Reading, find_label, label_of
 
 if TYPE_CHECKING:
@@ -44,6 +46,7 @@ class Fit:
     """Made by `pdekern.fit` or `pdekern.load`.
 
     `params` and `sd` hold the parameters, keyed "v[A]" if per run, and each `let` made of parameters alone.
+    `inclusion` has the probability that each optional one is needed. `model` then holds the likeliest of those.
     """
 
     def __init__(
@@ -60,6 +63,7 @@ class Fit:
         self.noise, self.warnings = findings.noise, list(findings.warnings)
         self.params = {name: estimate.value for name, estimate in findings.estimates.items()}
         self.sd = {name: estimate.sd for name, estimate in findings.estimates.items()}
+        self.inclusion = dict(findings.inclusion)
 
     @property
     def cov(self) -> Array:
@@ -99,6 +103,21 @@ class Fit:
             if found is None and self.method not in ("pigpi", "two-stage")
             else found
         )
+
+    @cached_property
+    def log_evidence(self) -> float | None:
+        """The log probability of the readings, with the parameters integrated out too. None unless `auto`."""
+        if self.method != "auto":
+            return None
+        with one_thread():
+            found = self.findings.log_evidence
+            return log_evidence(self._live()) if found is None else found
+
+    @property
+    def equation(self) -> str:
+        """The model's text with the estimates in it. Functions and parameters per run stay unknown."""
+        values = {name: self.params[name] for name in self.model.module.PARAMETERS if name in self.params}
+        return self.model.holding(values, {k: digits_of(v, self.sd[k]) for k, v in values.items()}).text
 
     @property
     def residuals(self) -> "pd.DataFrame":

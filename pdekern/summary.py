@@ -35,7 +35,7 @@ def summary_of(fit: "Fit", box: Array) -> str:
     lines += [f"{'method':<10} {fit.method}, on the {fit.solver} solver", ""]
     rows = [("parameter", "estimate", "sd", "95% interval")] if fit.params else []
     for name, (lower, upper) in fit.interval().items():
-        digits = _digits(fit.params[name], fit.sd[name])
+        digits = digits_of(fit.params[name], fit.sd[name])
         rows.append(
             (
                 name,
@@ -49,6 +49,6 @@ def summary_of(fit: "Fit", box: Array) -> str:
     return "\n".join(lines + [f"noise sd of {name}: {sd:.3g}" for name, sd in fit.noise.items()])
 
 
-def _digits(value: float, sd: float) -> int:
+def digits_of(value: float, sd: float) -> int:
     """Enough significant digits to show a tenth of the standard deviation."""
     return int(np.clip(np.log10(abs(value) / sd) + 2.5, 4, 10)) if value and 0 < sd < np.inf else 4

@@ -83,6 +83,7 @@ def _check_unknown(function: Function, span: Span, statement: tree.Param) -> Non
         "a start": statement.start and statement.start.span,
         "a prior": statement.prior and statement.prior.function != "gp" and statement.prior.span,
         "'per run'": statement.per_run,
+        "'optional'": statement.optional,
     }
     for extra, where in extras.items():
         if where:
@@ -113,7 +114,11 @@ def _parameter(statement: tree.Param, evaluator: Evaluator) -> Parameter:
                 f"the start {start:g} is not inside the bounds, {lower:g} to {upper:g}",
                 "Move it inside them, or leave it out to have it found from the data.",
             )
-    return Parameter("", lower, upper, start, prior, bool(statement.per_run))
+    if statement.optional and statement.per_run:
+        raise statement.optional.error(
+            "a parameter that differs by run cannot be optional", "Remove 'optional', and use 'compare'."
+        )
+    return Parameter("", lower, upper, start, prior, bool(statement.per_run), bool(statement.optional))
 
 
 def _ends(interval: tree.Interval, evaluator: Evaluator, role: str, otherwise: str) -> tuple[float, float]:

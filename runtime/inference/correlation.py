@@ -91,6 +91,7 @@ class Candidate:
     variance: float = 1.0  # over the fit's own
     weight: float = 1.0
     even: bool = False  # it fades from reading to reading, as an instrument's memory does, and not with time
+    gain: float = 0.0  # of white noise: the log evidence for any noise, less that for this one
 
     def along(self, tracks: Tracks | None) -> Correlation | None:
         if not (tracks and self.share):
@@ -146,11 +147,12 @@ def candidates(fits: list[SeriesFit], absorbing: bool) -> list[Candidate]:
         points = (points[np.argmin(costs)] + around * steps).clip([-np.inf, -9, 0], [np.log(longest), 9, 1])
         white -= np.log(4)
     weights = np.exp(min(white, costs.min()) - np.append(white, costs))
+    gain = white - min(white, costs.min()) + np.log(WHITE * weights.sum())
     weights /= weights.sum()
     each = zip(noises, variances, weights[1:], strict=True)
     likely = [replace(noise, variance=size, weight=weight) for noise, size, weight in each if weight > 1e-3]
     likely.sort(key=lambda one: one.share * one.length)
-    return [Candidate(variance=variance if own else 1.0, weight=weights[0]), *likely]
+    return [Candidate(variance=variance if own else 1.0, weight=weights[0], gain=gain), *likely]
 
 
 def _score(fits: list[SeriesFit]) -> float:

@@ -25,6 +25,7 @@ class Examination:
     field_factor: float = 1.0  # for the variance of a free field
     freedom: float = np.inf  # the degrees of freedom behind it, if fewer than the fit's
     plain: bool = True  # whether white noise of one size is still plausible
+    gain: float = 0.0  # in log evidence, from any correlation that the likelihood leaves out
 
 
 def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Examination:
@@ -33,7 +34,7 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
     added, likeliest, places, freedom, field = np.zeros((1, count, count)), {}, [], np.inf, 1.0
     # With exact data, what is left is the solver's own error.
     noisy = [fit for fit in fits if fit.sd * np.abs(fit.residuals).max() > 3 * EXACT * fit.observed.spread]
-    alarm, plain = FALSE_ALARM / max(len(noisy) / 2, 1), True
+    alarm, plain, gain = FALSE_ALARM / max(len(noisy) / 2, 1), True, 0.0
     for key in dict.fromkeys(fit.key for fit in noisy):
         group = [replace(fit, unevenness=unevenness(fit, alarm)) for fit in noisy if fit.key == key]
         noises = candidates(group, absorbing)
@@ -43,6 +44,7 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
             each = np.array([sum(fit.covariance(noise) for fit in group) for noise in noises])
             shares = np.cumsum([noise.weight for noise in noises])
             own = each[shares.searchsorted((np.arange(_QUANTILES) + 0.5) / _QUANTILES * shares[-1])]
+        gain += noises[0].gain * (not any(fit.observed.correlation for fit in group))
         plain &= noises[0].weight > _PLAUSIBLE and not uneven
         if best.share and not absorbing:
             field = max(field, *(fit.inflation(best) for fit in group))
@@ -62,10 +64,10 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
             f"the model does not fully describe the data: {'; '.join(places[:4])}. The intervals are "
             "widened to allow for it. A term or a condition may be missing."
         )
-        return Examination(added, likeliest, message, 1.0, field, freedom, False)
+        return Examination(added, likeliest, message, 1.0, field, freedom, False, gain)
     excess = (_excess(fit, likeliest[fit.key], alarm) for fit in noisy)
     message, factor = next(filter(None, excess), ("", 1.0))
-    return Examination(added, likeliest, message or None, factor, field, freedom, plain and not message)
+    return Examination(added, likeliest, message or None, factor, field, freedom, plain and not message, gain)
 
 
 def _pattern(

@@ -5,12 +5,12 @@ import numpy as np
 from pdekern.errors import FitError
 from pdekern.runtime.gp.prior import MOST_NODES
 from pdekern.runtime.inference.beginning import Beginning
-from pdekern.runtime.inference.climbing import Climber
+from pdekern.runtime.inference.climbing import Climber, Start
 from pdekern.runtime.inference.modes import weighed
 from pdekern.runtime.inference.patches import PatchBeginning
 from pdekern.runtime.inference.quality import above_noise, unexplained
 from pdekern.runtime.inference.search import Search
-from pdekern.runtime.inference.starts import ordinary
+from pdekern.runtime.inference.starts import natural, ordinary
 from pdekern.runtime.inference.tuning import ABOVE_NOISE, NEAR, UNEXPLAINED
 from pdekern.runtime.methods import exact
 from pdekern.runtime.problem.angles import with_angles
@@ -19,6 +19,7 @@ from pdekern.runtime.problem.signs import with_stable_signs
 from pdekern.runtime.problem.study import Study
 from pdekern.runtime.results.estimates import findings_of
 from pdekern.runtime.results.outcome import Findings
+from pdekern.runtime.results.suggestions import with_missing_terms
 from pdekern.runtime.solvers.select import choose
 
 
@@ -26,6 +27,11 @@ def fit(study: Study, options: Options) -> Findings:
     with np.errstate(all="ignore"):
         if findings := exact.attempt(study, options):
             return findings
+    return with_missing_terms(searched(study, options))
+
+
+def searched(study: Study, options: Options, start: Start | None = None, only: bool = False) -> Findings:
+    """On a solver. It searches unless a given `start` leaves no more than noise, or is the `only` one."""
     reciprocal = study.first.bends(ordinary(study.first))[1]
     study = study.with_parameters(with_stable_signs(study.first).with_reciprocals(reciprocal))
     study = with_angles(study, ordinary(study.first))
@@ -34,7 +40,11 @@ def fit(study: Study, options: Options) -> Findings:
         given = study, choice.solver, choice.budget
         beginning = PatchBeginning(*given, choice.pilot) if choice.pilot else Beginning(*given)
         search = Search(beginning, choice.relaxations, options)
-        search.run()
+        if start:
+            search.climber.climb(_suited(start, beginning))
+            search.climber.finish()
+        if not (start and (only or _is_enough(search.climber))):
+            search.run()
         if not (climber := search.climber).peaks:
             stage = (
                 f"refining the {choice.solver.name} solver's fit" if climber.closest else "finding a start"
@@ -46,6 +56,21 @@ def fit(study: Study, options: Options) -> Findings:
         if len(findings.outcomes[0].unidentified):
             _require_explained(climber, NEAR)
     return findings
+
+
+def _suited(start: Start, beginning: Beginning) -> Start:
+    """Within the bounds, and with a guess for each part. One guess may serve every window."""
+    study, guesses = beginning.study, list(start.guesses)
+    params = np.where(study.parameters.inside(start.params), start.params, study.spread_out(natural(study.first)))
+    if len(guesses) == 1 and len({part.label for part in study.parts}) == 1:
+        guesses *= len(study.parts)
+    if len(guesses) != len(study.parts):
+        guesses = beginning.survey.guesses(study, beginning.survey.lengths)
+    return Start(params, 1.0, guesses, patient=True)
+
+
+def _is_enough(climber: Climber) -> bool:
+    return climber.is_content and not climber.peaks[0].examination.misfit
 
 
 def _require_explained(climber: Climber, limit: float) -> None:

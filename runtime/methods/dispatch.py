@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pdekern.errors import DataError, FitError
-from pdekern.runtime.methods import composed
+from pdekern.runtime.methods import composed, optional
 from pdekern.runtime.numerics.compiled import announced
 from pdekern.runtime.numerics.matrices import reusing
 from pdekern.runtime.numerics.threads import one_thread
@@ -55,6 +55,8 @@ def run(
         with one_thread(), reusing(), announced(options.progress):
             study = Study.of(spec, runs)
             require_served(study.first, method, options.solver)
+            if any(one.optional for one in spec.parameters):
+                return optional.fit(study, runs, method, options)
             if spec.composed and spec.kernel != "exact" and spec.equations:
                 return composed.fit(study, lambda shaped: _method(method)(shaped, options, **own))
             return _method(method)(study, options, **own)

@@ -1,6 +1,7 @@
 """The settings that every method takes."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.progress import Progress, silent
@@ -16,3 +17,5 @@ class Options:
     progress: Progress = silent
     solver: str | None = None
     starts: int = 0  # the fewest that the search for the parameters must try
+    most_terms: int = 12  # optional parameters in one form of a model
+    costs: Mapping[str, float] = field(default_factory=dict)  # minus the log of a factor on each one's odds

@@ -1,5 +1,6 @@
 """A generated module as typed records. No other file of the runtime reads the module's dicts."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
@@ -30,6 +31,7 @@ class Parameter:
     start: float | None = None
     prior: tuple[str, float, float] | None = None  # "normal" or "lognormal", a mean and an sd
     per_run: bool = False
+    optional: bool = False
     period: float | None = None  # if it is a phase
     reciprocal: bool = False  # it enters only as its reciprocal, in which steps are then taken
 
@@ -172,6 +174,10 @@ class Spec:
     def exact(self) -> "Spec":
         """Of the same model under its exact kernel."""
         return spec_of(self.module.model.with_kernel("exact").module)
+
+    def without(self, names: Collection[str]) -> "Spec":
+        """Of the same model with these optional parameters at zero, and the others no longer optional."""
+        return spec_of(self.module.model.without(names).module)
 
     def reads_normal(self, index: int) -> bool:
         """Whether a relation needs the boundary's normal, which only a mesh gives."""

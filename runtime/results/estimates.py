@@ -116,7 +116,7 @@ def _over_modes(
 ) -> tuple[dict[str, Estimate], tuple[Notice, ...]]:
     """The estimates that take in every mode, and a warning if the modes are apart."""
     first, parameters = each[0], outcomes[0].study.parameters
-    estimates = {name: _pooled([own.get(name, first[name]) for own in each], weights) for name in first}
+    estimates = {name: pooled([own.get(name, first[name]) for own in each], weights) for name in first}
     others = [
         f"{parameters.describe(outcome.params)} ({outcome.weight:.0%})"
         for outcome, own in zip(outcomes, each, strict=True)
@@ -161,7 +161,7 @@ def normal_findings(
     return Findings(method, "kernel", (outcome,), estimates, sizes, warnings)
 
 
-def _pooled(modes: list[Estimate], weights: Array) -> Estimate:
+def pooled(modes: list[Estimate], weights: Array) -> Estimate:
     """The best mode's value, with an sd and quantiles that take in the others."""
     best = modes[0]
     if len(modes) == 1:

@@ -1,7 +1,7 @@
 """What a method reaches."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,10 @@ class Findings:
     warnings: tuple[Notice, ...]
     log_likelihood: float | None = None
     details: Any = None  # the method's own record
+    log_evidence: float | None = None  # once it has been worked out
+    # With optional parameters, these findings are the likeliest model's, and their estimates take in the rest.
+    inclusion: Mapping[str, float] = field(default_factory=dict)
+    rivals: tuple[tuple[float, "Findings"], ...] = ()  # other likely models, each with its probability
 
     @property
     def study(self) -> Study:

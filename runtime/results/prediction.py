@@ -23,7 +23,16 @@ class Prediction:
 
 
 def predict(findings: Findings, run: str, name: str, points: Array) -> Prediction:
-    """The best mode's mean at (n, coordinates) points. The sd takes in the parameters and the other modes."""
+    """The best mean at (n, coordinates) points. The sd takes in the parameters, and other modes and models."""
+    best = _over_modes(findings, run, name, points)
+    variance = (1 - sum(weight for weight, _ in findings.rivals)) * best.sd**2
+    for weight, rival in findings.rivals:
+        other = _over_modes(rival, run, name, points)
+        variance += weight * (other.sd**2 + (other.mean - best.mean) ** 2)
+    return Prediction(best.mean, np.sqrt(variance)) if findings.rivals else best
+
+
+def _over_modes(findings: Findings, run: str, name: str, points: Array) -> Prediction:
     parts, time = findings.study.parts, findings.study.spec.time or 0
     own = [k for k, part in enumerate(parts) if part.label == run]
     window = np.searchsorted(

@@ -128,7 +128,7 @@ class Rows:
             residual[pin[1]] -= forcing.pinned(pin)
         partials = self._fixed.repeat(shape[0], axis=1).reshape(len(values), -1)
         values, relations = values.reshape(len(values), -1), []
-        by_params = np.zeros((len(self.problem.parameters), len(residual)))
+        by_params = np.zeros((len(forcing.problem.parameters), len(residual)))
         for index, rows, points, across in self.relations:
             here, hair = values[:model].take(rows, axis=1), 0.0
             if across is not None:  # a flux is read a hair to each side

@@ -1,0 +1,176 @@
+"""A model with optional parameters: a few of its forms are fitted, and the rest are scored from those."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.special import logsumexp
+
+from pdekern.errors import DataError, Error, FitError, ModelError
+from pdekern.runtime.gp.regression import Guess
+from pdekern.runtime.inference.beginning import guesses_of
+from pdekern.runtime.inference.climbing import Start
+from pdekern.runtime.inference.objective import FAILURES, Laplace
+from pdekern.runtime.inference.widths import widths_of
+from pdekern.runtime.methods.auto import searched
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.progress import silent
+from pdekern.runtime.problem.data import Run
+from pdekern.runtime.problem.options import Options
+from pdekern.runtime.problem.problem import Problem
+from pdekern.runtime.problem.study import Study
+from pdekern.runtime.results.averaging import Form, averaged
+from pdekern.runtime.results.evidence import log_evidence
+from pdekern.runtime.results.outcome import Findings
+from pdekern.runtime.results.suggestions import with_missing_terms
+from pdekern.runtime.selection.screen import Screen, can_screen
+from pdekern.runtime.selection.subsets import Candidate, Choices, Subset, Subsets
+from pdekern.runtime.selection.tangent import Differenced, probed, squares_of
+
+_MOST_FITS = 8
+_WORTH = 0.08  # the probability from which a form is fitted, and not only scored
+_CLOSE = 8.0  # in log probability on the lattice, whose error favours more terms by about this much
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    findings: Findings
+    log_evidence: float
+    others: dict[Subset, Candidate]  # by linearisation about it, with itself among them
+
+
+def fit(study: Study, runs: Sequence[Run], method: str, options: Options) -> Findings:
+    if method != "auto" or study.spec.composed:
+        raise DataError("optional parameters are served by method='auto', with 'se' or a Matérn kernel.")
+    with np.errstate(all="ignore"):
+        search = _Search(study, runs, options)
+        search.begin()
+        search.grow()
+        return with_missing_terms(averaged(study, search.forms()))
+
+
+class _Search:
+    def __init__(self, study: Study, runs: Sequence[Run], options: Options) -> None:
+        self.study, self.runs, self.options = study, runs, options
+        self.names = [one.name for one in study.parameters.each]
+        self.choices = self._choices(self.names)
+        self.fitted, self.failed = dict[Subset, _Fitted](), dict[Subset, Error]()
+        try:
+            study.spec.without([self.names[k] for k in self.choices.optional])
+        except ModelError as error:
+            cause = f"with its optional parameters at zero, the model is not sound: {error.cause}"
+            raise ModelError(cause, "Make a parameter optional only if zero switches its term off.") from None
+
+    def _choices(self, names: list[str]) -> Choices:
+        optional = {one.name for one in self.study.spec.parameters if one.optional}
+        places = tuple(k for k, name in enumerate(names) if name in optional)
+        costs = np.array([self.options.costs.get(name, 0.0) for name in names])
+        return Choices(places, costs, min(len(places), self.options.most_terms))
+
+    def begin(self) -> None:
+        """With the simplest form that the lattice finds likely, or else with all the parameters or none."""
+        part = max(self.study.parts, key=lambda one: one.problem.readings)
+        for fineness in (1.0, 1.4) if can_screen(part.problem) else ():
+            self.options.progress("screening the terms")
+            screen = Screen(part.problem, self._choices(part.problem.parameters.names), fineness)
+            trials = screen.run()
+            close = [one for one in trials if one.score > trials[0].score - _CLOSE]
+            for trial in sorted(close, key=lambda one: len(one.subset))[:2]:
+                subset = Subset(part.columns[sorted(trial.subset)].tolist())
+                params, guess = screen.start_from(trial)
+                guesses = [guess] if guess and len(self.runs) == 1 else []
+                self._fit(subset, self.study.spread_out(params), guesses, bool(self.fitted or self.failed))
+                if self._is_sound():
+                    return
+        every = Subset(self.choices.optional)
+        for subset in (every, Subset())[len(every) > self.choices.most :]:
+            if not self.fitted:
+                self._fit(subset, None, [], False)
+        if not self.fitted:
+            raise FitError(f"no form of the model could be fitted. With the likeliest, {next(iter(self.failed.values()))}")
+
+    def grow(self) -> None:
+        while len(self.fitted) + len(self.failed) < _MOST_FITS:
+            new = (one for one in self.forms() if one.subset not in (*self.fitted, *self.failed))
+            if not (form := next(new, None)) or form.weight < _WORTH:
+                return
+            peak = form.anchor.outcomes[0].peak
+            self._fit(form.subset, form.normal.params, guesses_of(peak.laplace) if peak else [], True)
+
+    def forms(self) -> list[Form]:
+        """Likeliest first. Each takes its evidence from the nearest form that was fitted, or the best of those."""
+        found = {}
+        for own, one in sorted(self.fitted.items(), key=lambda pair: -pair[1].log_evidence):
+            for subset, normal in one.others.items():
+                evidence = one.log_evidence + normal.log_evidence - one.others[own].log_evidence
+                prior = self.choices.log_prior(subset)
+                distance = 0 if subset == own else 1 + len(subset - own)  # dropping one is the surer change
+                if subset not in found or distance < found[subset][0]:
+                    form = Form(subset, 0.0, one.findings, normal, subset == own, prior)
+                    found[subset] = distance, evidence + prior, form
+        total = logsumexp([score for _, score, _ in found.values()])
+        forms = (replace(form, weight=float(np.exp(score - total))) for _, score, form in found.values())
+        return sorted(forms, key=lambda one: -one.weight)
+
+    def _is_sound(self) -> bool:
+        return any(all(w.code != "misfit" for w in one.findings.warnings) for one in self.fitted.values())
+
+    def _fit(self, subset: Subset, params: Array | None, guesses: list[Guess], only: bool) -> None:
+        if subset in (*self.fitted, *self.failed):
+            return
+        present = ", ".join(self.names[k] for k in sorted(subset))
+        self.options.progress(f"fitting with {present or 'no optional term'}")
+        # A free field has another prior on another solver, so all the forms must be fitted on one.
+        first = next((one.findings for one in self.fitted.values()), None)
+        options = replace(self.options, progress=silent, solver=first.solver if first else self.options.solver)
+        try:
+            absent = [self.names[k] for k in self.choices.optional if k not in subset]
+            study = Study.of(self.study.spec.without(absent), self.runs)
+            own = [self.names.index(one.name) for one in study.parameters.each]
+            start = None if params is None else Start(params[own], 1.0, guesses)
+            findings = searched(study, options, start, only)
+            evidence = log_evidence(findings)
+            assert evidence is not None
+            self.fitted[subset] = _Fitted(findings, evidence, self._around(subset, findings))
+            log.debug("with %s, a log evidence of %.1f and %s", present, evidence, findings.warnings)
+        except (Error, *FAILURES) as failure:
+            log.debug("with %s, no fit: %s", present, failure)
+            self.failed[subset] = failure if isinstance(failure, Error) else FitError(f"{failure}.")
+
+    def _around(self, subset: Subset, findings: Findings) -> dict[Subset, Candidate]:
+        best, choices = findings.outcomes[0], self.choices
+        assert best.peak
+        laplace, absent = best.peak.laplace, [k for k in choices.optional if k not in subset]
+        each = enumerate(zip(laplace.study.parts, best.fields, strict=True))
+        effects = [partial(self._effects, absent, laplace, k, Differenced(p.problem, f)) for k, (p, f) in each]
+        wider = probed(laplace, [self.names[k] for k in absent], effects) if absent else None
+        laplace = wider or laplace
+        places = [self.names.index(one.name) for one in laplace.study.parameters.each]
+        (own, readings), count = squares_of(laplace, best.peak.inflation), len(self.names)
+        gram, params, widths = np.zeros((count + 1, count + 1)), np.zeros(count), np.ones(count)
+        gram[np.ix_([*places, -1], [*places, -1])], params[places] = own, laplace.params
+        widths[places] = widths_of(laplace.study, best.fields, laplace.iterate.unknowns)
+        found = Subsets(self.study.parameters, params, gram, widths, readings).likely(choices, [subset])
+        return {other: one for other, one in found.items() if wider or other <= subset}
+
+    def _effects(
+        self, absent: list[int], laplace: Laplace, number: int, field: Differenced, index: int, points: Array
+    ) -> Array | None:
+        """The derivatives of the whole model's relation that stands where this one does."""
+        spec, whole = laplace.study.spec, self.study.spec
+        kind, label = spec.relations[index].kind, laplace.study.parts[number].label
+        if kind not in ("equation", "condition", "let") or len(spec.of_kind(kind)) != len(whole.of_kind(kind)):
+            return None
+        twin = whole.of_kind(kind)[spec.of_kind(kind).index(index)]
+        part = next(part for part in self.study.parts if part.label == label)
+        problem: Problem = part.problem.with_curves(field.problem.curves)
+        given = dict(zip((one.name for one in laplace.study.parameters.each), laplace.params, strict=True))
+        params = np.array([given.get(name, 0.0) for name in self.names])[part.columns]
+        used, values = list(whole.relations[twin].terms), np.zeros((len(whole.terms), len(points)))
+        values[used] = field.values(whole.terms[used], points)
+        unknowns = np.append(params, laplace.iterate.unknowns[len(laplace.params) :])
+        return problem.relation(twin, points, values, unknowns).by_params[[part.columns.tolist().index(k) for k in absent]]

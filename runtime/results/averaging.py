@@ -1,0 +1,82 @@
+"""Estimates over the likely forms of a model with optional parameters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pdekern.runtime.problem.study import Study
+from pdekern.runtime.results.estimates import pooled, quantities
+from pdekern.runtime.results.evidence import log_evidence
+from pdekern.runtime.results.outcome import Estimate, Findings, Notice
+from pdekern.runtime.selection.subsets import Candidate, Subset
+
+_MOST_FORMS, _LEAST = 60, 1e-4  # that enter the intervals, and the probability that they need
+_KEPT = 0.02  # the probability from which a fitted form enters the predictions
+_SURE = 0.6  # the probability below which the likeliest form is reported with its rivals
+
+
+@dataclass(frozen=True)
+class Form:
+    """The model with one subset of its optional parameters."""
+
+    subset: Subset
+    weight: float
+    anchor: Findings  # its own if it was `fitted`, or else those that it was linearised about
+    normal: Candidate
+    fitted: bool
+    log_prior: float = 0.0
+
+
+def averaged(study: Study, forms: Sequence[Form]) -> Findings:
+    """The likeliest fitted form, with uncertainties that take in the others. `forms` come likeliest first."""
+    best = next(form for form in forms if form.fitted)
+    each = study.parameters.each
+    inclusion = {
+        one.name: min(sum(form.weight for form in forms if k in form.subset), 1.0)
+        for k, one in enumerate(each)
+        if one.optional
+    }
+    likely = [best, *(form for form in forms[:_MOST_FORMS] if form is not best and form.weight > _LEAST)]
+    weights, found = np.array([max(form.weight, _LEAST) for form in likely]), [_estimates(study, f) for f in likely]
+    estimates = {
+        name: _mixed([own.get(name, first) for own in found], weights / weights.sum())
+        for name, first in found[0].items()
+    }
+    rivals = tuple((f.weight, f.anchor) for f in forms if f.fitted and f is not best and f.weight > _KEPT)
+    warnings = best.anchor.warnings
+    if best.weight < _SURE:
+        listed = [
+            f"{', '.join(each[k].name for k in sorted(form.subset)) or 'none'} ({form.weight:.0%})"
+            for form in forms[:3]
+        ]
+        message = (
+            f"the data do not settle which optional terms are needed. The likeliest are {'; or '.join(listed)}. "
+            "The intervals take them in. More readings, or another experiment, can tell them apart."
+        )
+        warnings += (Notice("ambiguous", message),)
+    # By Bayes's rule, the whole model's evidence follows from any one form's.
+    evidence = (log_evidence(best.anchor) or 0.0) + best.log_prior - np.log(best.weight + 1e-300)
+    changes = {"estimates": estimates, "warnings": warnings, "inclusion": inclusion, "rivals": rivals}
+    return replace(best.anchor, log_evidence=float(evidence), **changes)  # type: ignore[arg-type]
+
+
+def _estimates(study: Study, form: Form) -> dict[str, Estimate]:
+    """A fit's own come first. An absent parameter is exactly zero."""
+    normal, outcome = form.normal, form.anchor.outcomes[0]
+    found = dict(form.anchor.estimates) if form.fitted else {}
+    for one in quantities(study, normal.params):
+        value, gradient = one.at(normal.params)
+        sd = np.sqrt(max(gradient[normal.present] @ normal.cov @ gradient[normal.present], 0.0))
+        bounds = (min(one.lower, 0.0), max(one.upper, 0.0)) if not value else (one.lower, one.upper)
+        found.setdefault(one.name, Estimate(float(value), float(sd), outcome.freedom, *bounds))
+    return found
+
+
+def _mixed(each: list[Estimate], weights: np.ndarray) -> Estimate:
+    """A point mass is given a width too small to see, since quantiles must rise."""
+    if not (tiny := 1e-9 * max(abs(one.value) + one.sd * (one.sd < np.inf) for one in each)):
+        return each[0]
+    mixed = pooled([replace(one, sd=one.sd or tiny) for one in each], weights)
+    table = None if mixed.quantiles is None else mixed.quantiles * (np.abs(mixed.quantiles) > 20 * tiny)
+    return replace(mixed, quantiles=table, lower=min(one.lower for one in each), upper=max(one.upper for one in each))

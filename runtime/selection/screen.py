@@ -1,0 +1,250 @@
+"""A first choice of the optional parameters, by fits on a lattice."""
+
+import logging
+from copy import copy
+from dataclasses import dataclass, replace
+from itertools import count, product
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+
+from pdekern.runtime.gp.regression import Guess
+from pdekern.runtime.inference.starts import natural
+from pdekern.runtime.inference.survey import guess_of
+from pdekern.runtime.inference.tuning import FREE_SITES, NEAR
+from pdekern.runtime.inference.widths import widths_in
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.points import span_of
+from pdekern.runtime.problem.observed import subset
+from pdekern.runtime.problem.patch import restricted
+from pdekern.runtime.problem.problem import Problem
+from pdekern.runtime.selection.lattice import Lattice, LatticeField, Softened, effort_of
+from pdekern.runtime.selection.subsets import Choices, Subset, Subsets
+
+_MOST_SITES = 10_000  # of each field
+_CHEAP, _DEAR, _DEAREST = 1e8, 1.5e9, 4e10  # operations in one factor: about 5 ms, 50 ms and a second
+_CELLS = {1: 6.0, 2: 3.0, 3: 1.8}  # in one length of the field, by the number of coordinates
+_LEAST_CELLS = {1: 60, 2: 12, 3: 6}
+_LEAST_NOISE = 0.005  # of a field's spread: below this, the lattice's own error would choose the terms
+# The field's prior is far weaker than regression's, which would favour any term that smooths the field.
+_LARGER, _SHORTER = 5.0, 0.45
+_SLACKS = (0.3, 0.06)  # of an equation's leading term, in each cell: for the starts, and then for the ranking
+_MEANS = (0.7, 1.6)  # the widths of the weak form's means, in lengths of the field
+_ROUNDS, _TRIED = 4, 3  # at each slack, and the subsets that are fitted in a round
+_BEHIND = 12.0  # in log probability: a subset that is further behind the best is not pursued
+_STEPS, _SETTLED = 6, 1.0  # of Gauss-Newton, and the change in log evidence at which they end
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    subset: Subset
+    params: Array
+    field: Array
+    score: float = -np.inf  # the log posterior probability, up to a constant
+
+
+def can_screen(problem: Problem) -> bool:
+    """Whether every field is read, and the equations are all that ties them together."""
+    spec = problem.spec
+    if problem.curves or spec.needs_weak or spec.wheres or spec.fluxes or len(spec.names) not in _CELLS:
+        return False
+    whole = bool(spec.equations) and not any(spec.relations[index].region for index in spec.equations)
+    return whole and len(problem.direct()) == len(spec.fields) and not problem.few_sensors
+
+
+class Screen:
+    """On a part of the domain, if the lattice would be too dear. `fineness` multiplies the cells each way."""
+
+    def __init__(self, problem: Problem, choices: Choices, fineness: float = 1.0) -> None:
+        problem = problem.with_series([subset(one, _MOST_SITES) for one in problem.direct()])
+        self.choices, self.whole = choices, (problem := replace(problem, box=span_of(problem.sites)))
+        self.guess = detailed_guess(problem)
+        self.optional = np.isin(np.arange(len(problem.parameters)), choices.optional)
+        while effort_of(problem, self._cells(problem)) > _DEAR and len(problem.sites) >= 2 * FREE_SITES:
+            problem = _half(problem, self.guess.lengths)
+        cells = 1.5 * self._cells(problem)
+        for step in count():
+            if effort_of(problem, cells) < (_CHEAP if step < 4 else _DEAR):
+                break
+            cells /= 1.1
+        self._lay(problem, fineness * cells)
+
+    def _cells(self, problem: Problem) -> Array:
+        axes = problem.box.shape[1]
+        return np.maximum(_CELLS[axes] * problem.widths / self.guess.lengths, _LEAST_CELLS[axes])
+
+    def _lay(self, problem: Problem, cells: Array) -> None:
+        """With a first trial, whose field is the regression on the data alone."""
+        guess, cells = self.guess, np.ceil(cells).astype(int)
+        noise = [guess.noise[name] for name in problem.spec.fields]
+        noise = np.maximum(noise, _LEAST_NOISE * problem.scales[:, 1])
+        self.problem, self.lattice = problem, Lattice(problem, cells, noise)
+        params, variance = natural(problem, guess.lengths) * ~self.optional, np.exp(guess.hyper[:, 0].mean())
+        prior, zero = self.lattice.smoothness(guess.lengths) / variance, np.zeros(self.lattice.size)
+        field = Softened(self.lattice, prior, zero[:0], zero, params).field(0 * params)
+        self.first, self.values = Trial(Subset(), params, field), self.lattice.values(field)
+        self.prior = self.lattice.smoothness(_SHORTER * guess.lengths) / (_LARGER**2 * variance)
+        leads = [problem.lead(index) for index in problem.spec.equations]
+        self.sizes = np.sqrt(np.mean(self.values[leads] ** 2, axis=1)) + problem.slight_terms[leads] / 10
+        log.debug("a lattice of %s cells, for lengths %s and noise %s", cells, guess.lengths, noise)
+
+    def run(self) -> list[Trial]:
+        """The likely subsets, best first."""
+        trials = [*self._weak_starts(), *self._stiff_starts()]
+        for slack in _SLACKS:
+            trials = self._grown(trials, slack)
+        return trials
+
+    def start_from(self, trial: Trial) -> tuple[Array, Guess | None]:
+        """Its parameters and field over the whole domain, unless even a few steps there are too dear."""
+        screen = self
+        if self.problem is not self.whole:
+            if effort_of(self.whole, cells := self._cells(self.whole)) > _DEAREST:
+                return trial.params, None
+            (screen := copy(self))._lay(self.whole, cells)
+            trial = screen._fitted(replace(trial, field=screen.first.field), _SLACKS[-1])
+        return trial.params, replace(self.guess, mean=LatticeField(screen.lattice, trial.field))
+
+    def _weak_starts(self) -> list[Trial]:
+        """The best subset of each size by least squares on local means of the equations: their weak form."""
+        problem, lattice, first = self.problem, self.lattice, self.first
+        relations = [problem.monic(k, lattice.points, self.values, first.params) for k in problem.spec.equations]
+        columns = np.array([np.vstack([one.by_params, one.value]) for one in relations])
+        columns = (columns / self.sizes[:, None, None]).reshape(*columns.shape[:2], *lattice.cells)
+        starts = {first.subset: first}
+        for width in _MEANS:
+            sd = np.minimum(width * self.guess.lengths / problem.widths, 1 / 8) * lattice.cells
+            inner = [slice(n, -n) for n in np.ceil(1.5 * sd).astype(int)]
+            means = gaussian_filter(np.nan_to_num(columns), (0, 0, *sd), mode="constant")[(..., *inner)]
+            rows = np.moveaxis(means, 1, -1).reshape(-1, columns.shape[1])
+            independent = max(len(rows) / np.prod(2 * sd), 20.0)
+            rows = rows * np.sqrt(10 * independent / (rows[:, -1] @ rows[:, -1] + 1e-300))
+            ranked = self._ranked(first, self.values, rows.T @ rows, [], independent)
+            for own in {len(s): s for s in reversed(ranked) if len(s) <= len(next(iter(ranked))) + 1}.values():
+                starts[own] = Trial(own, self._within(ranked[own][1], first.params, own), first.field)
+        return list(starts.values())
+
+    def _stiff_starts(self) -> list[Trial]:
+        """The error in a high derivative hides its term for as long as that is left out. So every parameter
+        is fitted from a start at which one such term is large, and the best subsets are taken from there.
+        """
+        problem, first, starts = self.problem, self.first, list[Trial]()
+        at = self.lattice.points, self.values, first.params
+        high, every = problem.terms[:, 1:].sum(axis=1) > 1, Subset(self.choices.optional)
+        mixed = np.concatenate([problem.mixed(index, *at)[:, high] for index in problem.spec.equations], 1)
+        plain = self.optional & mixed.any(axis=(1, 2)) & ~np.ptp(mixed, axis=2).any(axis=1)
+        widths = self._widths(self.values, first.params)
+        for k, sign in product(np.flatnonzero(plain), (1, -1)):
+            params = first.params + 2 * sign * widths * (np.arange(len(plain)) == k)
+            if problem.parameters.inside(params)[k]:
+                starts.append(self._fitted(Trial(every, params, first.field), _SLACKS[0]))
+        starts.sort(key=lambda one: -one.score)
+        ends = [one for k, one in enumerate(starts) if not k or one.score < starts[k - 1].score - _SETTLED]
+        return [trial for one in ends[:2] for trial in self._proposals(one, _SLACKS[0], [])]
+
+    def _grown(self, starts: list[Trial], slack: float) -> list[Trial]:
+        trials, leader = dict[Subset, Trial](), None
+        for _ in range(_ROUNDS):
+            for trial in (self._fitted(start, slack) for start in starts):
+                trials[trial.subset] = max(trial, trials.get(trial.subset, trial), key=lambda one: one.score)
+            ranked = sorted(trials.values(), key=lambda one: -one.score)
+            if ranked[0] is leader:
+                break
+            starts = self._proposals(leader := ranked[0], slack, list(trials))
+        for one in ranked[:4]:
+            names = [f"{one.params[k]:.3g} {self.problem.parameters.names[k]}" for k in sorted(one.subset)]
+            log.debug("at a slack of %g, %.1f for %s", slack, one.score, ", ".join(names))
+        return [one for one in ranked[: 2 * _TRIED] if one.score > ranked[0].score - 2 * _BEHIND]
+
+    def _proposals(self, trial: Trial, slack: float, known: list[Subset]) -> list[Trial]:
+        """The most promising new subsets, by one linearisation. That flatters large ones, so the best of
+        smaller sizes are among them.
+        """
+        if trial.score == -np.inf or not (linear := self._softened(trial, slack)):
+            return []
+        ranked = self._ranked(trial, linear.values, linear.gram(np.arange(len(trial.params))), known)
+        top = next(iter(ranked))
+        new = [own for own in ranked if own not in known and ranked[own][0] > ranked[top][0] - _BEHIND / 2]
+        smaller = {len(own): own for own in reversed(ranked) if len(own) < len(top)}
+        proposals = []
+        for own in dict.fromkeys([*new[:_TRIED], *(smaller[size] for size in sorted(smaller)[-2:])]):
+            params = self._within(ranked[own][1], trial.params, own)
+            proposals += [Trial(own, params, linear.field(params - trial.params))] * (own not in known)
+        return proposals
+
+    def _fitted(self, trial: Trial, slack: float) -> Trial:
+        """A score counts only as far as two linearisations agree on it."""
+        own, last = trial.subset, np.inf
+        columns = np.flatnonzero(~self._absent(own))
+        for _ in range(_STEPS):
+            if not (linear := self._softened(trial, slack)):
+                return replace(trial, score=-np.inf)
+            subsets = self._subsets(trial, linear.values, linear.gram(columns), len(self.lattice.target))
+            found = subsets.of([own], self.choices.optional)[own]
+            params = self._within(found.params, trial.params, own)
+            score = found.log_evidence + self.choices.log_prior(own)
+            trial = Trial(own, params, linear.field(params - trial.params), min(score, last))
+            if abs(score - last) < _SETTLED:
+                break
+            last = score
+        return trial
+
+    def _ranked(
+        self, trial: Trial, values: Array, gram: Array, known: list[Subset], readings: float | None = None
+    ) -> dict[Subset, tuple[float, Array]]:
+        """The scores and parameters of the likely subsets, best first."""
+        found = self._subsets(trial, values, gram, readings or len(self.lattice.target)).likely(self.choices, known)
+        scored = {s: (one.log_evidence + self.choices.log_prior(s), one.params) for s, one in found.items()}
+        return dict(sorted(scored.items(), key=lambda pair: -pair[1][0]))
+
+    def _absent(self, own: Subset) -> Array:
+        return self.optional & ~np.isin(np.arange(len(self.optional)), [*own])
+
+    def _within(self, params: Array, before: Array, own: Subset) -> Array:
+        """A parameter that would pass a bound goes half of the way."""
+        limited = params.clip(self.problem.parameters.lower, self.problem.parameters.upper)
+        return np.where(self._absent(own), 0.0, np.where(limited == params, params, (limited + before) / 2))
+
+    def _softened(self, trial: Trial, slack: float) -> Softened | None:
+        try:
+            return Softened(self.lattice, self.prior, 1 / (slack * self.sizes), trial.field, trial.params)
+        except np.linalg.LinAlgError:
+            return None
+
+    def _widths(self, values: Array, params: Array) -> Array:
+        problem, at = self.problem, (self.lattice.points, values, params)
+        widths = np.min([widths_in(problem, index, *at) for index in problem.spec.equations], axis=0)
+        return np.where(np.isfinite(widths), widths, 1.0)
+
+    def _subsets(self, trial: Trial, values: Array, gram: Array, readings: float) -> Subsets:
+        widths = self._widths(values, trial.params)
+        return Subsets(self.problem.parameters, trial.params, gram, widths, readings)
+
+
+def detailed_guess(problem: Problem) -> Guess:
+    """By regression, on a part of the domain if a few hundred sites of the whole take its detail for noise."""
+    best = guess = guess_of(problem, FREE_SITES)
+
+    def left(one: Guess) -> float:
+        return max(one.noise[name] / spread for name, spread in zip(problem.spec.fields, problem.scales[:, 1], strict=True))
+
+    while left(best) > NEAR / 2 and min(len(one.points) for one in problem.observed) > 1.2 * FREE_SITES:
+        problem = _half(problem, guess.lengths)
+        if min(len(one.points) for one in problem.observed) > 2.4 * FREE_SITES:
+            problem = _half(problem, guess.lengths)
+        guess = guess_of(problem, FREE_SITES)
+        best = guess if left(guess) < 0.8 * left(best) else best
+    return best
+
+
+def _half(problem: Problem, lengths: Array) -> Problem:
+    """Along the coordinate with the most lengths: the first, middle or last half, whichever varies most."""
+    axis, halves = np.argmax(problem.widths / lengths), []
+    for shares in ((0, 0.5), (0.25, 0.75), (0.5, 1)):
+        box = problem.box.copy()
+        box[:, axis] = ends = np.quantile(problem.sites[:, axis], shares)
+        own = [np.flatnonzero((ends[0] <= o.points[:, axis]) & (o.points[:, axis] <= ends[1])) for o in problem.observed]
+        halves.append(replace(restricted(problem, box, own), constraints=problem.constraints))
+    return max(halves, key=lambda half: sum(one.spread**2 / whole.spread**2 for one, whole in zip(half.observed, problem.observed)))

@@ -28,6 +28,12 @@ app = typer.Typer(
 
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A .pde file, or the model's text.")]
 FitArgument = Annotated[Path, typer.Argument(metavar="FILE.fit", help="A fit saved with 'fit -o'.")]
+DataArgument = Annotated[
+    Path, typer.Argument(metavar="DATA", help="A CSV, TSV, Excel, NetCDF or Parquet file.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Saving = Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE.fit", help="Save the fit.")]
+Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report.")]
 Points = Annotated[Path, typer.Argument(metavar="POINTS", help="A table with a column for each coordinate.")]
 Kernel = Annotated[
     str | None, typer.Option(help="se, matern52, ..., exact, or as in 'se(t)*periodic(x) + rq(t, x)'.")
@@ -81,7 +87,7 @@ def explain(
 @app.command()
 def fit(
     model: ModelArgument,
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, TSV, Excel, NetCDF or Parquet file.")],
+    data: DataArgument,
     method: Annotated[str, typer.Option(help="auto, mle, pmle, mcmc, pigpi or two-stage.")] = "auto",
     solver: Annotated[
         str | None, typer.Option(help="spline, elements or kernel. By default it suits the model.")
@@ -97,11 +103,9 @@ def fit(
     seed: int = 0,
     starts: Annotated[int | None, typer.Option(help="How many starts to try.")] = None,
     weight: Annotated[float | None, typer.Option(help="For pmle.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
-    output: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="FILE.fit", help="Save the fit.")
-    ] = None,
-    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report.")] = None,
+    as_json: AsJson = False,
+    output: Saving = None,
+    report: Report = None,
 ) -> None:
     """Estimate a model's parameters from a table of measurements."""
     tables = _pairs("--input", inputs)
@@ -131,12 +135,82 @@ def fit(
         return
     with _progress() as progress:
         result = pdekern.fit(_model(model), data, progress=progress, **options)
+    _show(result, as_json, output, report)
+
+
+def _show(result: "pdekern.Fit", as_json: bool, output: Path | None, report: Path | None) -> None:
     print(json.dumps(result.as_dict(), indent=2) if as_json else result.summary())
     _warn(result.warnings)
     if output:
         result.save(output)
     if report:
         result.report(report)
+
+
+@app.command()
+def compare(
+    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Two or more .pde files or texts.")],
+    data: DataArgument,
+    solver: Annotated[str | None, typer.Option(help="spline, elements or kernel, for them all.")] = None,
+    inputs: Inputs = None,
+    column: Columns = None,
+    date_format: DateFormat = None,
+    table: TableChoice = None,
+    seed: int = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of CSV.")] = False,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw the comparison.")] = None,
+) -> None:
+    """Fit rival models to one table, and print the probability of each as CSV."""
+    tables = _pairs("--input", inputs)
+    _check_outputs([plot], [*models, data, *tables.values()])
+    options: dict[str, Any] = {"solver": solver, "inputs": tables, "columns": _pairs("--column", column)}
+    options |= {"date_format": date_format, "table": table}
+    with _progress() as progress:
+        rows = pdekern.compare(list(map(_model, models)), data, seed, progress=progress, **options)
+    if as_json:
+        print(_json_rows(rows.astype({"parameters": float}).reset_index()))
+    else:
+        _print_csv(rows.reset_index())
+    if all(rows["error"]):
+        raise FitError("no model could be fitted. The causes are in the table.")
+    if "misfit" in rows["warnings"].iloc[0]:
+        print("warning (misfit): even the best of these models does not describe the data.", file=sys.stderr)
+    if plot:
+        from pdekern.plots.choices import write_comparison
+
+        write_comparison(rows, plot)
+
+
+@app.command()
+def discover(
+    data: DataArgument,
+    of: Annotated[
+        list[str] | None, typer.Argument(metavar="[FIELD]...", help="u by default. u_tt asks for that.")
+    ] = None,
+    order: Annotated[int, typer.Option(help="The highest derivative in space.")] = 4,
+    degree: Annotated[int, typer.Option(help="The highest power of the field that multiplies one.")] = 2,
+    term: Annotated[list[str] | None, typer.Option(metavar="'sin(u)'", help="A further candidate.")] = None,
+    given: Annotated[str, typer.Option(metavar="TEXT", help="Known statements, such as conditions.")] = "",
+    coordinate: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Time, then space. By default t, x, y or z.")
+    ] = None,
+    inputs: Inputs = None,
+    column: Columns = None,
+    date_format: DateFormat = None,
+    table: TableChoice = None,
+    seed: int = 0,
+    as_json: AsJson = False,
+    output: Saving = None,
+    report: Report = None,
+) -> None:
+    """Find the equation that a table obeys, among a library of terms."""
+    tables = _pairs("--input", inputs)
+    _check_outputs([output, report], [data, *tables.values()])
+    options: dict[str, Any] = {"terms": term or (), "given": given, "coordinates": coordinate, "seed": seed}
+    options |= {"inputs": tables, "columns": _pairs("--column", column), "date_format": date_format}
+    with _progress() as progress:
+        result = pdekern.discover(data, of or "u", order, degree, table=table, progress=progress, **options)
+    _show(result, as_json, output, report)
 
 
 @app.command()

@@ -125,7 +125,9 @@ def _library(
     steps = [(axis,) * times for times in range(1, order + 1) for axis in space]
     steps += list(combinations(space, 2)) * (order > 1)
     derivatives = [f"{field}_{joint.join(step)}" for step in steps for field in fields]
-    derivatives += [rates[field][0] for field, lead in zip(fields, leads, strict=True) if lead == rates[field][1]]
+    derivatives += [
+        rates[field][0] for field, lead in zip(fields, leads, strict=True) if lead == rates[field][1]
+    ]
 
     def powers(most: int) -> list[tuple[str, ...]]:
         return [own for size in range(most + 1) for own in combinations_with_replacement(fields, size)]

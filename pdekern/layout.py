@@ -39,7 +39,9 @@ def layout_of(module: ModuleType, date_format: str | None = None, table: int | s
         dates=tuple(axis["unit"] and (axis["unit"], axis["origin"]) for axis in module.DOMAIN),
         uses_value=tuple(axis in valued for axis in range(len(names))),
         fields=module.FIELDS,
-        parameters=tuple(name for name in module.PARAMETERS if name not in module.FIELDS),  # as a label may be
+        parameters=tuple(
+            name for name in module.PARAMETERS if name not in module.FIELDS
+        ),  # as a label may be
         lets={
             r["name"]: {names[axis]: value for axis, value in _fixed_axes(r).items()}
             for r in relations

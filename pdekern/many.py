@@ -57,7 +57,7 @@ def fit_many(
             raise DataError("there are no tables in the list.")
         labels, readings = (
             list(map(str, range(len(data)))),
-            [_attempt(read_measurements, one, layout, columns, inputs) for one in data],
+            [attempt(read_measurements, one, layout, columns, inputs) for one in data],
         )
     elif layout.runs:
         raise DataError(
@@ -71,7 +71,7 @@ def fit_many(
         labels, readings = list(whole.labels), [alone.get(label, blank) for label in whole.labels]
     options, rows = Options(seed, model.kernel_named, solver=solver), []
     tasks = (joblib.delayed(_row)(model, reading, method, options, settings) for reading in readings)
-    with closing(_results(tasks, jobs)) as results:
+    with closing(in_order(tasks, jobs)) as results:
         for label, row in zip(labels, results, strict=True):
             rows.append({by or "table": label} | row)
             report(f"fitted {len(rows)} of {len(labels)}")
@@ -79,7 +79,7 @@ def fit_many(
     return frame[sorted(frame, key=lambda name: name in ("warnings", "error"))]
 
 
-def _results(tasks: Iterable[Any], jobs: int) -> Generator[dict[str, Any]]:
+def in_order(tasks: Iterable[Any], jobs: int) -> Generator[dict[str, Any]]:
     """In order, and as they come if the back end can give them so, which "multiprocessing" cannot."""
     if not joblib.parallel.get_active_backend()[0].supports_return_generator:
         with ExitStack() as stack:
@@ -120,7 +120,7 @@ def _row(
     fit: Any = reading
     if not isinstance(reading, Error):
         with joblib.parallel_config(backend="sequential"):  # the other cores have fits of their own
-            fit = _attempt(fit_reading, model, reading, method, options, settings)
+            fit = attempt(fit_reading, model, reading, method, options, settings)
     if isinstance(fit, Error):
         return {"warnings": "", "error": str(fit)}
     row: dict[str, Any] = {}
@@ -135,7 +135,7 @@ def _row(
     return row | {"warnings": " ".join(notice.code for notice in fit.warnings), "error": ""}
 
 
-def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
+def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except Error as error:

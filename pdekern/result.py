@@ -295,7 +295,10 @@ class Fit:
         from pdekern.saving import Saved, save
 
         refuse_overwriting(path, self.reading.sources)
-        save(Saved(self.model, self.reading, self.findings, self.options, self.settings), path)
+        findings = self.findings
+        if self._is_live:  # the evidence needs the solver, which is not saved
+            findings = replace(findings, log_evidence=self.log_evidence)
+        save(Saved(self.model, self.reading, findings, self.options, self.settings), path)
 
     def sample(
         self,
@@ -344,11 +347,15 @@ class Fit:
 
     def _live(self, progress: Callable[[str], None] = silent) -> Findings:
         """A file holds a fit's results and not its solver, so a loaded fit is made again."""
-        best = self.findings.outcomes[0]
-        if best.peak or best.density or self.details:
+        if self._is_live:
             return self.findings
         options = replace(self.options, progress=progress)
-        return dispatch.run(best.study.spec, self.reading.runs, self.method, options, self.settings)
+        return dispatch.run(self.findings.study.spec, self.reading.runs, self.method, options, self.settings)
+
+    @property
+    def _is_live(self) -> bool:
+        best = self.findings.outcomes[0]
+        return bool(best.peak or best.density or self.details)
 
     def as_dict(self) -> dict[str, Any]:
         """What `pdekern fit --json` prints. Anything infinite is None."""
@@ -364,7 +371,7 @@ class Fit:
             },
             "noise": self.noise,
             "warnings": [{"code": notice.code, "message": notice.message} for notice in self.warnings],
-        }
+        } | ({"inclusion": self.inclusion, "equation": self.equation} if self.inclusion else {})
 
     def summary(self) -> str:
         """What was read, and the estimates."""

@@ -6,7 +6,7 @@ import os
 import zipfile
 import zlib
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,7 +44,7 @@ def save(fit: Saved, path: str | os.PathLike[str]) -> None:
     document = {
         "format": FORMAT,
         "written_by": __version__,
-        "model": {"text": fit.model.text, "kernel": fit.model.kernel if fit.model.kernel_named else None},
+        "model": _described(fit.model),
         "reading": {
             "runs": [asdict(run) for run in fit.reading.runs],
             "clock": fit.reading.clock,
@@ -60,6 +60,10 @@ def save(fit: Saved, path: str | os.PathLike[str]) -> None:
             "settings": fit.settings,
         },
         "findings": pack_findings(fit.findings),
+        "rivals": [
+            [weight, _described(rival.study.spec.module.model), pack_findings(rival)]
+            for weight, rival in fit.findings.rivals
+        ],
     }
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -86,7 +90,11 @@ def read(path: str | os.PathLike[str]) -> Saved:
             study, plain = Study.of(spec_of(model.module), runs), document["findings"]
             if document["format"] == 1:
                 plain = format1.migrated(study, plain)
-            findings = unpack_findings(study, plain)
+            rivals = tuple(
+                (float(weight), unpack_findings(Study.of(spec_of(Model(**other).module), runs), packed))
+                for weight, other, packed in document.get("rivals", ())
+            )
+            findings = replace(unpack_findings(study, plain), rivals=rivals)
         # A file from elsewhere must not name a network share, which merely looking at would contact.
         sources = [name for name in map(Path, reading.get("sources", ())) if not name.anchor]
         return Saved(
@@ -121,6 +129,11 @@ def read(path: str | os.PathLike[str]) -> Saved:
             f"{path} is not a whole pdekern fit: it is cut off, damaged or of another kind. Save the fit "
             "again."
         ) from None
+
+
+def _described(model: Model) -> dict[str, Any]:
+    described = {"text": model.text, "kernel": model.kernel if model.kernel_named else None}
+    return described | ({"labels": model.labels} if model.labels else {})
 
 
 def _folder_of(path: str | os.PathLike[str]) -> Path:

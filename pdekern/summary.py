@@ -18,6 +18,7 @@ _STATEMENTS = {
     "let": "let",
     "where": "where",
 }
+_UNNEEDED = 0.02
 
 
 def summary_of(fit: "Fit", box: Array) -> str:
@@ -27,14 +28,23 @@ def summary_of(fit: "Fit", box: Array) -> str:
     # One statement may have become a relation for each face that it holds on.
     written = [(_STATEMENTS[r["kind"]], r["name"]) for r in module.RELATIONS if r["kind"] in _STATEMENTS]
     lines = [f"{kind:<10} {name}" for kind, name in dict.fromkeys(written)]
+    if fit.model.labels:  # its parameters have no names that the user knows
+        lines = [f"{'model':<10} {line}" for line in fit.equation.splitlines()]
     lines += [f"{'domain':<10} {ranges}", f"{'fields':<10} {', '.join(module.FIELDS)}"]
     if unknowns := layout_of(module).unknowns:
         signatures = (f"{name}({', '.join(axes)})" for name, axes in unknowns.items())
         lines.append(f"{'functions':<10} {', '.join(signatures)}: see predict, plot or sample")
     lines += [f"{'data':<10} {line}" for line in fit.reading.summary]
     lines += [f"{'method':<10} {fit.method}, on the {fit.solver} solver", ""]
-    rows = [("parameter", "estimate", "sd", "95% interval")] if fit.params else []
+    rows = (
+        [("parameter", "estimate", "sd", "95% interval", "needed" * bool(fit.inclusion))]
+        if fit.params
+        else []
+    )
+    unneeded = unneeded_in(fit)
     for name, (lower, upper) in fit.interval().items():
+        if name in unneeded:
+            continue
         digits = digits_of(fit.params[name], fit.sd[name])
         rows.append(
             (
@@ -42,11 +52,23 @@ def summary_of(fit: "Fit", box: Array) -> str:
                 f"{fit.params[name]:.{digits}g}",
                 f"{fit.sd[name]:.2g}",
                 f"{lower:.{digits}g} to {upper:.{digits}g}",
+                percent(fit.inclusion[name]) if name in fit.inclusion else "",
             )
         )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines += [f"not needed (under {_UNNEEDED:.0%} each): {', '.join(unneeded)}"] * bool(unneeded)
     return "\n".join(lines + [f"noise sd of {name}: {sd:.3g}" for name, sd in fit.noise.items()])
+
+
+def unneeded_in(fit: "Fit") -> list[str]:
+    """The optional parameters that are too unlikely for a row of their own."""
+    return [name for name, chance in fit.inclusion.items() if chance < _UNNEEDED and not fit.params[name]]
+
+
+def percent(chance: float) -> str:
+    """Never a certainty, which no approximation gives."""
+    return ">99%" if chance > 0.99 else "<1%" if chance < 0.01 else f"{chance:.0%}"
 
 
 def digits_of(value: float, sd: float) -> int:

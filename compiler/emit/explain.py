@@ -65,7 +65,9 @@ class _Page:
     def model(self) -> Iterator[Line]:
         yield "Coordinates: " + ", ".join(c.name for c in self.system.coordinates)
         yield "Fields: " + ", ".join(self.system.fields)
-        parameters = [p.name + " (per run)" * p.per_run + " (optional)" * p.optional for p in self.system.parameters]
+        parameters = [
+            p.name + " (per run)" * p.per_run + " (optional)" * p.optional for p in self.system.parameters
+        ]
         yield "Parameters: " + (", ".join(parameters) or "none")
         yield from map(self._function, self.system.functions)
         if self.system.runs:

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 
 from pdekern.errors import DataError
 from pdekern.layout import layout_of
+from pdekern.plots.choices import draw_inclusion
 from pdekern.plots.curves import Curve, draw_agreement, draw_curves, draw_levels, draw_residuals, whole_curve
 from pdekern.plots.maps import Plane, draw_field, draw_residual_map, draw_uncertainty
 from pdekern.plots.style import COLOURS
@@ -33,6 +34,7 @@ _READINGS_WITH_BARS = f"Dots are readings, and any bars their 95% intervals. {_B
 _MAPS = (
     "The maps show the fit without noise, and its standard deviation, with any dots at the readings' places."
 )
+_INCLUSION = "The probability that each is needed, with its estimate in the likeliest model."
 _RESIDUALS = "Residuals should show no pattern: one is a sign of something that the model lacks."
 
 
@@ -69,6 +71,8 @@ def sections_of(fit: "Fit", of: str | None = None, run: Any = None) -> list[Sect
             sections += [section for view in shown for section in _mapped(view, len(shown), len(views))]
         else:
             sections.append(_overlaid(shown, len(views) - len(shown)))
+    if fit.inclusion and of is None:
+        sections.insert(0, Section("The optional terms", _INCLUSION, [partial(draw_inclusion, fit)]))
     return sections
 
 

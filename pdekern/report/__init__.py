@@ -15,6 +15,7 @@ from pdekern import __version__
 from pdekern.files import write_output
 from pdekern.layout import layout_of
 from pdekern.report.typeset import typeset
+from pdekern.summary import percent, unneeded_in
 
 if TYPE_CHECKING:
     from pdekern.model import Model
@@ -25,6 +26,7 @@ DOTS_PER_INCH = 150
 HEADLINES = {
     "misfit": "Quote these estimates with care",
     "unidentifiable": "Some values cannot be quoted on their own",
+    "ambiguous": "The data allow other answers",
     "at-bound": "An estimate is only a limit",
     "approximate": "The result is approximate",
     "not-converged": "The calculation did not converge",
@@ -67,14 +69,17 @@ def _facts(fit: "Fit") -> dict[str, Any]:
     module = fit.model.module
     return {
         "fit": fit,
-        "statements": typeset(fit.model.text),
+        "text": (text := fit.equation if fit.model.labels else fit.model.text),
+        "statements": typeset(text),
         "estimates": [
             {
                 "name": name,
                 "is_fixed": math.isfinite(fit.sd[name]),
                 "numbers": [rounded(each, fit.sd[name]) for each in (fit.params[name], fit.sd[name], *ends)],
+                "needed": percent(fit.inclusion[name]) if name in fit.inclusion else "",
             }
             for name, ends in fit.interval().items()
+            if name not in unneeded_in(fit)
         ],
         "noise": [
             {

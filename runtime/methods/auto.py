@@ -25,7 +25,8 @@ from pdekern.runtime.solvers.select import choose
 
 def fit(study: Study, options: Options) -> Findings:
     with np.errstate(all="ignore"):
-        if findings := exact.attempt(study, options):
+        forgone = options.comparable and study.spec.equations and study.spec.kernel != "exact"
+        if not forgone and (findings := exact.attempt(study, options)):
             return findings
     return with_missing_terms(searched(study, options))
 
@@ -61,7 +62,9 @@ def searched(study: Study, options: Options, start: Start | None = None, only: b
 def _suited(start: Start, beginning: Beginning) -> Start:
     """Within the bounds, and with a guess for each part. One guess may serve every window."""
     study, guesses = beginning.study, list(start.guesses)
-    params = np.where(study.parameters.inside(start.params), start.params, study.spread_out(natural(study.first)))
+    params = np.where(
+        study.parameters.inside(start.params), start.params, study.spread_out(natural(study.first))
+    )
     if len(guesses) == 1 and len({part.label for part in study.parts}) == 1:
         guesses *= len(study.parts)
     if len(guesses) != len(study.parts):

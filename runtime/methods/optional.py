@@ -13,6 +13,7 @@ from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.inference.beginning import guesses_of
 from pdekern.runtime.inference.climbing import Start
 from pdekern.runtime.inference.objective import FAILURES, Laplace
+from pdekern.runtime.inference.tuning import NEAR
 from pdekern.runtime.inference.widths import widths_of
 from pdekern.runtime.methods.auto import searched
 from pdekern.runtime.numerics.arrays import Array
@@ -79,22 +80,31 @@ class _Search:
             screen = Screen(part.problem, self._choices(part.problem.parameters.names), fineness)
             trials = screen.run()
             close = [one for one in trials if one.score > trials[0].score - _CLOSE]
+            if not trials or (left := screen.left_by(trials[0])) > NEAR:
+                break
             for trial in sorted(close, key=lambda one: len(one.subset))[:2]:
                 subset = Subset(part.columns[sorted(trial.subset)].tolist())
                 params, guess = screen.start_from(trial)
                 guesses = [guess] if guess and len(self.runs) == 1 else []
-                self._fit(subset, self.study.spread_out(params), guesses, bool(self.fitted or self.failed))
+                self._fit(
+                    subset, self.study.spread_out(params), guesses, bool(left or self.fitted or self.failed)
+                )
                 if self._is_sound():
                     return
         every = Subset(self.choices.optional)
-        for subset in (every, Subset())[len(every) > self.choices.most :]:
+        for subset in (
+            (every, Subset()) if len(every) <= self.choices.most or not can_screen(part.problem) else ()
+        ):
             if not self.fitted:
                 self._fit(subset, None, [], False)
         if not self.fitted:
-            raise FitError(f"no form of the model could be fitted. With the likeliest, {next(iter(self.failed.values()))}")
+            cause = next(
+                iter(self.failed.values()), "the residuals are far above the noise. Check the model."
+            )
+            raise FitError(f"no form of the model could be fitted. With the likeliest, {cause}")
 
     def grow(self) -> None:
-        while len(self.fitted) + len(self.failed) < _MOST_FITS:
+        while len(self.fitted) + len(self.failed) < _MOST_FITS // (1 if self._is_sound() else 2):
             new = (one for one in self.forms() if one.subset not in (*self.fitted, *self.failed))
             if not (form := next(new, None)) or form.weight < _WORTH:
                 return
@@ -126,7 +136,9 @@ class _Search:
         self.options.progress(f"fitting with {present or 'no optional term'}")
         # A free field has another prior on another solver, so all the forms must be fitted on one.
         first = next((one.findings for one in self.fitted.values()), None)
-        options = replace(self.options, progress=silent, solver=first.solver if first else self.options.solver)
+        options = replace(
+            self.options, progress=silent, solver=first.solver if first else self.options.solver
+        )
         try:
             absent = [self.names[k] for k in self.choices.optional if k not in subset]
             study = Study.of(self.study.spec.without(absent), self.runs)
@@ -146,7 +158,9 @@ class _Search:
         assert best.peak
         laplace, absent = best.peak.laplace, [k for k in choices.optional if k not in subset]
         each = enumerate(zip(laplace.study.parts, best.fields, strict=True))
-        effects = [partial(self._effects, absent, laplace, k, Differenced(p.problem, f)) for k, (p, f) in each]
+        effects = [
+            partial(self._effects, absent, laplace, k, Differenced(p.problem, f)) for k, (p, f) in each
+        ]
         wider = probed(laplace, [self.names[k] for k in absent], effects) if absent else None
         laplace = wider or laplace
         places = [self.names.index(one.name) for one in laplace.study.parameters.each]
@@ -163,7 +177,9 @@ class _Search:
         """The derivatives of the whole model's relation that stands where this one does."""
         spec, whole = laplace.study.spec, self.study.spec
         kind, label = spec.relations[index].kind, laplace.study.parts[number].label
-        if kind not in ("equation", "condition", "let") or len(spec.of_kind(kind)) != len(whole.of_kind(kind)):
+        if kind not in ("equation", "condition", "let") or len(spec.of_kind(kind)) != len(
+            whole.of_kind(kind)
+        ):
             return None
         twin = whole.of_kind(kind)[spec.of_kind(kind).index(index)]
         part = next(part for part in self.study.parts if part.label == label)
@@ -173,4 +189,6 @@ class _Search:
         used, values = list(whole.relations[twin].terms), np.zeros((len(whole.terms), len(points)))
         values[used] = field.values(whole.terms[used], points)
         unknowns = np.append(params, laplace.iterate.unknowns[len(laplace.params) :])
-        return problem.relation(twin, points, values, unknowns).by_params[[part.columns.tolist().index(k) for k in absent]]
+        return problem.relation(twin, points, values, unknowns).by_params[
+            [part.columns.tolist().index(k) for k in absent]
+        ]

@@ -17,5 +17,6 @@ class Options:
     progress: Progress = silent
     solver: str | None = None
     starts: int = 0  # the fewest that the search for the parameters must try
+    comparable: bool = False  # whether to forgo an exact kernel, whose prior other models could not share
     most_terms: int = 12  # optional parameters in one form of a model
     costs: Mapping[str, float] = field(default_factory=dict)  # minus the log of a factor on each one's odds

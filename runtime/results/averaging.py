@@ -38,7 +38,10 @@ def averaged(study: Study, forms: Sequence[Form]) -> Findings:
         if one.optional
     }
     likely = [best, *(form for form in forms[:_MOST_FORMS] if form is not best and form.weight > _LEAST)]
-    weights, found = np.array([max(form.weight, _LEAST) for form in likely]), [_estimates(study, f) for f in likely]
+    weights, found = (
+        np.array([max(form.weight, _LEAST) for form in likely]),
+        [_estimates(study, f) for f in likely],
+    )
     estimates = {
         name: _mixed([own.get(name, first) for own in found], weights / weights.sum())
         for name, first in found[0].items()
@@ -79,4 +82,6 @@ def _mixed(each: list[Estimate], weights: np.ndarray) -> Estimate:
         return each[0]
     mixed = pooled([replace(one, sd=one.sd or tiny) for one in each], weights)
     table = None if mixed.quantiles is None else mixed.quantiles * (np.abs(mixed.quantiles) > 20 * tiny)
-    return replace(mixed, quantiles=table, lower=min(one.lower for one in each), upper=max(one.upper for one in each))
+    return replace(
+        mixed, quantiles=table, lower=min(one.lower for one in each), upper=max(one.upper for one in each)
+    )

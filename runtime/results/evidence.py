@@ -17,7 +17,11 @@ def log_evidence(findings: Findings) -> float | None:
     best, study = findings.outcomes[0], findings.study
     parameters, count = study.parameters, len(study.parameters)
     params, widths = best.params[:count], widths_of(study, best.fields, best.params)
-    total, centres, declared = findings.log_likelihood - np.log(best.weight), params.copy(), parameters.has_prior
+    total, centres, declared = (
+        findings.log_likelihood - np.log(best.weight),
+        params.copy(),
+        parameters.has_prior,
+    )
     for k, one in enumerate(parameters.each):
         if one.prior:
             family, mean, sd = one.prior
@@ -30,7 +34,9 @@ def log_evidence(findings: Findings) -> float | None:
     else:
         unseen = best.unidentified[:, :count] / widths
         unseen = unseen / np.linalg.norm(unseen, axis=1, keepdims=True)
-        precision = np.linalg.pinv(best.cov[:count, :count] / np.outer(widths, widths) + 1e4 * unseen.T @ unseen)
+        precision = np.linalg.pinv(
+            best.cov[:count, :count] / np.outer(widths, widths) + 1e4 * unseen.T @ unseen
+        )
     precision = precision + np.diag(1.0 * ~declared)
     total -= 0.5 * np.linalg.slogdet(precision)[1]
     bounded, sd = np.flatnonzero(~parameters.lognormal), widths * np.sqrt(np.linalg.inv(precision).diagonal())

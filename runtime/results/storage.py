@@ -43,6 +43,8 @@ def pack_findings(findings: Findings) -> Plain:
     return {key: getattr(findings, key) for key in _FINDINGS} | {
         "warnings": [asdict(notice) for notice in findings.warnings],
         "estimates": {name: asdict(estimate) for name, estimate in findings.estimates.items()},
+        "log_evidence": findings.log_evidence,
+        "inclusion": dict(findings.inclusion),
         "shape": study.spec.shape,
         "bounds": np.array([study.parameters.lower, study.parameters.upper]),
         "straight": all(one.is_straight for part in study.parts for one in part.problem.inputs),
@@ -79,6 +81,8 @@ def unpack_findings(study: Study, plain: Plain) -> Findings:
         outcomes=tuple(outcomes),
         estimates={name: Estimate(**estimate) for name, estimate in plain["estimates"].items()},
         warnings=tuple(Notice(**notice) for notice in plain["warnings"]),
+        log_evidence=plain.get("log_evidence"),
+        inclusion=dict(plain.get("inclusion", {})),
         **{key: plain[key] for key in _FINDINGS},
     )
 

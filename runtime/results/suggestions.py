@@ -112,7 +112,10 @@ def _effects(terms: list[Term], field: Differenced, index: int, points: Array) -
     if not field.problem.is_equation(index):
         return None
     factors = sorted({factor for _, own in terms for factor in own})
-    values, ones = dict(zip(factors, field.values(np.array(factors), points), strict=True)), np.ones(len(points))
+    values, ones = (
+        dict(zip(factors, field.values(np.array(factors), points), strict=True)),
+        np.ones(len(points)),
+    )
     return -np.array([(k == index) * np.prod([ones, *map(values.__getitem__, own)], 0) for k, own in terms])
 
 
@@ -124,10 +127,14 @@ def _shared_squares(laplace: Laplace) -> Array:
     follow = np.vstack([np.eye(count, count + 1), laplace.functions.means])
     follow[count:, -1] -= laplace.iterate.unknowns[count:]
     total, study = np.zeros((count + 1, count + 1)), laplace.study
-    for part, marginal, own, noise in zip(study.parts, laplace.marginals, study.columns, laplace.noise, strict=True):
+    for part, marginal, own, noise in zip(
+        study.parts, laplace.marginals, study.columns, laplace.noise, strict=True
+    ):
         sites, problem = marginal.at_sites(np.zeros(len(own))), part.problem
         columns = sites.jacobian @ follow[own] - np.outer(sites.residuals, np.eye(count + 1)[-1])
-        for one, sd, rows, root in zip(problem.observed, noise, *map(problem.by_series, (columns, sites.root)), strict=True):
+        for one, sd, rows, root in zip(
+            problem.observed, noise, *map(problem.by_series, (columns, sites.root)), strict=True
+        ):
             if len(rows) > _NEIGHBOURS:
                 unit, places = np.sqrt(one.counts)[:, None] / sd, one.points / problem.widths
                 near = KDTree(places).query(places, _NEIGHBOURS + 1)[1][:, 1:].T[: 2 * places.shape[1]]
@@ -141,7 +148,9 @@ def _shared_squares(laplace: Laplace) -> Array:
 def _written(spec: Spec, factors: tuple[Factor, ...]) -> str:
     joint, text = "_" * any(len(name) > 1 for name in spec.names), ""
     for factor in dict.fromkeys(factors):
-        suffix = joint.join(name for name, order in zip(spec.names, factor[1:], strict=True) for _ in range(order))
+        suffix = joint.join(
+            name for name, order in zip(spec.names, factor[1:], strict=True) for _ in range(order)
+        )
         power = factors.count(factor)
         text += f"*{spec.fields[factor[0]]}" + f"_{suffix}" * bool(suffix) + f"^{power}" * (power > 1)
     return text

@@ -15,7 +15,6 @@ from scipy.linalg import blas, cho_solve_banded, cholesky_banded, lapack
 from pdekern.runtime.gp.fields import Level
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.compiled import arithmetic, index
-from pdekern.runtime.numerics.points import evenly
 from pdekern.runtime.numerics.splines import Splines, Stencil, matrix_of
 from pdekern.runtime.problem.problem import Problem
 
@@ -37,16 +36,31 @@ def effort_of(problem: Problem, cells: Array) -> float:
     return float(fields**3 * np.prod(sizes, dtype=float) ** 3 * np.min((degrees + 1) / sizes) ** 2)
 
 
+class _Even:
+    """B-splines whose knots run on evenly past the ends, so that differences are derivatives there too."""
+
+    def __init__(self, ends: Array, cells: int, degree: int) -> None:
+        self.degree, self.size, self._first = degree, cells + degree, ends[0]
+        self._width, self._cells = np.ptp(ends) / cells, cells
+        self.middles = ends[0] + self._width * (np.arange(cells) + 0.5)
+        self._splines = Splines(np.arange(-degree, cells + degree + 1.0), degree, 1, False, [])
+
+    def at(self, x: Array, order: int) -> Stencil:
+        indices, values = self._splines.at(
+            ((x - self._first) / self._width).clip(1e-9, self._cells - 1e-9), order
+        )
+        return indices - self.degree, values / self._width**order
+
+
 class Lattice:
     """A field is its level plus its spread times a spline. `noise` has an sd for each field."""
 
     def __init__(self, problem: Problem, cells: Array, noise: Array) -> None:
         self.problem, self.cells, fields = problem, cells, len(problem.spec.fields)
-        each = zip(problem.box.T, cells, degrees_of(problem), strict=True)
-        self.bases = [Splines(evenly(ends, count + 1), degree, 1, False, []) for ends, count, degree in each]
+        self.bases = list(map(_Even, problem.box.T, cells, degrees_of(problem)))
         self.axes = sorted(range(len(cells)), key=lambda k: self.bases[k].degree / self.bases[k].size)
         self.size = fields * int(np.prod([basis.size for basis in self.bases]))
-        middles = np.meshgrid(*(basis.gauss for basis in self.bases), indexing="ij")
+        middles = np.meshgrid(*(basis.middles for basis in self.bases), indexing="ij")
         self.points = np.column_stack([column.ravel() for column in middles])
         stencils = [self.stencil(term, self.points) for term in problem.terms]
         self.indices, self.weights = stencils[0][0], np.array([weights for _, weights in stencils])
@@ -114,7 +128,10 @@ class Softened:
         self.values, errors = lattice.values(field), lattice.reader @ field - lattice.target
         self._pulls, self._gram = np.zeros((lattice.size, len(params) + 1)), np.zeros((len(params) + 1,) * 2)
         pull = blas.dsbmv(lattice.width - 1, 1.0, prior.T, field, lower=True)
-        self._pulls[:, -1], self._gram[-1, -1] = pull + lattice.reader.T @ errors, pull @ field + errors @ errors
+        self._pulls[:, -1], self._gram[-1, -1] = (
+            pull + lattice.reader.T @ errors,
+            pull @ field + errors @ errors,
+        )
         for number, factor in zip(problem.spec.equations, stiffness, strict=False):
             relation = problem.monic(number, lattice.points, self.values, params).times(factor)
             weights = np.einsum("tn,tns->ns", relation.by_terms, lattice.weights)

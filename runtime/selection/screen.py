@@ -28,11 +28,13 @@ _LEAST_CELLS = {1: 60, 2: 12, 3: 6}
 _LEAST_NOISE = 0.005  # of a field's spread: below this, the lattice's own error would choose the terms
 # The field's prior is far weaker than regression's, which would favour any term that smooths the field.
 _LARGER, _SHORTER = 5.0, 0.45
-_SLACKS = (0.3, 0.06)  # of an equation's leading term, in each cell: for the starts, and then for the ranking
+_SLACKS = (0.8, 0.3, 0.1)  # of an equation's leading term, in each cell: for starts, growth and the ranking
+_STIFF = 5.0  # times the leading term: the size of a high derivative's term in a start
+_ABOVE = 1.4  # times the noise of the data alone: residuals that an equation does not describe
 _MEANS = (0.7, 1.6)  # the widths of the weak form's means, in lengths of the field
 _ROUNDS, _TRIED = 4, 3  # at each slack, and the subsets that are fitted in a round
 _BEHIND = 12.0  # in log probability: a subset that is further behind the best is not pursued
-_STEPS, _SETTLED = 6, 1.0  # of Gauss-Newton, and the change in log evidence at which they end
+_STEPS, _SETTLED = 7, 1.0  # of Gauss-Newton, and the change in log evidence at which they end
 
 log = logging.getLogger(__name__)
 
@@ -93,9 +95,17 @@ class Screen:
     def run(self) -> list[Trial]:
         """The likely subsets, best first."""
         trials = [*self._weak_starts(), *self._stiff_starts()]
-        for slack in _SLACKS:
+        for slack in _SLACKS[1:]:
             trials = self._grown(trials, slack)
         return trials
+
+    def left_by(self, trial: Trial) -> float:
+        """The most of a field's spread that its residuals are, or zero if they are about its noise."""
+        errors, worst = self.lattice.reader @ trial.field - self.lattice.target, 0.0
+        for one, own in zip(self.problem.observed, self.problem.by_series(errors), strict=True):
+            if (ratio := np.sqrt(np.mean(own**2))) > _ABOVE:
+                worst = max(worst, ratio * self.guess.noise[one.name] / one.spread)
+        return worst
 
     def start_from(self, trial: Trial) -> tuple[Array, Guess | None]:
         """Its parameters and field over the whole domain, unless even a few steps there are too dear."""
@@ -110,7 +120,9 @@ class Screen:
     def _weak_starts(self) -> list[Trial]:
         """The best subset of each size by least squares on local means of the equations: their weak form."""
         problem, lattice, first = self.problem, self.lattice, self.first
-        relations = [problem.monic(k, lattice.points, self.values, first.params) for k in problem.spec.equations]
+        relations = [
+            problem.monic(k, lattice.points, self.values, first.params) for k in problem.spec.equations
+        ]
         columns = np.array([np.vstack([one.by_params, one.value]) for one in relations])
         columns = (columns / self.sizes[:, None, None]).reshape(*columns.shape[:2], *lattice.cells)
         starts = {first.subset: first}
@@ -122,7 +134,9 @@ class Screen:
             independent = max(len(rows) / np.prod(2 * sd), 20.0)
             rows = rows * np.sqrt(10 * independent / (rows[:, -1] @ rows[:, -1] + 1e-300))
             ranked = self._ranked(first, self.values, rows.T @ rows, [], independent)
-            for own in {len(s): s for s in reversed(ranked) if len(s) <= len(next(iter(ranked))) + 1}.values():
+            for own in {
+                len(s): s for s in reversed(ranked) if len(s) <= len(next(iter(ranked))) + 1
+            }.values():
                 starts[own] = Trial(own, self._within(ranked[own][1], first.params, own), first.field)
         return list(starts.values())
 
@@ -137,7 +151,7 @@ class Screen:
         plain = self.optional & mixed.any(axis=(1, 2)) & ~np.ptp(mixed, axis=2).any(axis=1)
         widths = self._widths(self.values, first.params)
         for k, sign in product(np.flatnonzero(plain), (1, -1)):
-            params = first.params + 2 * sign * widths * (np.arange(len(plain)) == k)
+            params = first.params + _STIFF * sign * widths * (np.arange(len(plain)) == k)
             if problem.parameters.inside(params)[k]:
                 starts.append(self._fitted(Trial(every, params, first.field), _SLACKS[0]))
         starts.sort(key=lambda one: -one.score)
@@ -195,7 +209,9 @@ class Screen:
         self, trial: Trial, values: Array, gram: Array, known: list[Subset], readings: float | None = None
     ) -> dict[Subset, tuple[float, Array]]:
         """The scores and parameters of the likely subsets, best first."""
-        found = self._subsets(trial, values, gram, readings or len(self.lattice.target)).likely(self.choices, known)
+        found = self._subsets(trial, values, gram, readings or len(self.lattice.target)).likely(
+            self.choices, known
+        )
         scored = {s: (one.log_evidence + self.choices.log_prior(s), one.params) for s, one in found.items()}
         return dict(sorted(scored.items(), key=lambda pair: -pair[1][0]))
 
@@ -228,7 +244,10 @@ def detailed_guess(problem: Problem) -> Guess:
     best = guess = guess_of(problem, FREE_SITES)
 
     def left(one: Guess) -> float:
-        return max(one.noise[name] / spread for name, spread in zip(problem.spec.fields, problem.scales[:, 1], strict=True))
+        return max(
+            one.noise[name] / spread
+            for name, spread in zip(problem.spec.fields, problem.scales[:, 1], strict=True)
+        )
 
     while left(best) > NEAR / 2 and min(len(one.points) for one in problem.observed) > 1.2 * FREE_SITES:
         problem = _half(problem, guess.lengths)
@@ -245,6 +264,14 @@ def _half(problem: Problem, lengths: Array) -> Problem:
     for shares in ((0, 0.5), (0.25, 0.75), (0.5, 1)):
         box = problem.box.copy()
         box[:, axis] = ends = np.quantile(problem.sites[:, axis], shares)
-        own = [np.flatnonzero((ends[0] <= o.points[:, axis]) & (o.points[:, axis] <= ends[1])) for o in problem.observed]
+        own = [
+            np.flatnonzero((ends[0] <= o.points[:, axis]) & (o.points[:, axis] <= ends[1]))
+            for o in problem.observed
+        ]
         halves.append(replace(restricted(problem, box, own), constraints=problem.constraints))
-    return max(halves, key=lambda half: sum(one.spread**2 / whole.spread**2 for one, whole in zip(half.observed, problem.observed)))
+    return max(
+        halves,
+        key=lambda half: sum(
+            one.spread**2 / whole.spread**2 for one, whole in zip(half.observed, problem.observed)
+        ),
+    )

@@ -1,4 +1,4 @@
-"""Periodic problems in one coordinate of space, solved by a Fourier method that shares no code with pdekern."""
+"""Periodic problems in time and x, solved by a Fourier method that shares no code with pdekern."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

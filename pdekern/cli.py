@@ -157,6 +157,7 @@ def compare(
     date_format: DateFormat = None,
     table: TableChoice = None,
     seed: int = 0,
+    jobs: Annotated[int, typer.Option(help="Workers, or -1 for one on each core.")] = -1,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of CSV.")] = False,
     plot: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw the comparison.")] = None,
 ) -> None:
@@ -166,7 +167,7 @@ def compare(
     options: dict[str, Any] = {"solver": solver, "inputs": tables, "columns": _pairs("--column", column)}
     options |= {"date_format": date_format, "table": table}
     with _progress() as progress:
-        rows = pdekern.compare(list(map(_model, models)), data, seed, progress=progress, **options)
+        rows = pdekern.compare(list(map(_model, models)), data, seed, jobs=jobs, progress=progress, **options)
     if as_json:
         print(_json_rows(rows.astype({"parameters": float}).reset_index()))
     else:

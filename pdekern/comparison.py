@@ -151,8 +151,9 @@ def _require_same_readings(readings: Mapping[str, Reading]) -> None:
                 for one in (usual, reading)
             ]
             raise DataError(
-                f"the models must explain the same readings, but {first!r} reads {len(values(usual))} of {read[0]} "
-                f"and {name!r} reads {len(values(reading))} of {read[1]}. Drop the columns that only one explains."
+                f"the models must explain the same readings, but {first!r} reads {len(values(usual))} of "
+                f"{read[0]} and {name!r} reads {len(values(reading))} of {read[1]}. Drop the columns that "
+                "only one explains."
             )
 
 

@@ -7,7 +7,6 @@ from itertools import combinations, combinations_with_replacement, count, produc
 from numbers import Integral
 from typing import Any
 
-
 from pdekern.api import checked_seed, fit_reading
 from pdekern.errors import DataError, FitError
 from pdekern.layout import layout_of
@@ -16,10 +15,10 @@ from pdekern.result import Fit
 from pdekern.runtime.numerics.progress import silent
 from pdekern.runtime.numerics.threads import one_thread
 from pdekern.runtime.problem.options import Options
-from pdekern.runtime.results.outcome import Notice
-from pdekern.runtime.selection.screen import can_screen, detailed_guess
 from pdekern.runtime.problem.spec import spec_of
 from pdekern.runtime.problem.study import Study
+from pdekern.runtime.results.outcome import Notice
+from pdekern.runtime.selection.screen import can_screen, detailed_guess
 from pdekern.tables import read_measurements
 from pdekern.tables.columns import checked_choices, match_columns
 from pdekern.tables.sources import load_table
@@ -79,8 +78,8 @@ def discover(
     problem = Study.of(spec_of(model.module), reading.runs).first
     if not can_screen(problem) or min(len(one.points) for one in problem.direct()) < LEAST_READINGS:
         raise DataError(
-            f"to find an equation, every field must be read at {LEAST_READINGS} sites or more, with over five "
-            "values of each coordinate. With fewer, write the rival models and use 'compare'."
+            f"to find an equation, every field must be read at {LEAST_READINGS} sites or more, with over "
+            "five values of each coordinate. With fewer, write the rival models and use 'compare'."
         )
     options = Options(seed, progress=report, most_terms=_MOST_PRESENT * len(fields), costs=costs)
     try:
@@ -107,7 +106,10 @@ def _judged(fit: Fit, alone: Mapping[str, float], spreads: Mapping[str, float]) 
     ]
     if not causes:
         return fit
-    message = f"no equation in the library describes the data, so do not trust these terms. With the closest, {causes[0]} {_ADVICE}"
+    message = (
+        "no equation in the library describes the data, so do not trust these terms. With the closest, "
+        f"{causes[0]} {_ADVICE}"
+    )
     warnings = (Notice("misfit", message), *(one for one in fit.warnings if one.code != "misfit"))
     return Fit(fit.model, fit.reading, replace(fit.findings, warnings=warnings), fit.options, fit.settings)
 

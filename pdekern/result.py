@@ -46,7 +46,7 @@ class Fit:
     """Made by `pdekern.fit` or `pdekern.load`.
 
     `params` and `sd` hold the parameters, keyed "v[A]" if per run, and each `let` made of parameters alone.
-    `inclusion` has the probability that each optional one is needed. `model` then holds the likeliest of those.
+    `inclusion` has the probability that each optional one is needed. `model` then holds the likeliest.
     """
 
     def __init__(

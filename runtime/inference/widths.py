@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.gp.fields import Mean
+from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import thinned
 from pdekern.runtime.problem.domain import places_of
 from pdekern.runtime.problem.problem import Problem

@@ -15,6 +15,7 @@ from pdekern.runtime.inference.tuning import ABOVE_NOISE, NEAR, UNEXPLAINED
 from pdekern.runtime.methods import exact
 from pdekern.runtime.problem.angles import with_angles
 from pdekern.runtime.problem.options import Options
+from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.problem.signs import with_stable_signs
 from pdekern.runtime.problem.study import Study
 from pdekern.runtime.results.estimates import findings_of
@@ -32,7 +33,7 @@ def fit(study: Study, options: Options) -> Findings:
 
 
 def searched(study: Study, options: Options, start: Start | None = None, only: bool = False) -> Findings:
-    """On a solver. It searches unless a given `start` leaves no more than noise, or is the `only` one."""
+    """On a solver. It searches unless a given `start` leads to a peak, or is the `only` one to try."""
     reciprocal = study.first.bends(ordinary(study.first))[1]
     study = study.with_parameters(with_stable_signs(study.first).with_reciprocals(reciprocal))
     study = with_angles(study, ordinary(study.first))
@@ -42,9 +43,10 @@ def searched(study: Study, options: Options, start: Start | None = None, only: b
         beginning = PatchBeginning(*given, choice.pilot) if choice.pilot else Beginning(*given)
         search = Search(beginning, choice.relaxations, options)
         if start:
+            search.climber.unique = search.shown and _is_linear(study.first)
             search.climber.climb(_suited(start, beginning))
             search.climber.finish()
-        if not (start and (only or _is_enough(search.climber))):
+        if not (start and (only or search.climber.peaks)):
             search.run()
         if not (climber := search.climber).peaks:
             stage = (
@@ -72,8 +74,15 @@ def _suited(start: Start, beginning: Beginning) -> Start:
     return Start(params, 1.0, guesses, patient=True)
 
 
-def _is_enough(climber: Climber) -> bool:
-    return climber.is_content and not climber.peaks[0].examination.misfit
+def _is_linear(problem: Problem) -> bool:
+    """In its parameters, so that one field has only one set of them."""
+    points, params = problem.sites[:8], ordinary(problem)
+    at = points, problem.typical_values(len(points))
+    each = (
+        [problem.relation(k, *at, own).by_params for own in (params, 0.7 * params)]
+        for k in problem.constraints
+    )
+    return all(np.allclose(first, second, 1e-9, 0) for first, second in each)
 
 
 def _require_explained(climber: Climber, limit: float) -> None:

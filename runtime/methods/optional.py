@@ -32,7 +32,8 @@ from pdekern.runtime.selection.tangent import Differenced, probed, squares_of
 
 _MOST_FITS = 8
 _WORTH = 0.08  # the probability from which a form is fitted, and not only scored
-_CLOSE = 8.0  # in log probability on the lattice, whose error favours more terms by about this much
+_WINDOW = 7.5  # lengths of the field in time, over which chaos multiplies an error by some tens
+_CLOSE = 8.0  # in log probability on the lattice, whose error may favour each further term by this much
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,7 @@ class _Search:
         self.study, self.runs, self.options = study, runs, options
         self.names = [one.name for one in study.parameters.each]
         self.choices = self._choices(self.names)
+        self.lengths: Array | None = None  # of the field, once it has been screened
         self.fitted, self.failed = dict[Subset, _Fitted](), dict[Subset, Error]()
         try:
             study.spec.without([self.names[k] for k in self.choices.optional])
@@ -78,11 +80,10 @@ class _Search:
         for fineness in (1.0, 1.4) if can_screen(part.problem) else ():
             self.options.progress("screening the terms")
             screen = Screen(part.problem, self._choices(part.problem.parameters.names), fineness)
-            trials = screen.run()
-            close = [one for one in trials if one.score > trials[0].score - _CLOSE]
+            trials, self.lengths = screen.run(), screen.guess.lengths
             if not trials or (left := screen.left_by(trials[0])) > NEAR:
                 break
-            for trial in sorted(close, key=lambda one: len(one.subset))[:2]:
+            for trial in sorted(trials, key=lambda one: _CLOSE * len(one.subset) - one.score)[:2]:
                 subset = Subset(part.columns[sorted(trial.subset)].tolist())
                 params, guess = screen.start_from(trial)
                 guesses = [guess] if guess and len(self.runs) == 1 else []
@@ -112,7 +113,7 @@ class _Search:
             self._fit(form.subset, form.normal.params, guesses_of(peak.laplace) if peak else [], True)
 
     def forms(self) -> list[Form]:
-        """Likeliest first. Each takes its evidence from the nearest form that was fitted, or the best of those."""
+        """Likeliest first. Each takes its evidence from the nearest fitted form, or the best of those."""
         found = {}
         for own, one in sorted(self.fitted.items(), key=lambda pair: -pair[1].log_evidence):
             for subset, normal in one.others.items():
@@ -141,7 +142,7 @@ class _Search:
         )
         try:
             absent = [self.names[k] for k in self.choices.optional if k not in subset]
-            study = Study.of(self.study.spec.without(absent), self.runs)
+            study = self._windowed(Study.of(self.study.spec.without(absent), self.runs))
             own = [self.names.index(one.name) for one in study.parameters.each]
             start = None if params is None else Start(params[own], 1.0, guesses)
             findings = searched(study, options, start, only)
@@ -152,6 +153,21 @@ class _Search:
         except (Error, *FAILURES) as failure:
             log.debug("with %s, no fit: %s", present, failure)
             self.failed[subset] = failure if isinstance(failure, Error) else FitError(f"{failure}.")
+
+    def _windowed(self, study: Study) -> Study:
+        """A field that may be chaotic is not followed far from one start."""
+        spec = study.spec
+        if (
+            self.lengths is None
+            or spec.time is None
+            or not spec.space
+            or spec.conditions
+            or self.study.first.linear
+        ):
+            return study
+        length = self.lengths[spec.time]
+        is_long = np.ptp(study.span[:, spec.time]) > 2 * _WINDOW * length
+        return study.in_windows(spec.time, _WINDOW * length) if is_long else study
 
     def _around(self, subset: Subset, findings: Findings) -> dict[Subset, Candidate]:
         best, choices = findings.outcomes[0], self.choices

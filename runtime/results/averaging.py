@@ -54,8 +54,8 @@ def averaged(study: Study, forms: Sequence[Form]) -> Findings:
             for form in forms[:3]
         ]
         message = (
-            f"the data do not settle which optional terms are needed. The likeliest are {'; or '.join(listed)}. "
-            "The intervals take them in. More readings, or another experiment, can tell them apart."
+            f"the data do not settle which optional terms are needed. The likeliest are "
+            f"{'; or '.join(listed)}. The intervals take them in. Another experiment can tell them apart."
         )
         warnings += (Notice("ambiguous", message),)
     # By Bayes's rule, the whole model's evidence follows from any one form's.

@@ -74,7 +74,7 @@ class Findings:
     log_likelihood: float | None = None
     details: Any = None  # the method's own record
     log_evidence: float | None = None  # once it has been worked out
-    # With optional parameters, these findings are the likeliest model's, and their estimates take in the rest.
+    # With optional parameters, these are the likeliest model's, and their estimates take in the rest.
     inclusion: Mapping[str, float] = field(default_factory=dict)
     rivals: tuple[tuple[float, "Findings"], ...] = ()  # other likely models, each with its probability
 

@@ -23,7 +23,7 @@ class Prediction:
 
 
 def predict(findings: Findings, run: str, name: str, points: Array) -> Prediction:
-    """The best mean at (n, coordinates) points. The sd takes in the parameters, and other modes and models."""
+    """The best mean at (n, coordinates) points. The sd takes in the parameters, other modes and models."""
     best = _over_modes(findings, run, name, points)
     variance = (1 - sum(weight for weight, _ in findings.rivals)) * best.sd**2
     for weight, rival in findings.rivals:

@@ -18,8 +18,8 @@ from pdekern.runtime.numerics.compiled import arithmetic, index
 from pdekern.runtime.numerics.splines import Splines, Stencil, matrix_of
 from pdekern.runtime.problem.problem import Problem
 
-# By the number of coordinates: the degree along an axis of first order, and along any other. At the middles of
-# cells an odd degree leaves no sawtooth free in a first derivative, and an even one none in a second.
+# By the number of coordinates: the degree along an axis of first order, and along any other. At the middles
+# of cells an odd degree leaves no sawtooth free in a first derivative, and an even one none in a second.
 _DEGREES = {1: (7, 8), 2: (5, 8), 3: (3, 6)}
 _SMOOTHNESS = 4  # the highest difference that the prior holds down
 

@@ -28,6 +28,7 @@ _LEAST_CELLS = {1: 60, 2: 12, 3: 6}
 _LEAST_NOISE = 0.005  # of a field's spread: below this, the lattice's own error would choose the terms
 # The field's prior is far weaker than regression's, which would favour any term that smooths the field.
 _LARGER, _SHORTER = 5.0, 0.45
+_SHARPER = 0.15  # the power of the number of sites by which the lengths that they show fall
 _SLACKS = (0.8, 0.3, 0.1)  # of an equation's leading term, in each cell: for starts, growth and the ranking
 _STIFF = 5.0  # times the leading term: the size of a high derivative's term in a start
 _ABOVE = 1.4  # times the noise of the data alone: residuals that an equation does not describe
@@ -170,7 +171,9 @@ class Screen:
         for one in ranked[:4]:
             names = [f"{one.params[k]:.3g} {self.problem.parameters.names[k]}" for k in sorted(one.subset)]
             log.debug("at a slack of %g, %.1f for %s", slack, one.score, ", ".join(names))
-        return [one for one in ranked[: 2 * _TRIED] if one.score > ranked[0].score - 2 * _BEHIND]
+        each_size = {len(one.subset): one for one in reversed(ranked)}.values()
+        kept = (one for one in ranked if one in ranked[:_TRIED] or one in each_size)
+        return [one for one in kept if one.score > ranked[0].score - 4 * _BEHIND]
 
     def _proposals(self, trial: Trial, slack: float, known: list[Subset]) -> list[Trial]:
         """The most promising new subsets, by one linearisation. That flatters large ones, so the best of
@@ -240,22 +243,23 @@ class Screen:
 
 
 def detailed_guess(problem: Problem) -> Guess:
-    """By regression, on a part of the domain if a few hundred sites of the whole take its detail for noise."""
-    best = guess = guess_of(problem, FREE_SITES)
+    """By regression, on a part of the domain if a few hundred sites of it all take its detail for noise."""
+
+    def sites(own: Problem) -> float:
+        return min(len(one.points) for one in own.observed) / FREE_SITES
 
     def left(one: Guess) -> float:
-        return max(
-            one.noise[name] / spread
-            for name, spread in zip(problem.spec.fields, problem.scales[:, 1], strict=True)
-        )
+        return max(np.array([one.noise[name] for name in problem.spec.fields]) / problem.scales[:, 1])
 
-    while left(best) > NEAR / 2 and min(len(one.points) for one in problem.observed) > 1.2 * FREE_SITES:
-        problem = _half(problem, guess.lengths)
-        if min(len(one.points) for one in problem.observed) > 2.4 * FREE_SITES:
+    best, used = (guess := guess_of(problem, FREE_SITES)), sites(problem)
+    while left(best) > NEAR / 2 and sites(problem) > 1.2:
+        for _ in range(1 + (sites(problem) > 2.4)):
             problem = _half(problem, guess.lengths)
-        guess = guess_of(problem, FREE_SITES)
-        best = guess if left(guess) < 0.8 * left(best) else best
-    return best
+        if left(guess := guess_of(problem, FREE_SITES)) < 0.8 * left(best):
+            best, used = guess, sites(problem)
+    # The sites that were left out show detail that those few could not.
+    shorter = _SHARPER * np.log(np.clip(used, 1, 20)) * (np.arange(best.hyper.shape[1]) > 0)
+    return replace(best, hyper=best.hyper - shorter)
 
 
 def _half(problem: Problem, lengths: Array) -> Problem:
@@ -263,15 +267,8 @@ def _half(problem: Problem, lengths: Array) -> Problem:
     axis, halves = np.argmax(problem.widths / lengths), []
     for shares in ((0, 0.5), (0.25, 0.75), (0.5, 1)):
         box = problem.box.copy()
-        box[:, axis] = ends = np.quantile(problem.sites[:, axis], shares)
-        own = [
-            np.flatnonzero((ends[0] <= o.points[:, axis]) & (o.points[:, axis] <= ends[1]))
-            for o in problem.observed
-        ]
-        halves.append(replace(restricted(problem, box, own), constraints=problem.constraints))
-    return max(
-        halves,
-        key=lambda half: sum(
-            one.spread**2 / whole.spread**2 for one, whole in zip(half.observed, problem.observed)
-        ),
-    )
+        box[:, axis] = lower, upper = np.quantile(problem.sites[:, axis], shares)
+        places = (one.points[:, axis] for one in problem.observed)
+        half = restricted(problem, box, [np.flatnonzero((lower <= own) & (own <= upper)) for own in places])
+        halves.append(replace(half, constraints=problem.constraints))
+    return max(halves, key=lambda half: (len(half.observed), np.prod([one.spread for one in half.observed])))

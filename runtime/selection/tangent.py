@@ -61,7 +61,7 @@ def probed(laplace: Laplace, names: Sequence[str], effects: Sequence[Effects]) -
 
 
 def squares_of(laplace: Laplace, inflation: float) -> tuple[Array, float]:
-    """The Gram matrix and the readings, as `Subsets` takes them. Correlated noise makes them count for less."""
+    """The Gram matrix and the readings, as `Subsets` takes them. Correlated noise makes both less."""
     white, study = laplace.functions.white, laplace.study
     gram = white.T @ white
     if study.known.all():

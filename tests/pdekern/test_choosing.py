@@ -1,0 +1,212 @@
+"""Evidence, rival models, optional terms and discovery, against closed forms."""
+
+import json
+import re
+import sys
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from references import assert_covers
+from scipy.integrate import solve_ivp
+from scipy.stats import multivariate_normal
+
+import pdekern
+from pdekern.cli import main
+from pdekern.compiler.read.rewriting import with_numbers
+
+
+def cooling(source=0.0, noise=0.01, seed=0):
+    t = np.linspace(0, 4, 50)
+    return {"t": t, "u": np.random.default_rng(seed).normal(source + (1 - source) * np.exp(-t), noise)}
+
+
+def slab(decay=0.0, drift=0.0, count=200):
+    rng = np.random.default_rng(0)
+    t, x = rng.random((2, count))
+    u = sum(np.exp(-(decay + 0.1 * w**2) * t) * np.sin(w * (x - drift * t) + w) for w in (1, 3, 7))
+    return {"t": t, "x": x, "u": rng.normal(u, 0.005)}
+
+
+def chosen(fit):
+    return {name for name, chance in fit.inclusion.items() if chance > 0.5}
+
+
+@pytest.mark.parametrize("solver", ["spline", "kernel"])
+def test_evidence_under_declared_priors_is_the_closed_form(solver):
+    t = np.linspace(0.1, 2, 70)
+    u = np.random.default_rng(1).normal(0.5 + 1.3 * t, 0.1)
+    model = "param a ~ normal(1, 2); param b ~ normal(0, 0.5); noise u ~ normal(0.1); u_t = a; u = b at t = 0"
+    right = multivariate_normal(t, 4 * np.outer(t, t) + 0.25 + 0.01 * np.eye(len(t))).logpdf(u)
+    assert pdekern.fit(model, {"t": t, "u": u}, solver=solver).log_evidence == pytest.approx(right, abs=0.3)
+
+
+def test_default_prior_ignores_units_zeros_and_reciprocals():
+    table = cooling(0.3)
+    usual = pdekern.fit("u_t = -k*(u - a)", table).log_evidence
+    other = {"t": 3600 * table["t"], "u": 273 + 50 * table["u"]}
+    moved = pdekern.fit("u_t = -(u - a)/tau", other).log_evidence
+    assert moved + 50 * np.log(50) == pytest.approx(usual, abs=0.5)
+
+
+def test_correlated_noise_does_not_buy_a_term():
+    t, wins = np.linspace(0, 4, 400), []
+    for seed in range(4):
+        noise = np.random.default_rng(seed).normal(0, 0.004, len(t))
+        for k in range(1, len(t)):
+            noise[k] += 0.9 * noise[k - 1]
+        models = ["u_t = -k*u; u = 1 at t = 0", "u_t = -k*u + q; u = 1 at t = 0"]
+        wins.append(pdekern.compare(models, {"t": t, "u": np.exp(-t) + noise}, jobs=1).index[0] == models[0])
+    assert all(wins)
+
+
+@pytest.mark.parametrize(("source", "best"), [(0.0, "plain"), (0.2, "fed")])
+def test_compare_ranks_and_survives_a_failure(source, best):
+    models = {"plain": "u_t = -k*u", "broken": "u_t = -k*(u", "fed": "u_t = -k*u + q"}
+    table = pdekern.compare(models, cooling(source), jobs=1)
+    assert table.index[0] == best and table["probability"][best] > 0.9
+    assert table.index[-1] == "broken" and table["error"]["broken"]
+    assert table["probability"].sum() == pytest.approx(1)
+    assert len(table.plot().axes[0].patches) == 3
+    plt.close("all")
+
+
+def test_compare_refuses_what_cannot_be_compared():
+    with pytest.raises(pdekern.DataError, match="two models"):
+        pdekern.compare({"one": "u_t = -k*u"}, cooling())
+    with pytest.raises(pdekern.DataError, match="same readings"):
+        pdekern.compare(["u_t = -k*u", "u_t = -k*u; v_t = u"], cooling() | {"v": np.arange(50.0)})
+
+
+@pytest.mark.parametrize(
+    ("text", "numbers", "right"),
+    [
+        ("param a, b optional; u_t = a*u - b*u^2", {"a": "0"}, "param b; u_t = -b*u^2"),
+        ("u_t + v*u_x = D*u_xx  # m, s", {"v": "-2", "D": "1e-09"}, "u_t - 2*u_x = 1e-09*u_xx  # m, s"),
+        ("param k in [0, 1]\nu_t = -u/k", {"k": "0.5"}, "const k = 0.5\nu_t = -u/k"),
+        ("param f(t), k > 0; u_t = f - k*u", {"k": "2"}, "param f(t) > 0; u_t = f - 2*u"),
+        ("param a optional; u_t = a*u_xx - u", {"a": "0"}, "const a = 0\nu_t = a*u_xx - u"),
+    ],
+)
+def test_numbers_are_written_in(text, numbers, right):
+    assert with_numbers(text, numbers) == right
+
+
+def test_optional_is_still_a_name():
+    assert pdekern.compile("param optional; u_t = optional*u").module.PARAMETERS == ("optional",)
+    with pytest.raises(pdekern.ModelError, match="optional"):
+        pdekern.compile("runs by well; param k per run optional; u_t = k*u")
+    with pytest.raises(pdekern.ModelError, match="at zero"):
+        pdekern.fit("param tau optional; u_t = -u/tau", cooling())
+
+
+def test_optional_terms_in_equations_and_conditions():
+    model = "param q, b, e optional; u_t = -k*u + q + b*u^2; u = 1 + e at t = 0"
+    table = cooling(0.3, 0.003)
+    fit = pdekern.fit(model, table)
+    assert chosen(fit) == {"q"}
+    assert_covers(fit, k=1, q=0.3)
+    assert fit.params["b"] == 0 and fit.interval(0.8)["b"] == (0, 0)
+    assert "e" in chosen(pdekern.fit(model, table | {"u": 1.1 * table["u"]}))
+    assert not pdekern.fit(fit.equation, table).params
+
+
+def test_a_doubtful_term_is_averaged_over(tmp_path):
+    table, start = cooling(0.009), "; u = 1 at t = 0"
+    fit = pdekern.fit("param q optional; u_t = -k*u + q" + start, table)
+    both = pdekern.fit("u_t = -k*u + q" + start, table), pdekern.fit("u_t = -k*u" + start, table)
+    chance = 1 / (1 + np.exp(both[1].log_evidence - both[0].log_evidence))
+    assert 0.1 < chance < 0.9 and fit.inclusion["q"] == pytest.approx(chance, abs=0.02)
+    lower, upper = fit.interval()["k"]
+    assert all(lower < one.params["k"] < upper for one in both)
+    guesses, guess = [one.predict({"t": 4.0}) for one in both], fit.predict({"t": 4.0})
+    squares = [one.sd**2 + (one.mean - guess.mean) ** 2 for one in guesses]
+    assert guess.sd == pytest.approx(np.sqrt(chance * squares[0] + (1 - chance) * squares[1]), rel=0.05)
+
+    fit.save(tmp_path / "one.fit")
+    loaded = pdekern.load(tmp_path / "one.fit")
+    assert (loaded.inclusion, loaded.log_evidence) == (fit.inclusion, fit.log_evidence)
+    assert loaded.predict({"t": 4.0}).sd == pytest.approx(guess.sd)
+
+
+@pytest.mark.parametrize(
+    ("extra", "term", "value"), [({"decay": 1.0}, "u", -1.0), ({"drift": 0.1}, "u_x", -0.1)]
+)
+def test_misfit_names_the_missing_term(extra, term, value):
+    (warning,) = pdekern.fit("u_t = D*u_xx", slab(**extra)).warnings
+    number, named = re.search(r"Adding '([-+] [\d.e-]+)\*(\S+)' to the right side", warning.message).groups()
+    assert named == term and float(number.replace(" ", "")) == pytest.approx(value, rel=0.3)
+
+
+def test_misfit_names_nothing_where_no_simple_term_helps():
+    table = cooling(noise=0.002)
+    table["u"] += 0.03 * np.sin(9 * table["t"])
+    (warning,) = pdekern.fit("u_t = -k*u", table).warnings
+    assert warning.code == "misfit" and "Adding" not in warning.message
+
+
+def test_discovers_burgers_in_other_units(tmp_path):
+    rng = np.random.default_rng(0)
+    t, x = rng.random((2, 300)) * [[3], [6]]
+    waves = [(k, a * np.exp(-0.2 * k**2 * t), k * x + p) for k, a, p in ((1, 0.6, 0), (2, 0.3, 1))]
+    potential = 1 + sum(a * np.cos(angle) for _, a, angle in waves)  # Cole and Hopf's
+    u = 0.4 * sum(k * a * np.sin(angle) for k, a, angle in waves) / potential
+    table = {"t": 1e3 * t, "x": 1e-2 * x, "c": 50 * rng.normal(u, 0.02 * u.std())}
+    found = pdekern.discover(table, "c")
+    assert chosen(found) == {"c*c_x", "c_xx"} and not found.warnings
+    assert_covers(found, **{"c*c_x": -1e-5 / 50, "c_xx": 0.2e-7})
+    assert pdekern.compile(found.equation).module.PARAMETERS == ()
+    found.save(tmp_path / "found.fit")
+    assert repr(pdekern.load(tmp_path / "found.fit")) == repr(found)
+
+
+def test_discovers_a_system():
+    t, rng = np.linspace(0, 12, 80), np.random.default_rng(0)
+    rates = lambda _, y: [y[0] - 0.1 * y[0] * y[1], 0.05 * y[0] * y[1] - 1.5 * y[1]]  # noqa: E731
+    x, y = solve_ivp(rates, (0, 12), [10, 5], t_eval=t, rtol=1e-9).y
+    found = pdekern.discover({"t": t, "x": rng.normal(x, 0.5), "y": rng.normal(y, 0.2)}, ["x", "y"], degree=1)
+    right = {"x_t: x": 1, "x_t: x*y": -0.1, "y_t: x*y": 0.05, "y_t: y": -1.5}
+    assert chosen(found) == set(right)
+    assert_covers(found, **right)
+
+
+def test_discover_says_when_no_equation_serves():
+    t, rng = np.linspace(0, 10, 120), np.random.default_rng(0)
+    with pytest.raises(pdekern.FitError, match="no equation in the library"):
+        pdekern.discover({"t": t, "u": rng.normal(np.sin(2 * t), 0.02)})
+    found = pdekern.discover({"t": t, "u": rng.normal(np.exp(-t / 3) + 0.03 * np.sin(3 * t), 0.003)})
+    assert "no equation in the library" in found.warnings[0].message
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"order": 9}, "order"),
+        ({"of": "u_x"}, "u_t or u_tt"),
+        ({"of": "w"}, "'w'"),
+        ({"terms": ["a=b"]}, "one"),
+    ],
+)
+def test_discover_refuses_bad_options(options, message):
+    with pytest.raises(pdekern.DataError, match=message):
+        pdekern.discover(cooling(), **options)
+
+
+def test_commands(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame(cooling(0.3, 0.003)).to_csv("data.csv", index=False)
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["pdekern", *words])
+        with pytest.raises(SystemExit, match="0"):
+            main()
+        return json.loads(capsys.readouterr().out)
+
+    rows = run(
+        "compare", "u_t = -k*u", "u_t = -k*u + q", "data.csv", "--json", "--plot", "rank.png", "--jobs", "1"
+    )
+    assert rows[0]["model"] == "u_t = -k*u + q" and (tmp_path / "rank.png").stat().st_size
+    found = run("discover", "data.csv", "--json", "--report", "found.html")
+    assert found["inclusion"]["u"] > 0.9 and found["inclusion"]["1"] > 0.9
+    assert "Needed" in (tmp_path / "found.html").read_text(encoding="utf-8")

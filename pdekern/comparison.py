@@ -40,7 +40,7 @@ _COLUMNS = [
 class Comparison(pd.DataFrame):
     """The table that `pdekern.compare` gives."""
 
-    def plot(self) -> "Figure":  # type: ignore[override]
+    def plot(self) -> "Figure":
         """How far each model's evidence is behind the best."""
         from pdekern.plots.choices import plot_comparison
 
@@ -87,7 +87,7 @@ def compare(
         ]
         return model, read_measurements(data, layout, *own)
 
-    prepared = {
+    prepared: dict[str, Any] = {
         name: model if isinstance(model, Error) else attempt(read, model) for name, model in compiled.items()
     }
     rows = {name: {"error": str(one)} for name, one in prepared.items() if isinstance(one, Error)}

@@ -26,7 +26,6 @@ from pdekern.tables.sources import load_table
 MAX_TERMS, MAX_ORDER, MAX_DEGREE = 150, 4, 5
 LEAST_READINGS = 15  # of each field
 _USUAL = ("t", "x", "y", "z")
-_MOST_PRESENT = 6  # terms in each equation
 _FACTOR = 1.0  # each factor after a term's first divides its prior odds by e
 _ABOVE_NOISE = 1.4  # times what regression on the data alone leaves, which is known to about a tenth
 _NO_SIGNAL = 0.95  # of a field's spread: the noise from which an equation explains nothing
@@ -81,7 +80,7 @@ def discover(
             f"to find an equation, every field must be read at {LEAST_READINGS} sites or more, with over "
             "five values of each coordinate. With fewer, write the rival models and use 'compare'."
         )
-    options = Options(seed, progress=report, most_terms=_MOST_PRESENT * len(fields), costs=costs)
+    options = Options(seed, progress=report, library=costs)
     try:
         fit = fit_reading(model, reading, "auto", options, {})
     except FitError as failure:
@@ -151,7 +150,7 @@ def _library(
         )
     taken = set(re.findall(r"\w+", " ".join([given, *extra, *fields, *axes])))
     names = (name for name in map("c{}".format, count(1)) if name not in taken)
-    labels, costs, equations = {}, {}, []
+    labels, costs, equations = dict[str, str](), dict[str, float](), []
     for lead in leads:
         own = {next(names): term for term in library}
         labels |= {name: f"{lead}: " * (len(leads) > 1) + term for name, term in own.items()}

@@ -68,7 +68,7 @@ def _unsigned(node: Node) -> tuple[bool, Node]:
 
 
 def _side(side: Node, numbers: Mapping[str, str]) -> str:
-    terms, parts = list(_terms(side)), []
+    terms, parts = list(_terms(side)), list[str]()
     if not any(name and name.text in numbers for *_, name in terms):
         return side.span.text
     for negative, body, name in terms:

@@ -32,8 +32,8 @@ def fit(study: Study, options: Options) -> Findings:
     return with_missing_terms(searched(study, options))
 
 
-def searched(study: Study, options: Options, start: Start | None = None, only: bool = False) -> Findings:
-    """On a solver. It searches unless a given `start` leads to a peak, or is the `only` one to try."""
+def searched(study: Study, options: Options, start: Start | None = None) -> Findings:
+    """On a solver. It searches for the peaks, unless it is given the one `start` to try."""
     reciprocal = study.first.bends(ordinary(study.first))[1]
     study = study.with_parameters(with_stable_signs(study.first).with_reciprocals(reciprocal))
     study = with_angles(study, ordinary(study.first))
@@ -46,7 +46,7 @@ def searched(study: Study, options: Options, start: Start | None = None, only: b
             search.climber.unique = search.shown and _is_linear(study.first)
             search.climber.climb(_suited(start, beginning))
             search.climber.finish()
-        if not (start and (only or search.climber.peaks)):
+        else:
             search.run()
         if not (climber := search.climber).peaks:
             stage = (

@@ -9,7 +9,6 @@ import numpy as np
 from scipy.special import logsumexp
 
 from pdekern.errors import DataError, Error, FitError, ModelError
-from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.inference.beginning import guesses_of
 from pdekern.runtime.inference.climbing import Start
 from pdekern.runtime.inference.objective import FAILURES, Laplace
@@ -31,6 +30,7 @@ from pdekern.runtime.selection.subsets import Candidate, Choices, Subset, Subset
 from pdekern.runtime.selection.tangent import Differenced, probed, squares_of
 
 _MOST_FITS = 8
+_MOST_TERMS = 6  # of a library, in each equation
 _WORTH = 0.08  # the probability from which a form is fitted, and not only scored
 _WINDOW = 7.5  # lengths of the field in time, over which chaos multiplies an error by some tens
 _CLOSE = 8.0  # in log probability on the lattice, whose error may favour each further term by this much
@@ -60,7 +60,7 @@ class _Search:
         self.study, self.runs, self.options = study, runs, options
         self.names = [one.name for one in study.parameters.each]
         self.choices = self._choices(self.names)
-        self.lengths: Array | None = None  # of the field, once it has been screened
+        self.width = np.inf  # of the windows in time, which all the forms share
         self.fitted, self.failed = dict[Subset, _Fitted](), dict[Subset, Error]()
         try:
             study.spec.without([self.names[k] for k in self.choices.optional])
@@ -71,38 +71,57 @@ class _Search:
     def _choices(self, names: list[str]) -> Choices:
         optional = {one.name for one in self.study.spec.parameters if one.optional}
         places = tuple(k for k, name in enumerate(names) if name in optional)
-        costs = np.array([self.options.costs.get(name, 0.0) for name in names])
-        return Choices(places, costs, min(len(places), self.options.most_terms))
+        costs = np.array([self.options.library.get(name, 0.0) for name in names])
+        most = _MOST_TERMS * len(self.study.spec.equations) if self.options.library else len(places)
+        return Choices(places, costs, min(len(places), most))
 
     def begin(self) -> None:
-        """With the simplest form that the lattice finds likely, or else with all the parameters or none."""
-        part = max(self.study.parts, key=lambda one: one.problem.readings)
-        for fineness in (1.0, 1.4) if can_screen(part.problem) else ():
+        """With a simple form that the lattice finds likely, or else with a search for each of a few."""
+        part, every = (
+            max(self.study.parts, key=lambda one: one.problem.readings),
+            Subset(self.choices.optional),
+        )
+        screened, fallbacks = can_screen(part.problem), [every, Subset()]
+        for fineness in (1.0, 1.4) if screened else ():
             self.options.progress("screening the terms")
             screen = Screen(part.problem, self._choices(part.problem.parameters.names), fineness)
-            trials, self.lengths = screen.run(), screen.guess.lengths
-            if not trials or (left := screen.left_by(trials[0])) > NEAR:
+            trials = screen.run()
+            if not trials or screen.left_by(trials[0]) > NEAR:
                 break
             for trial in sorted(trials, key=lambda one: _CLOSE * len(one.subset) - one.score)[:2]:
-                subset = Subset(part.columns[sorted(trial.subset)].tolist())
+                fallbacks.insert(0, subset := Subset(part.columns[sorted(trial.subset)].tolist()))
                 params, guess = screen.start_from(trial)
-                guesses = [guess] if guess and len(self.runs) == 1 else []
-                self._fit(
-                    subset, self.study.spread_out(params), guesses, bool(left or self.fitted or self.failed)
+                start = Start(
+                    self.study.spread_out(params), 1.0, [guess] if guess and len(self.runs) == 1 else []
                 )
+                for width in [self.width] if self.fitted else self._widths(screen.guess.lengths):
+                    if not self.fitted:
+                        self.width = width
+                        self.failed.pop(subset, None)
+                    self._fit(subset, start)
                 if self._is_sound():
                     return
-        every = Subset(self.choices.optional)
-        for subset in (
-            (every, Subset()) if len(every) <= self.choices.most or not can_screen(part.problem) else ()
-        ):
+        # A search among a whole library would be slow, and could only find what the screen has ruled out.
+        for subset in () if self.fitted or self.options.library else fallbacks[-3:]:
             if not self.fitted:
-                self._fit(subset, None, [], False)
+                self.width = np.inf
+                self.failed.pop(subset, None)
+                self._fit(subset, None)
         if not self.fitted:
-            cause = next(
-                iter(self.failed.values()), "the residuals are far above the noise. Check the model."
-            )
+            cause = next(iter(self.failed.values()), "the residuals are far above the noise.")
             raise FitError(f"no form of the model could be fitted. With the likeliest, {cause}")
+
+    def _widths(self, lengths: Array) -> list[float]:
+        """Of the windows in time, to try in turn. A chaotic field cannot be followed far from one start,
+        and in space it is too dear to find that out by trying.
+        """
+        spec = self.study.spec
+        if spec.time is None or spec.conditions or self.study.first.linear:
+            return [np.inf]
+        width = _WINDOW * lengths[spec.time]
+        if np.ptp(self.study.span[:, spec.time]) < 2 * width:
+            return [np.inf]
+        return [width] if spec.space else [np.inf, 2 * width]
 
     def grow(self) -> None:
         while len(self.fitted) + len(self.failed) < _MOST_FITS // (1 if self._is_sound() else 2):
@@ -110,11 +129,11 @@ class _Search:
             if not (form := next(new, None)) or form.weight < _WORTH:
                 return
             peak = form.anchor.outcomes[0].peak
-            self._fit(form.subset, form.normal.params, guesses_of(peak.laplace) if peak else [], True)
+            self._fit(form.subset, Start(form.normal.params, 1.0, guesses_of(peak.laplace) if peak else []))
 
     def forms(self) -> list[Form]:
         """Likeliest first. Each takes its evidence from the nearest fitted form, or the best of those."""
-        found = {}
+        found = dict[Subset, tuple[int, float, Form]]()
         for own, one in sorted(self.fitted.items(), key=lambda pair: -pair[1].log_evidence):
             for subset, normal in one.others.items():
                 evidence = one.log_evidence + normal.log_evidence - one.others[own].log_evidence
@@ -130,7 +149,8 @@ class _Search:
     def _is_sound(self) -> bool:
         return any(all(w.code != "misfit" for w in one.findings.warnings) for one in self.fitted.values())
 
-    def _fit(self, subset: Subset, params: Array | None, guesses: list[Guess], only: bool) -> None:
+    def _fit(self, subset: Subset, start: Start | None) -> None:
+        """From a `start` in all the parameters, or else by a search."""
         if subset in (*self.fitted, *self.failed):
             return
         present = ", ".join(self.names[k] for k in sorted(subset))
@@ -142,10 +162,10 @@ class _Search:
         )
         try:
             absent = [self.names[k] for k in self.choices.optional if k not in subset]
-            study = self._windowed(Study.of(self.study.spec.without(absent), self.runs))
+            study = Study.of(self.study.spec.without(absent), self.runs)
+            study = study.in_windows(study.spec.time or 0, self.width) if self.width < np.inf else study
             own = [self.names.index(one.name) for one in study.parameters.each]
-            start = None if params is None else Start(params[own], 1.0, guesses)
-            findings = searched(study, options, start, only)
+            findings = searched(study, options, start and replace(start, params=start.params[own]))
             evidence = log_evidence(findings)
             assert evidence is not None
             self.fitted[subset] = _Fitted(findings, evidence, self._around(subset, findings))
@@ -153,21 +173,6 @@ class _Search:
         except (Error, *FAILURES) as failure:
             log.debug("with %s, no fit: %s", present, failure)
             self.failed[subset] = failure if isinstance(failure, Error) else FitError(f"{failure}.")
-
-    def _windowed(self, study: Study) -> Study:
-        """A field that may be chaotic is not followed far from one start."""
-        spec = study.spec
-        if (
-            self.lengths is None
-            or spec.time is None
-            or not spec.space
-            or spec.conditions
-            or self.study.first.linear
-        ):
-            return study
-        length = self.lengths[spec.time]
-        is_long = np.ptp(study.span[:, spec.time]) > 2 * _WINDOW * length
-        return study.in_windows(spec.time, _WINDOW * length) if is_long else study
 
     def _around(self, subset: Subset, findings: Findings) -> dict[Subset, Candidate]:
         best, choices = findings.outcomes[0], self.choices

@@ -18,5 +18,5 @@ class Options:
     solver: str | None = None
     starts: int = 0  # the fewest that the search for the parameters must try
     comparable: bool = False  # whether to forgo an exact kernel, whose prior other models could not share
-    most_terms: int = 12  # optional parameters in one form of a model
-    costs: Mapping[str, float] = field(default_factory=dict)  # minus the log of a factor on each one's odds
+    # If the optional terms are a library: for each, minus the log of a factor on its prior odds.
+    library: Mapping[str, float] = field(default_factory=dict)

@@ -24,10 +24,10 @@ def log_evidence(findings: Findings) -> float | None:
     )
     for k, one in enumerate(parameters.each):
         if one.prior:
-            family, mean, sd = one.prior
+            family, mean, spread = one.prior
             logged = family == "lognormal"
-            total -= 0.5 * (((np.log(params[k]) if logged else params[k]) - mean) / sd) ** 2
-            centres[k], widths[k] = (params[k], sd * params[k]) if logged else (mean, sd)
+            total -= 0.5 * (((np.log(params[k]) if logged else params[k]) - mean) / spread) ** 2
+            centres[k], widths[k] = (params[k], spread * params[k]) if logged else (mean, spread)
     if best.peak:
         rows, total = best.peak.laplace.quadratic.jacobian * widths, total + best.peak.examination.gain
         precision = rows.T @ rows

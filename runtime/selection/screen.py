@@ -81,7 +81,7 @@ class Screen:
     def _lay(self, problem: Problem, cells: Array) -> None:
         """With a first trial, whose field is the regression on the data alone."""
         guess, cells = self.guess, np.ceil(cells).astype(int)
-        noise = [guess.noise[name] for name in problem.spec.fields]
+        noise = np.array([guess.noise[name] for name in problem.spec.fields])
         noise = np.maximum(noise, _LEAST_NOISE * problem.scales[:, 1])
         self.problem, self.lattice = problem, Lattice(problem, cells, noise)
         params, variance = natural(problem, guess.lengths) * ~self.optional, np.exp(guess.hyper[:, 0].mean())

@@ -51,7 +51,7 @@ def probed(laplace: Laplace, names: Sequence[str], effects: Sequence[Effects]) -
     parts = []
     for part, own in zip(study.parts, effects, strict=True):
         same = {one.name: getattr(part.problem, one.name) for one in fields(Problem)}
-        problem = _Probed(**same | {"parameters": widened(part.problem.parameters)}, effects=own)
+        problem = replace(_Probed(**same, effects=own), parameters=widened(part.problem.parameters))
         named, levels = np.split(part.columns, [len(part.problem.parameters.names)])
         columns = np.concatenate([named, first + np.arange(len(names)), levels + len(names)])
         parts.append(replace(part, problem=problem, columns=columns))

@@ -17,6 +17,30 @@ class JumpError(ValueError):
         self.jump = jump
 
 
+DELTA = -1  # the function of a `Call` of `delta`
+
+
+class Call(sp.Function):
+    """`Call(function, order, argument)` is a derivative of one of the model's functions, at an argument."""
+
+    is_real, is_number = True, False
+
+    @property
+    def function(self) -> int:
+        return int(self.args[0])
+
+    @property
+    def order(self) -> int:
+        return int(self.args[1])
+
+    @property
+    def argument(self) -> sp.Expr:
+        return self.args[2]
+
+    def fdiff(self, argindex: int = 3) -> sp.Expr:
+        return Call(self.function, self.order + 1, self.argument)
+
+
 def total_derivative(expression: sp.Expr, axis: int, within_cases: bool = False) -> sp.Expr:
     """The derivative along a coordinate, through the fields as well: `x*u` gives `u + x*u_x`.
 
@@ -29,19 +53,19 @@ def total_derivative(expression: sp.Expr, axis: int, within_cases: bool = False)
 
 def slope(expression: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
     """The partial derivative, away from any jump."""
-    return _derivative(expression, {symbol: sp.S.One}, (sp.Piecewise, sp.sign, sp.Heaviside))
+    return _derivative(expression, {symbol: sp.S.One}, (sp.Piecewise, sp.sign, sp.Heaviside, sp.floor))
 
 
 def is_layered_flux(expression: sp.Expr, axis: int) -> bool:
-    """Whether it is of first order along a coordinate, and its `if` switches at plain numbers along it."""
-    varying, x = _rates(expression, axis).keys(), coordinate_symbol(axis)
+    """Whether it is of first order along a coordinate, and its `if` switches along that one alone."""
+    varying = _rates(expression, axis).keys()
     tests = [test for node in expression.atoms(sp.Piecewise) for _, test in node.args]
     crossed = [test for test in tests if test.free_symbols & varying]
     return (
         bool(crossed)
         and max((jet.orders[axis] for jet in jets_in(expression)), default=0) == 1
-        and all(test.free_symbols == {x} for test in crossed)
-        and all(switches(part, axis) for test in crossed for part in test.atoms(sp.Rel))
+        and all(axes_of(test) == (axis,) and not jets_in(test) for test in crossed)
+        and not any(symbol.name[0] == "n" for test in crossed for symbol in test.free_symbols)
     )
 
 
@@ -118,7 +142,8 @@ def period(expressions: list[sp.Expr], symbol: sp.Symbol) -> float | None:
 
 def _jumps(expression: sp.Expr) -> list[sp.Expr]:
     tests = [test.lhs - test.rhs for test in expression.atoms(sp.core.relational.Relational)]
-    return tests + [node.args[0] for node in expression.atoms(sp.sign, sp.Heaviside)]
+    stairs = [sp.sin(sp.pi * node.args[0], evaluate=False) for node in expression.atoms(sp.floor)]
+    return tests + stairs + [node.args[0] for node in expression.atoms(sp.sign, sp.Heaviside)]
 
 
 def _kinks(expression: sp.Expr) -> list[sp.Expr]:
@@ -182,6 +207,6 @@ def _slope(node: sp.Expr, index: int) -> sp.Expr:
     if isinstance(node, sp.Min | sp.Max):
         lead = argument - node.func(*others, evaluate=False)
         return sp.Heaviside(lead if isinstance(node, sp.Max) else -lead, evaluate=False)
-    if isinstance(node, sp.sign | sp.Heaviside):
+    if isinstance(node, sp.sign | sp.Heaviside | sp.floor):
         raise JumpError(node)
     return node.fdiff(index + 1)

@@ -81,6 +81,10 @@ def axes_of(expression: sp.Expr) -> tuple[int, ...]:
     return tuple(sorted(axes.union(*(given.axes for given in givens_in(expression)))))
 
 
+def parameters_in(expression: sp.Expr) -> tuple[int, ...]:
+    return tuple(sorted(int(s.name[1:]) for s in expression.free_symbols if s.name[0] == "p"))
+
+
 @dataclass(frozen=True)
 class Place:
     """Where something stands in the model's text, counting from 1."""
@@ -119,10 +123,13 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Function:
-    """An `input`, a `param k(x)`, a `const` per run, the distance out of a `shape`, or a normal's part."""
+    """An `input`, a `param k(x)`, a `const` per run, the distance out of a `shape`, or a normal's part.
+
+    Or else the "call" of one at an argument, an "impulse", or a "part" of a `let` that is read elsewhere.
+    """
 
     name: str
-    kind: str  # "input", "unknown", "const", "shape" or "normal"
+    kind: str  # "input", "unknown", "const", "shape", "normal", "call", "impulse" or "part"
     axes: tuple[int, ...]  # in the order written
     place: Place
     steps: bool = False
@@ -131,6 +138,11 @@ class Function:
     upper: float = inf
     sd: float | None = None  # of an unknown function's prior, if stated
     length: float | None = None
+    pulses: bool = False
+    over: str | None = None  # the field or `let` that it is declared a function of
+    base: int | None = None  # of a call or an impulse: the function that is called, if it is not `delta`
+    order: int = 0  # of a call: the derivative by its argument
+    argument: int | None = None  # which of `System.arguments`
 
 
 @dataclass(frozen=True)
@@ -155,7 +167,9 @@ class Relation:
     across: int | None = None  # the axis of a flux, or of a source's place
     inner: tuple[int, float, float] | None = None  # of an integral over an area: its other axis and limits
     boundary: bool = False  # of a condition `at boundary` on a shape, or of a curve that matters only there
-    of: int | None = None  # of a part of the weak form: which relation it belongs to, or which source
+    # Of a part of the weak form: its relation or its source. Of the place of an argument: that argument. Of an
+    # equation or a condition that the compiler added: the field that it defines.
+    of: int | None = None
     part: str = ""  # of a statement that is complex or a vector: which real part, such as ".x" or ".re"
 
 
@@ -190,6 +204,9 @@ class System:
     noises: tuple[Noise, ...] = ()
     values: tuple[Relation, ...] = ()  # conditions on unknown functions
     weak: WeakForm = WeakForm()
+    arguments: tuple[Relation, ...] = ()  # of functions
+    # For each of the model's own fields, where it is read along the coordinates that it lacks.
+    field_regions: tuple[tuple[tuple[int, float, float], ...], ...] = ()
 
     @property
     def by_kind(self) -> dict[str, tuple[Relation, ...]]:
@@ -201,6 +218,7 @@ class System:
             "edge": self.edges,
             "flux": self.fluxes,
             "value": self.values,
+            "argument": self.arguments,
             "weak": self.weak.terms,
             "source": self.weak.sources,
             "place": self.weak.places,
@@ -217,6 +235,14 @@ class System:
         values = [given_value(i, f.axes, len(self.coordinates)) for i, f in enumerate(self.functions)]
         mentioned = {given for relation in self.relations for given in givens_in(relation.expression)}
         return (*values, *sorted(mentioned.difference(values)))
+
+    def with_arguments(self, expression: sp.Expr) -> sp.Tuple:
+        """An expression, and the argument of each function in it: all that its value depends on."""
+        numbers = {self.functions[given.function].argument for given in givens_in(expression)}
+        own = (
+            r for k, r in enumerate(self.arguments) if k in numbers or (r.of is not None and r.of in numbers)
+        )
+        return sp.Tuple(expression, *(self.with_arguments(relation.expression) for relation in own))
 
     def jet_name(self, jet: Jet) -> str:
         """The subscript spelling: `u_txx`, or `psi_x_phi` where a coordinate's name is longer."""

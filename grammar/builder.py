@@ -55,12 +55,9 @@ class Builder(lark.Transformer):
 
     def input(self, word: Token, *rest: Any) -> Node:
         *signatures, course, end = rest
-        lines = bool(course) and course.text == "lines"
-        if course and not lines:
-            _expect(course, "steps", "input f(t) steps, or: input f(t) lines")
-        return tree.Input(
-            word.span.up_to(end.span), tuple(signatures[::2]), bool(course) and not lines, lines
-        )
+        if course and course.text not in ("lines", "pulses"):
+            _expect(course, "steps", "input f(t) steps, or 'lines' or 'pulses' for 'steps'")
+        return tree.Input(word.span.up_to(end.span), tuple(signatures[::2]), course.text if course else "")
 
     def noise(self, word: Token, names: tuple[tree.Name, ...], _: Token, family: Any, end: Token) -> Node:
         return tree.Noise(word.span.up_to(end.span), names, *family)

@@ -237,8 +237,7 @@ class RunConst(Node):
 @dataclass(frozen=True)
 class Input(Node):
     names: tuple[Signature, ...]
-    steps: bool
-    lines: bool
+    course: str  # "steps", "lines", "pulses", or empty for a sampled signal
 
 
 @dataclass(frozen=True)

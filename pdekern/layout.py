@@ -27,7 +27,7 @@ def layout_of(module: ModuleType, date_format: str | None = None, table: int | s
 
     def functions(kind: str) -> dict[str, tuple[str, ...]]:
         return {
-            each["name"]: tuple(names[axis] for axis in each["axes"])
+            each["name"]: (each["over"],) if each["over"] else tuple(names[axis] for axis in each["axes"])
             for each in module.FUNCTIONS
             if each["kind"] == kind
         }
@@ -38,13 +38,19 @@ def layout_of(module: ModuleType, date_format: str | None = None, table: int | s
         periodic=tuple(axis["periodic"] for axis in module.DOMAIN),
         dates=tuple(axis["unit"] and (axis["unit"], axis["origin"]) for axis in module.DOMAIN),
         uses_value=tuple(axis in valued for axis in range(len(names))),
-        fields=module.FIELDS,
+        fields=module.FIELDS[: len(module.FIELD_REGIONS)],
         parameters=module.PARAMETERS,
         lets={
             r["name"]: {names[axis]: value for axis, value in _fixed_axes(r).items()}
             for r in relations
             if r["kind"] == "let" and r["terms"]
         },
+        lumped={
+            name: {names[axis]: place for axis, place, _ in region}
+            for name, region in zip(module.FIELDS, module.FIELD_REGIONS, strict=False)
+            if region
+        },
+        pulses=tuple(each["name"] for each in module.FUNCTIONS if each["pulses"]),
         runs=module.RUNS,
         inputs=functions("input"),
         unknowns=functions("unknown"),
@@ -81,14 +87,14 @@ def labelled_points_of(
 ) -> tuple[Array, tuple[int, ...], NDArray[np.str_] | None]:
     """As `points_of`, and the label of each point's run if the table gives one.
 
-    For an input or an unknown function, the coordinates that it does not depend on are NaN.
+    For an input or an unknown function, the coordinates that it does not depend on are NaN. A function of a
+    field has its argument in the first column.
     `columns` and `usual` choose headers, as in `read_points`.
     """
     require_known_names(checked_choices(columns), layout)
+    count, layout = len(layout.coordinates), layout.seen_by(name)
     needed = layout.axes_of(name)
-    fixed = {axis: np.nan for axis in layout.coordinates if axis not in needed} | {
-        **layout.lets.get(name, {})
-    }
+    fixed = {axis: np.nan for axis in layout.coordinates if axis not in needed} | layout.fixed_by(name)
     read = read_points(table, layout.without(fixed), clock, columns, usual) | fixed
     keys = [*layout.coordinates, *([RUN] if layout.runs and RUN in read else [])]
     try:
@@ -96,7 +102,6 @@ def labelled_points_of(
     except ValueError:
         shapes = ", ".join(f"{key} {np.shape(read[key])}" for key in keys)
         raise DataError(f"the points' shapes do not broadcast together: {shapes}.") from None
-    count = len(layout.coordinates)
     points = np.column_stack([grid.ravel() for grid in grids[:count]]).astype(float, copy=False)
     return points, grids[0].shape, grids[count].ravel() if len(grids) > count else None
 

@@ -185,7 +185,7 @@ class Fit:
     def _parts(self, of: str | None) -> list[str]:
         """The components of a vector, or the parts of a complex value or its derivative, or else the name."""
         spec = self.findings.study.spec
-        wholes = list(dict.fromkeys(name.partition(".")[0] for name in spec.fields))
+        wholes = list(dict.fromkeys(name.partition(".")[0] for name in spec.own_fields))
         if of is None and len(wholes) > 1:
             raise DataError(f"the model has several fields: say which with of={wholes[0]!r}, for example.")
         name = wholes[0] if of is None else str(of)
@@ -222,7 +222,8 @@ class Fit:
 
     def _require_inside(self, sites: Array, part: Part, name: str) -> None:
         """An unknown function lies in the domains of all runs, and an integral has no place of its own."""
-        if np.isnan(sites).any() or part.problem.is_integral(name):
+        over = any(one.name == name and one.over for one in part.problem.spec.functions)
+        if over or np.isnan(sites).any() or part.problem.is_integral(name):
             return
         if any(curve.declared.name == name for curve in part.problem.curves):
             sites = sites[~self.contains(sites)]
@@ -248,7 +249,7 @@ class Fit:
         guess, sites, labels = self._predicted(points, of, run, columns, date_format, table)
         module = self.model.module
         name = of or module.FIELDS[0]
-        rows = pd.DataFrame(sites, columns=module.COORDINATES).dropna(axis=1)
+        rows = pd.DataFrame(sites, columns=layout_of(module).seen_by(name).coordinates).dropna(axis=1)
         if labels is not None:
             rows.insert(0, ",".join(module.RUNS), labels)
         return rows.assign(**{name: guess.mean.ravel(), f"{name}.sd": guess.sd.ravel()})

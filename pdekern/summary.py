@@ -27,7 +27,10 @@ def summary_of(fit: "Fit", box: Array) -> str:
     # One statement may have become a relation for each face that it holds on.
     written = [(_STATEMENTS[r["kind"]], r["name"]) for r in module.RELATIONS if r["kind"] in _STATEMENTS]
     lines = [f"{kind:<10} {name}" for kind, name in dict.fromkeys(written)]
-    lines += [f"{'domain':<10} {ranges}", f"{'fields':<10} {', '.join(module.FIELDS)}"]
+    lines += [
+        f"{'domain':<10} {ranges}",
+        f"{'fields':<10} {', '.join(module.FIELDS[: len(module.FIELD_REGIONS)])}",
+    ]
     if unknowns := layout_of(module).unknowns:
         signatures = (f"{name}({', '.join(axes)})" for name, axes in unknowns.items())
         lines.append(f"{'functions':<10} {', '.join(signatures)}: see predict, plot or sample")

@@ -31,7 +31,17 @@ from pdekern.compiler.derive.operators import (
     model_orders,
     named_operators,
 )
-from pdekern.compiler.system import Jet, Relation, System, axes_of, jets_in, parameter_symbol
+from pdekern.compiler.system import (
+    Jet,
+    Relation,
+    System,
+    axes_of,
+    coordinate_symbol,
+    givens_in,
+    jets_in,
+    parameter_symbol,
+    parameters_in,
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,7 @@ class Residual:
     kind: str  # a key of `System.by_kind`
     number: int  # among its kind, from 1
     relation: Relation
+    whole: sp.Tuple  # its expression, with the arguments of its functions
     uses: tuple[int, ...]  # which of the model's jets it holds
     linear: bool
     switches: tuple[tuple[float, ...], ...]  # for each coordinate, where it changes branch
@@ -55,15 +66,21 @@ class Residual:
 
     @property
     def axes(self) -> tuple[int, ...]:
-        return axes_of(self.relation.expression)
+        return axes_of(self.whole)
+
+    @property
+    def params(self) -> tuple[int, ...]:
+        return parameters_in(self.whole)
 
     @property
     def coefficient_axes(self) -> tuple[int, ...]:
         """Those that its derivatives by the jets read."""
-        expression = self.relation.expression
-        return tuple(
-            sorted({a for jet in jets_in(expression) for a in axes_of(slope(expression, jet.symbol))})
-        )
+        expression, *arguments = self.whole
+        if arguments and not self.linear:
+            return self.axes
+        slopes = sp.Tuple(*(slope(expression, jet.symbol) for jet in jets_in(expression)))
+        called = any(not given.axes for given in givens_in(slopes))
+        return axes_of(sp.Tuple(slopes, *(arguments if called else ())))
 
 
 @dataclass(frozen=True)
@@ -73,7 +90,10 @@ class Switch:
     relation: int  # its index among the residuals
     kind: str  # "jump", "kink" or "pole"
     moves: bool  # whether it holds a field or a parameter
+    on_field: bool
+    straight: bool  # whether it is linear in the coordinates
     axes: tuple[int, ...]
+    params: tuple[int, ...]
     first: Routine  # the value, and its derivative by each of the model's jets
 
 
@@ -171,7 +191,7 @@ def _derive_plain(system: System, kernel_name: str, blocks_wanted: bool = True) 
             if a.relation or a is b
         ),
         residuals=tuple(
-            _residual(kind, number, relation, jets, parameters)
+            _residual(kind, number, relation, system.with_arguments(relation.expression), jets, parameters)
             for kind, relations in kinds.items()
             for number, relation in enumerate(relations, 1)
         ),
@@ -203,29 +223,39 @@ def _with_slopes(expression: sp.Expr, jets: tuple[Jet, ...], parameters: list[sp
 
 
 def _residual(
-    kind: str, number: int, relation: Relation, jets: tuple[Jet, ...], parameters: list[sp.Symbol]
+    kind: str,
+    number: int,
+    relation: Relation,
+    whole: sp.Tuple,
+    jets: tuple[Jet, ...],
+    parameters: list[sp.Symbol],
 ) -> Residual:
     first = _with_slopes(relation.expression, jets, parameters)
     mixed = [slope(by_jet, parameter) for parameter in parameters for by_jet in first[1 : 1 + len(jets)]]
-    uses = tuple(sorted(jets.index(jet) for jet in jets_in(relation.expression)))
-    linear = linear_terms(relation.expression) is not None
+    uses = tuple(sorted(jets.index(jet) for jet in jets_in(whole)))
+    linear = linear_terms(relation.expression) is not None and not jets_in(sp.Tuple(*whole[1:]))
     places = tuple(switches(relation.expression, axis) for axis in range(len(jets[0].orders)))
-    return Residual(kind, number, relation, uses, linear, places, _routine(first), _routine(mixed))
+    return Residual(kind, number, relation, whole, uses, linear, places, _routine(first), _routine(mixed))
 
 
 def _switches(system: System, jets: tuple[Jet, ...]) -> tuple[Switch, ...]:
-    parameters = set(map(parameter_symbol, range(len(system.parameters))))
-    return tuple(
-        Switch(
-            index,
-            kind,
-            bool(jets_in(level) or level.free_symbols & parameters),
-            axes_of(level),
-            _routine(_with_slopes(level, jets, [])),
-        )
-        for index, relation in enumerate(system.equations + system.conditions)
-        for kind, level in switching_functions(relation.expression, len(system.coordinates))
-    )
+    found = []
+    for index, relation in enumerate(system.relations):
+        if relation not in system.equations + system.conditions + system.fluxes:
+            continue
+        for kind, level in switching_functions(relation.expression, len(system.coordinates)):
+            whole = system.with_arguments(level)
+            if jets_in(sp.Tuple(*whole[1:])):  # a kink in a function of a field, which error control finds
+                continue
+            on_field, axes = bool(jets_in(level)), axes_of(whole)
+            curved = len(whole) > 1 or level.has(sp.floor) or any(given.axes for given in givens_in(level))
+            straight = not (curved or any(axes_of(slope(level, coordinate_symbol(axis))) for axis in axes))
+            params = parameters_in(whole)
+            routine = _routine(_with_slopes(level, jets, []))
+            found.append(
+                Switch(index, kind, on_field or bool(params), on_field, straight, axes, params, routine)
+            )
+    return tuple(found)
 
 
 def _routine(results: list[sp.Expr]) -> Routine:

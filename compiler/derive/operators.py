@@ -30,7 +30,7 @@ class Operator:
 def linear_terms(expression: sp.Expr) -> tuple[tuple[Jet, sp.Expr], ...] | None:
     """Each jet with its coefficient, or None if the expression is not linear in the fields."""
     terms = tuple((jet, slope(expression, jet.symbol)) for jet in jets_in(expression))
-    tests = expression.atoms(sp.core.relational.Relational, sp.sign, sp.Heaviside)
+    tests = expression.atoms(sp.core.relational.Relational, sp.sign, sp.Heaviside, sp.floor)
     if any(jets_in(part) for part in [*tests, *(coefficient for _, coefficient in terms)]):
         return None
     return tuple(term for term in terms if term[1] != 0)
@@ -72,8 +72,8 @@ def derivative_jets(system: System) -> tuple[Jet, ...]:
 
 def named_operators(system: System) -> tuple[Operator, ...]:
     """Each linear `let` that is no integral and, for a single linear equation, "pde"."""
-    candidates = [(let.name, let) for let in system.lets if not let.integral]
-    if len(system.equations) == 1:
+    candidates = [(let.name, let) for let in system.lets if not let.integral and _is_plain(let, system)]
+    if len(system.equations) == 1 and _is_plain(system.equations[0], system):
         candidates.append(("pde", system.equations[0]))
     operators = tuple(
         Operator(name, terms, relation)
@@ -87,6 +87,11 @@ def named_operators(system: System) -> tuple[Operator, ...]:
             raise system.error(operator.relation.place, cause, "Choose another name.")
         taken[operator.name] = "the equation's own operator"
     return operators
+
+
+def _is_plain(relation: Relation, system: System) -> bool:
+    """Whether no function in it is of a field."""
+    return not jets_in(sp.Tuple(*system.with_arguments(relation.expression)[1:]))
 
 
 def _reading_order(jet: Jet) -> tuple[int, int, tuple[int, ...]]:

@@ -133,7 +133,14 @@ class _Page:
             return f"{function.name}: a component of the boundary's outward normal."
         if function.kind == "shape":
             return f"Shape {function.name}: in formulas, the distance outside it, which is negative inside."
-        call = f"{function.name}({', '.join(self.system.coordinates[axis].name for axis in function.axes)})"
+        if function.argument is not None:
+            called = "delta" if function.base is None else self.system.functions[function.base].name
+            what = "the value of" if function.kind == "part" else called + "'" * function.order + " at"
+            return f"{function.name}: {what} argument {function.argument + 1}."
+        of = function.over or ", ".join(self.system.coordinates[axis].name for axis in function.axes)
+        call = f"{function.name}({of})"
+        if function.pulses:
+            return f"Input {call}: an impulse at each row."
         if function.kind == "unknown":
             return f"Unknown function {call}: from {function.lower:g} to {function.upper:g}."
         if function.steps or function.lines:
@@ -161,8 +168,12 @@ class _Page:
             return "a curved edge"
         if residual.kind == "value":
             return "a known value of an unknown function"
+        if residual.kind == "argument":
+            return residual.relation.name
+        if residual.relation.of is not None:
+            return f"added by the compiler, for {residual.relation.name}"
         if (axis := residual.relation.across) is not None:
-            places = ", ".join(f"{place:g}" for place in residual.switches[axis])
+            places = ", ".join(f"{place:g}" for place in residual.switches[axis]) or "each switch"
             return f"continuous across {self.system.coordinates[axis].name} = {places}"
         return self._character(residual)
 
@@ -170,7 +181,7 @@ class _Page:
         relation, value = residual.relation, residual.relation.expression
         for axis, *limits in filter(None, (relation.inner, relation.integral)):
             value = sp.Integral(value, (coordinate_symbol(axis), *(sp.Float(end, 6) for end in limits)))
-        names = {"let": relation.name, "where": "level", "flux": "flux"}
+        names = {"let": relation.name, "where": "level", "flux": "flux", "argument": "argument"}
         return (self._symbol(names[residual.kind]), value) if residual.kind in names else (value, sp.S.Zero)
 
     def _at_right_point(self, symbol: sp.Symbol) -> sp.Symbol:

@@ -37,6 +37,7 @@ _UNARY = {
 }
 EXTREMES = {"min": sp.Min, "max": sp.Max}
 FUNCTIONS = (*_UNARY, "sqrt", "log10", "sech", *EXTREMES)
+STAIRS = ("floor", "mod")
 _NOT_REAL = (sp.I, sp.zoo, sp.nan, sp.oo, -sp.oo)
 
 
@@ -101,6 +102,9 @@ class Arithmetic:
         argument = arguments[0]
         if function == "sqrt":
             return self.power(argument, sp.S.Half, span)
+        if function == "mod":
+            turns = self.call("floor", [argument * self.power(arguments[1], sp.S.NegativeOne, span)], span)
+            return self.checked(argument - arguments[1] * turns, span)
         if function == "sech":
             return self.power(self.call("cosh", arguments, span), sp.S.NegativeOne, span)
         if function == "log10":
@@ -108,7 +112,7 @@ class Arithmetic:
         elif function == "exp":
             value = self._exponential(argument, span)
         else:
-            value = self._applied((_UNARY | EXTREMES)[function], arguments, span)
+            value = self._applied((_UNARY | EXTREMES | {"floor": sp.floor})[function], arguments, span)
         exact = value.is_Rational or not value.is_number or function in ("abs", *EXTREMES)
         return self.checked(value if exact else _rounded(value, span), span)
 
@@ -123,9 +127,14 @@ class Arithmetic:
             if isinstance(failure.jump, sp.Piecewise):
                 raise span.error(
                     "the derivative of this 'if' across its own switch holds a delta function",
-                    "For layers, differentiate one whole flux, which switches at a number along that "
+                    "For layers, differentiate one whole flux, which switches along that "
                     "coordinate alone: d(if(x < 1, k1, k2)*u_x - v*u, x). "
                     "Otherwise use a smooth step, such as k1 + (k2 - k1)*(1 + tanh((x - 1)/0.01))/2.",
+                ) from None
+            if isinstance(failure.jump, sp.floor):
+                raise span.error(
+                    "the derivative of floor or mod holds a delta function at each jump",
+                    "For layers, test it in one whole flux: d(if(mod(x, 1) < 0.5, k1, k2)*u_x, x).",
                 ) from None
             raise span.error(
                 "a second derivative of abs, min or max holds a delta function",

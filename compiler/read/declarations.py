@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from pdekern.compiler.read.expressions import RESCALE, Evaluator
 from pdekern.compiler.read.names import FUNCTION_KINDS
@@ -56,9 +57,17 @@ def read_functions(statements: Sequence[Node], evaluator: Evaluator) -> tuple[Fu
     for statement in (s for s in statements if isinstance(s, declaring)):
         for name in (name for name in statement.names if name.text in names.functions):
             kind = FUNCTION_KINDS[names.kinds[name.text]]
-            function = Function(name.text, kind, names.functions[name.text], place_of(name.span))
+            function = Function(
+                name.text,
+                kind,
+                names.functions[name.text],
+                place_of(name.span),
+                over=names.over.get(name.text),
+            )
             if isinstance(statement, tree.Input):
-                function = replace(function, steps=statement.steps, lines=statement.lines)
+                _check_course(function, name.span, statement.course)
+                courses: dict[str, Any] = {statement.course: True} if statement.course else {}
+                function = replace(function, **courses)
             elif isinstance(statement, tree.Param):
                 _check_unknown(function, name.span, statement)
                 bounds, scales = _parameter(statement, evaluator), _scales(statement.prior, evaluator)
@@ -70,6 +79,14 @@ def read_functions(statements: Sequence[Node], evaluator: Evaluator) -> tuple[Fu
 
 def place_of(span: Span) -> Place:
     return Place(span.line, span.column, span.width)
+
+
+def _check_course(function: Function, span: Span, course: str) -> None:
+    if (function.over and course in ("steps", "pulses")) or (course == "pulses" and len(function.axes) > 1):
+        raise span.error(
+            f"a table of {course} runs along {'one coordinate' if course == 'pulses' else 'coordinates'}",
+            f"Write 'input {function.name}(t) {course}', or leave '{course}' out.",
+        )
 
 
 def _check_unknown(function: Function, span: Span, statement: tree.Param) -> None:

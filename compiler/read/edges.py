@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import sympy as sp
 
+from pdekern.compiler.calculus import Call
 from pdekern.compiler.read.arithmetic import check_count
 from pdekern.compiler.read.declarations import place_of
 from pdekern.compiler.read.expressions import RESCALE, Evaluator, Normal
@@ -103,7 +104,7 @@ class Shape:
             return evaluator.shape(test)
         assert isinstance(test, tree.Comparison)
         level = evaluator.expression(test.left) - evaluator.expression(test.right)
-        evaluator.deferred.check_absent(level, role, test.span)
+        evaluator.deferred.check_pointwise(level, role, test.span)
         for index, name in enumerate(evaluator.names.parameters):
             if level.has(parameter_symbol(index)):
                 raise test.span.error(
@@ -115,7 +116,13 @@ class Shape:
         images = (
             evaluator.names.kinds[names[g.function]] == "input" and len(g.axes) > 1 for g in givens_in(level)
         )
-        if jets_in(level) or not all(images) or not axes_of(level):
+        if (
+            jets_in(level)
+            or evaluator.functionals.held(level)
+            or level.has(Call)
+            or not all(images)
+            or not axes_of(level)
+        ):
             raise test.span.error(
                 f"{role} is a test on the coordinates, known numbers and masks only",
                 "Write it as in: x^2 + y^2 <= 1",

@@ -2,14 +2,24 @@
 
 import graphlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import sympy as sp
 
-from pdekern.compiler.read.arithmetic import EXTREMES, FUNCTIONS, Arithmetic, check_count, order_too_high
-from pdekern.compiler.read.calls import check_arguments, check_own_coordinates, check_varies, not_a_function
+from pdekern.compiler.calculus import DELTA, Call
+from pdekern.compiler.read.applied import applied, check_differentiable, delta
+from pdekern.compiler.read.arithmetic import EXTREMES, FUNCTIONS, STAIRS, Arithmetic, order_too_high
+from pdekern.compiler.read.calls import (
+    check_arguments,
+    check_single_argument,
+    check_varies,
+    is_on_own_coordinates,
+    not_a_function,
+)
+from pdekern.compiler.read.cases import all_of, check_located
 from pdekern.compiler.read.deferred import Deferred
+from pdekern.compiler.read.functionals import Functionals
 from pdekern.compiler.read.names import CALLABLE, RESERVED, UNRESERVED, Names
 from pdekern.compiler.read.values import (
     PARTS_OF_COMPLEX,
@@ -29,12 +39,10 @@ from pdekern.compiler.system import (
     axes_of,
     coordinate_symbol,
     given_value,
-    givens_in,
     jets_in,
     parameter_symbol,
 )
 from pdekern.grammar import tree
-from pdekern.grammar.tokens import DEFAULT_COORDINATES
 from pdekern.grammar.tree import Node, Span
 
 RESCALE = (
@@ -52,12 +60,10 @@ class Evaluator:
     ) -> None:
         self.names = names
         self.arithmetic = Arithmetic()
-        self.deferred = deferring(
-            self.arithmetic, names.space, any(isinstance(s, tree.Where) for s in statements)
-        )
-        self._stepped = {
-            name.text for s in statements if isinstance(s, tree.Input) and s.steps for name in s.names
-        }
+        self.deferred = deferring(self.arithmetic, names.space)
+        self.functionals = Functionals(names.space, any(isinstance(s, tree.Where) for s in statements))
+        inputs = (s for s in statements if isinstance(s, tree.Input) and s.course in ("steps", "pulses"))
+        self.courses = {name.text: s.course for s in inputs for name in s.names}  # of the inputs that jump
         self._normal: Normal | None = None
         jets = {
             name: Jet(i, (0,) * len(names.coordinates)).symbol for i, name in enumerate(names.real_fields)
@@ -73,16 +79,24 @@ class Evaluator:
         for index, (name, axes) in enumerate(names.functions.items()):
             self._values[name] = given_value(index, axes, len(names.coordinates)).symbol
         self._definitions = {s.name.text: s for s in statements if isinstance(s, tree.Const | tree.Let)}
-        for definition in self._in_order_of_need():
+        self.pending: list[tree.Let] = []  # those read at a place or that use one, for `define`, in order
+        for definition, needs in self._in_order_of_need():
             name = definition.name.text
             if isinstance(definition, tree.Const):
                 self._require_constant(definition.value, "a 'const'", f"Otherwise write 'let {name} = ...'.")
-            if isinstance(definition, tree.Const) or not definition.region:
+            if isinstance(definition, tree.Let) and (definition.region or not needs <= self._values.keys()):
+                self.pending.append(definition)
+            else:
                 self._values[name] = self._value(definition.value)
+
+    def define(self, let: tree.Let, placed: Callable[[sp.Expr], sp.Expr], normal: Normal | None) -> None:
+        """One of `pending`, with `placed` applied to each of its parts."""
+        self._normal = normal
+        self._values[let.name.text] = mapped(placed, self._value(let.value))
 
     def expression(self, node: Node, normal: Normal | None = None) -> sp.Expr:
         self._normal = normal
-        return self._scalar(node)
+        return self.scalar(node)
 
     def parts(self, statement: tree.Equation | tree.Let, normal: Normal | None = None) -> dict[str, sp.Expr]:
         """The real parts of a `let`, or of an equation's left side less its right, by `parts_of`."""
@@ -104,14 +118,25 @@ class Evaluator:
         return float(self.expression(node))
 
     def differentiate(self, value: sp.Expr, axis: int, span: Span) -> sp.Expr:
-        for given in givens_in(value):
-            name = list(self.names.functions)[given.function]
-            if name in self._stepped and axis in given.axes:
-                raise span.error(
-                    f"'{name}' is held in steps, so its derivative holds a delta function",
-                    "Remove 'steps', or write 'lines' to join its values. For layers, use if(...).",
-                )
-        return self.deferred.derivative(value, axis, span)
+        check_differentiable(value, axis, span, self)
+        if any(
+            test.has(self.functionals.symbols[one]) and axis not in one.axes
+            for one in self.functionals.held(value)
+            for test in value.atoms(sp.Rel, sp.floor)
+        ):
+            raise span.error("this derivative crosses a switch", "Move the 'if' outside the derivative.")
+        own, lacking = self.deferred.derivative(value, axis, span), self.names.lacking
+        own = own.xreplace(
+            {j.symbol: sp.S.Zero for j in jets_in(own) if axis in lacking[j.field] and j.orders[axis]}
+        )
+        return own + self.functionals.rate(
+            value, axis, span, partial(self.differentiate, axis=axis, span=span)
+        )
+
+    def is_impulse(self, call: Call) -> bool:
+        return (
+            call.function == DELTA or self.courses.get(list(self.names.functions)[call.function]) == "pulses"
+        )
 
     def shape(self, test: tree.ShapeTest) -> sp.Expr:
         """A distance that is negative where the test holds, or zero on the edge."""
@@ -129,13 +154,19 @@ class Evaluator:
         parts = (part for value in named if value is not None for part in parts_of(value).values())
         return {axis for part in parts for axis in axes_of(part)}
 
-    def _in_order_of_need(self) -> list[tree.Const | tree.Let]:
+    def _in_order_of_need(self) -> list[tuple[tree.Const | tree.Let, set[str]]]:
+        """Each definition, with the others that it uses."""
         needs = {}
         for name, definition in self._definitions.items():
-            used = (self.names.split(n.text) for n in definition.value.walk() if isinstance(n, tree.Name))
-            needs[name] = [found.base for found in used if found and found.base in self._definitions]
+            roots = definition.value, *(definition.region if isinstance(definition, tree.Let) else ())
+            used = (
+                self.names.split(n.text) for root in roots for n in root.walk() if isinstance(n, tree.Name)
+            )
+            bases = (self.names.over.get(found.base, found.base) for found in used if found)
+            needs[name] = [base for base in bases if base in self._definitions]
         try:
-            return [self._definitions[name] for name in graphlib.TopologicalSorter(needs).static_order()]
+            order = graphlib.TopologicalSorter(needs).static_order()
+            return [(self._definitions[name], set(needs[name])) for name in order]
         except graphlib.CycleError as failure:
             cycle = failure.args[1][::-1]
             raise self._definitions[cycle[0]].name.span.error(
@@ -170,7 +201,7 @@ class Evaluator:
             )
         return value
 
-    def _scalar(self, node: Node) -> sp.Expr:
+    def scalar(self, node: Node) -> sp.Expr:
         value = self._single(node)
         if isinstance(value, Complex):
             raise node.span.error(
@@ -238,16 +269,28 @@ class Evaluator:
             raise name.span.error(
                 f"'{base}' is a shape, and has no value", f"Write if(inside({base}), a, b)."
             )
-        if base not in self._values:
+        if (own := self.names.over.get(base, base)) not in self._values:
             raise name.span.error(
-                f"'{base}' is a value at one place, so it cannot be used in an expression",
-                "Write the whole expression before one 'at'.",
+                f"'{own}' is a value at one place, so it cannot stand here", "Write a number or a 'const'."
             )
         value = self._values[base]
+        if base in self.names.over or self.courses.get(base) == "pulses":
+            argument = self.names.over.get(base) or self.names.coordinates[self.names.functions[base][0]]
+            value = applied(base, self.scalar(tree.Name(name.span, argument)), name.span, self)
         if by:
             check_varies(tree.Name(name.span, base), by, name.span, self.names)
         for coordinate in by:
             value = self._along(value, self.names.coordinates.index(coordinate), name.span)
+        if (
+            by
+            and value == 0
+            and self.names.kinds[base] == "let"
+            and self.functionals.held(sp.Tuple(*parts_of(self._values[base]).values()))
+        ):
+            raise name.span.error(
+                f"'{text}' is zero, because '{base}' is read at a place or integrated",
+                f"Differentiate inside it, as in: let slope = u_{by[-1]} at {by[-1]} = 0",
+            )
         return value
 
     def _product(self, node: tree.Product) -> Value:
@@ -285,52 +328,9 @@ class Evaluator:
         return self._on(node).power(self._single(base), self._single(node.exponent))
 
     def _choice(self, node: tree.Choice) -> Value:
-        test = self._all(node.tests, node.span)
+        test = all_of(node.tests, node.span, self)
         cases = alike([self._value(node.then), self._value(node.otherwise)], node.span)
         return mapped(lambda then, otherwise: sp.Piecewise((then, test), (otherwise, True)), *cases)
-
-    def _all(self, tests: Sequence[tree.Test], span: Span) -> sp.Basic:
-        check_count(len(tests), span)
-        return sp.And(*map(self._test, tests))
-
-    def _test(self, test: tree.Test) -> sp.Basic:
-        match test:
-            case tree.Either(options=options):
-                check_count(len(options), test.span)
-                return sp.Or(*(self._all(option.tests, option.span) for option in options))
-            case tree.ShapeTest(word="inside" | "outside"):
-                return sp.Lt(self.shape(test), 0, evaluate=False)
-            case tree.Comparison(operator="<" | "<="):
-                sides = self._side_of_test(test.left), self._side_of_test(test.right)
-                relation = sp.Lt if test.operator == "<" else sp.Le
-                return relation(*sides, evaluate=all(side.is_number for side in sides))
-        what = "a test with '='" if isinstance(test, tree.Comparison) else f"'{test.span.text}'"
-        raise test.span.error(
-            f"{what} holds at single points only", "Compare with < or >, or write a condition."
-        )
-
-    def _side_of_test(self, node: Node) -> sp.Expr:
-        value = self._scalar(node)
-        symbols = value.free_symbols
-        for name in self.names.parameters:
-            if self._values[name] in symbols:
-                fix = f"Declare 'const {name} = ...' if it is known. {RESCALE.format(name=name)}"
-                if name in DEFAULT_COORDINATES and name not in self.names.declared:
-                    fix = f"If '{name}' is a coordinate, declare it with 'domain'. {fix}"
-                raise node.span.error(f"the test of an 'if' cannot hold the parameter '{name}'", fix)
-        for name in (list(self.names.functions)[given.function] for given in givens_in(value)):
-            if self.names.kinds[name] == "unknown function":
-                raise node.span.error(
-                    f"the test of an 'if' cannot hold the unknown function '{name}'",
-                    "Use min, max or a smooth step such as tanh.",
-                )
-        self.deferred.check_absent(value, "the test of an 'if'", node.span)
-        if value.has(sp.Piecewise):
-            raise node.span.error(
-                "the test of an 'if' cannot hold another 'if'",
-                "Nest them in the values: if(a, if(b, 1, 2), 3).",
-            )
-        return value
 
     def _derivative(self, node: tree.Derivative) -> Value:
         axes = [self._axis(step) for step in node.steps]
@@ -358,11 +358,17 @@ class Evaluator:
 
     def _call(self, node: tree.Call) -> Value:
         function, first = node.function, node.arguments[0]
-        if self.names.functions.get(function) and self.names.kinds[function] != "shape":
-            check_own_coordinates(node, self.names)
-            return self._values[function]
+        if is_on_own_coordinates(node, self.names):
+            return self._name(tree.Name(node.span, function))
+        if (
+            self.names.coordinates_of(function)
+            and self.names.kinds[function] != "field"
+            or function in self.names.over
+        ):
+            check_single_argument(node, self.names)
+            return applied(function, self.scalar(first), node.span, self)
         if function == "delta":
-            return sp.Mul(*(self.deferred.delta(self._scalar(each), node.span) for each in node.arguments))
+            return sp.Mul(*(delta(self.scalar(each), node.span, self) for each in node.arguments))
         known = function in UNRESERVED and function not in self.names.kinds
         if function not in (*CALLABLE, "integral") and not (
             known and (self.names.complex or function not in PARTS_OF_COMPLEX)
@@ -373,8 +379,11 @@ class Evaluator:
             return self._integral(node)
         if function == "dot":
             return self._dot(self._value(first), self._value(node.arguments[1]), node.span)
-        if function in EXTREMES:
-            return self.arithmetic.call(function, [self._scalar(a) for a in node.arguments], node.span)
+        if function in (*EXTREMES, *STAIRS):
+            arguments = [self.scalar(each) for each in node.arguments]
+            if function in STAIRS:
+                check_located(sp.Tuple(*arguments), node.span, self)
+            return self.arithmetic.call(function, arguments, node.span)
         if function in (*FUNCTIONS, *PARTS_OF_COMPLEX):
             return self._on(node).call(function, self._value(first))
         if not self.names.has_domain:
@@ -412,4 +421,4 @@ class Evaluator:
         lower, upper = (self.number(limit, "a limit of an integral", RESCALE) for limit in limits)
         self._normal = normal
         axis = self.names.coordinates.index(along.text)
-        return mapped(lambda part: self.deferred.integral(part, axis, lower, upper, node.span), value)
+        return mapped(lambda part: self.functionals.integral(part, (axis, lower, upper), node.span), value)

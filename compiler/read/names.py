@@ -3,10 +3,11 @@
 import difflib
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from pdekern.compiler.read.arithmetic import FUNCTIONS
+from pdekern.compiler.read.arithmetic import FUNCTIONS, STAIRS
 from pdekern.compiler.read.values import PARTS_OF_COMPLEX
 from pdekern.errors import ModelError
 from pdekern.grammar import tree
@@ -16,7 +17,8 @@ from pdekern.grammar.tree import Node, Span
 MAX_COORDINATES = 4
 SPATIAL_OPERATORS = ("lap", "grad", "div", "dn")
 CALLABLE = (*FUNCTIONS, *SPATIAL_OPERATORS)
-UNRESERVED = ("curl", "dot", *PARTS_OF_COMPLEX)  # functions only where they are called, and not declared
+# Functions only where they are called, and not declared.
+UNRESERVED = ("curl", "dot", *STAIRS, *PARTS_OF_COMPLEX)
 RESERVED = (*CALLABLE, "integral", "pi", "inf")
 FUNCTION_KINDS = {"input": "input", "unknown function": "unknown", "const per run": "const", "shape": "shape"}
 _DIFFERENTIABLE = ("field", "let", "input", "unknown function")
@@ -69,6 +71,7 @@ class Names:
         if not self._parameters_declared:
             self.kinds |= {name.text: "parameter" for name in self._mentions if self._is_free(name.text)}
         self.parameters = self.of_kind("parameter")
+        self.over: dict[str, str] = {}  # the field or `let` that a function is declared of, if any
         # Each function whose values are given point by point, with the axes that it depends on.
         self.functions = {
             name: self._arguments(self.declared[name])
@@ -87,6 +90,21 @@ class Names:
         return tuple(
             f + part for f in self.fields for part in ((".re", ".im") if f in self.complex else ("",))
         )
+
+    @cached_property
+    def lacking(self) -> tuple[tuple[int, ...], ...]:
+        """For each of `real_fields`, the coordinates that it does not vary with."""
+        names = (self.declared.get(field.partition(".")[0]) for field in self.real_fields)
+        axes = range(len(self.coordinates))
+        each = (self._arguments(name) if isinstance(name, tree.Signature) else axes for name in names)
+        return tuple(tuple(axis for axis in axes if axis not in own) for own in each)
+
+    def coordinates_of(self, name: str) -> list[str] | None:
+        """Those that a function or a field is declared with, if it is declared with any."""
+        declared = self.declared.get(name)
+        if not isinstance(declared, tree.Signature) or name in self.over:
+            return None
+        return [argument.text for argument in declared.coordinates]
 
     def is_imaginary(self, name: tree.Name) -> bool:
         """Whether it is `i`, or the `j` of `2j`, in a model with a complex field."""
@@ -189,14 +207,18 @@ class Names:
                 raise name.span.error("a shape needs two coordinates in space", "Declare them: domain x, y")
             return self.space[:2]
         axes: list[int] = []
-        for argument in name.coordinates if isinstance(name, tree.Signature) else ():
+        arguments = name.coordinates if isinstance(name, tree.Signature) else ()
+        for argument in arguments:
             if argument.text not in self.coordinates:
-                if self.kinds.get(argument.text) in ("field", "let"):
+                if self.kinds.get(argument.text) not in ("field", "let") or self.kinds[name.text] == "field":
+                    raise self.not_a_coordinate(argument.text, argument.span)
+                if len(arguments) > 1:
                     raise argument.span.error(
-                        f"'{name.text}' may depend on coordinates only, and '{argument.text}' is not one",
-                        f"Give it a form instead: let {name.text} = a + b*{argument.text}.",
+                        f"a function of '{argument.text}' takes no other argument",
+                        f"Combine functions of one each: let {name.text} = a({argument.text})*b(x).",
                     )
-                raise self.not_a_coordinate(argument.text, argument.span)
+                self.over[name.text] = argument.text
+                return ()
             if self.coordinates.index(argument.text) in axes:
                 raise argument.span.error(f"'{argument.text}' is listed twice", "Remove the repeat.")
             axes.append(self.coordinates.index(argument.text))

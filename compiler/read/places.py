@@ -10,10 +10,13 @@ from pdekern.compiler.calculus import order_in
 from pdekern.compiler.read.declarations import place_of
 from pdekern.compiler.read.edges import Shape
 from pdekern.compiler.read.expressions import Evaluator, Normal
+from pdekern.compiler.read.functionals import Functional
 from pdekern.compiler.read.regions import (
     Region,
     alternatives,
     check_limits,
+    is_curved,
+    moving_place,
     outward_normal,
     read_region,
     without,
@@ -61,23 +64,23 @@ class Places:
     def lets(self, statement: tree.Let) -> Iterator[Relation]:
         """One for each of its real parts."""
         span, evaluator = statement.span, self._evaluator
-        plain = all(isinstance(test, tree.Comparison) for test in statement.region)
-        edge, region = (self._shape.edge(statement.region), self._region(statement)) if plain else (None, ())
-        if not plain or edge is not None or any(lower != upper for _, lower, upper in region):
-            raise span.error(
-                "a 'let' is read at a place, not over a range or a curve",
-                "After its 'at', set single coordinates to numbers with '='.",
-            )
-        dn = _dn_in(statement)
-        normal = outward_normal(region, self._coordinates, dn.span, None) if dn and region else None
-        for part, whole in evaluator.parts(statement, normal).items():
-            value, integral = evaluator.deferred.let(whole, span)
+        region, formulas, normal = _place_of_let(statement, self._coordinates, evaluator)
+        # At a place that is a formula, it is its own name: a symbol for the value there.
+        whole = replace(statement, value=statement.name) if formulas else statement
+        for part, value in evaluator.parts(whole, normal).items():
+            value = evaluator.deferred.away_from_switches(value, span)
             relation = Relation(statement.name.text + part, value, place_of(span), region)
-            if integral:
-                outer = integral.axis, integral.lower, integral.upper
-                for limits in filter(None, (outer, integral.inner)):
+            if integral := evaluator.functionals.folded(value):
+                for limits in integral.limits:
                     check_limits(limits, region, self._coordinates[limits[0]], integral.span)
-                relation = replace(relation, integral=outer, inner=integral.inner)
+                integrand = evaluator.deferred.away_from_switches(integral.expression, span)
+                outer, inner = (*integral.limits, None)[:2]
+                relation = replace(
+                    relation,
+                    expression=evaluator.arithmetic.checked(integrand, span),
+                    integral=outer,
+                    inner=inner,
+                )
             yield relation
 
     def _region(self, statement: tree.Equation | tree.Let) -> Region:
@@ -90,7 +93,7 @@ class Places:
         for part, value in evaluator.parts(statement, normal).items():
             if edge is not None or boundary or any(a in self._space and lo == up for a, lo, up in region):
                 evaluator.deferred.check_no_delta(value, "a condition on the boundary", span)
-            relation = relation_of(statement, part, evaluator.deferred.condition(value, span))
+            relation = relation_of(statement, part, evaluator.deferred.away_from_switches(value, span))
             yield replace(relation, region=region, edge=edge, boundary=boundary)
 
     def _normal(self, region: Region, edge: int | None, boundary: bool, span: tree.Span) -> Normal:
@@ -159,6 +162,40 @@ class Places:
         jets, order = jets_in(relation.expression), order_in(relation.expression, self._space)
         fields = {("field", jet.field) for jet in jets if order_in(jet.symbol, self._space) == order}
         return fields or {("function", given.function) for given in givens_in(relation.expression)}
+
+
+def define_placed(coordinates: Sequence[Coordinate], evaluator: Evaluator) -> None:
+    """Gives the evaluator each `let` that is read at a place, so that other statements can use it."""
+    for let in evaluator.pending:
+        region, formulas, normal = _place_of_let(let, coordinates, evaluator)
+        places = tuple(sorted(({axis: place for axis, place, _ in region} | formulas).items()))
+
+        def placed(part: sp.Expr, places: tuple = places, span: tree.Span = let.name.span) -> sp.Expr:
+            return evaluator.functionals.symbol(Functional(part, span, places)) if places else part
+
+        evaluator.define(let, placed, normal)
+
+
+def _place_of_let(
+    let: tree.Let, coordinates: Sequence[Coordinate], evaluator: Evaluator
+) -> tuple[Region, dict[int, sp.Expr], Normal | None]:
+    """The coordinates that it sets to numbers, those that it sets to formulas, and any normal there."""
+    formulas = {test: found for test in let.region if (found := moving_place(test, coordinates, evaluator))}
+    tests = [test for test in let.region if test not in formulas]
+    plain = all(isinstance(test, tree.Comparison) and not is_curved(test, evaluator) for test in tests)
+    region = read_region(tests, coordinates, evaluator) if plain else ()
+    axes = [axis for axis, *_ in (*region, *formulas.values())]
+    if not plain or any(lower != upper for _, lower, upper in region) or len(set(axes)) < len(axes):
+        raise let.span.error(
+            "a 'let' is read at a place, not over a range or a curve",
+            "After its 'at', set single coordinates with '=', each once.",
+        )
+    dn = _dn_in(let)
+    return (
+        region,
+        dict(formulas.values()),
+        outward_normal(region, coordinates, dn.span, None) if dn and let.region else None,
+    )
 
 
 def relation_of(statement: tree.Equation, part: str, value: sp.Expr) -> Relation:

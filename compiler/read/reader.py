@@ -10,8 +10,9 @@ from pdekern.compiler.read.declarations import place_of, read_coordinates, read_
 from pdekern.compiler.read.edges import Shape
 from pdekern.compiler.read.experiment import as_noise_size, noise_parameters, read_noises, read_runs
 from pdekern.compiler.read.expressions import Evaluator
+from pdekern.compiler.read.lowering import lowered
 from pdekern.compiler.read.names import Names
-from pdekern.compiler.read.places import Places, relation_of
+from pdekern.compiler.read.places import Places, define_placed, relation_of
 from pdekern.compiler.read.weak import weak_form
 from pdekern.compiler.system import Relation, System, coordinate_symbol, givens_in, jets_in, parameter_symbol
 from pdekern.grammar import parse, tree
@@ -31,6 +32,7 @@ def read(text: str) -> System:
     evaluator = Evaluator(names, statements)
     coordinates = read_coordinates(statements, evaluator)
     parameters = read_parameters(statements, evaluator)
+    define_placed(coordinates, evaluator)
     shape = Shape(statements, evaluator)
 
     relations = []
@@ -39,7 +41,7 @@ def read(text: str) -> System:
             relations.append(
                 (statement, relation_of(statement, part, evaluator.deferred.equation(value, statement.span)))
             )
-            _check_has_field(*relations[-1], names)
+            _check_has_field(*relations[-1], evaluator)
     equations = [statement for statement, _ in relations]
     if not equations and not names.fields:
         raise statements[-1].span.error(
@@ -54,10 +56,10 @@ def read(text: str) -> System:
     places = Places(coordinates, shape, evaluator, [relation for _, relation in relations])
     placed, values = places.conditions([s for s in stated if s.region]), []
     for statement, relation in placed:
-        if _is_value(statement, relation, names):
+        if not evaluator.functionals.held(relation.expression) and _is_value(statement, relation, names):
             values.append(relation)
         else:
-            _check_has_field(statement, relation, names)
+            _check_has_field(statement, relation, evaluator)
             relations.append((statement, relation))
     lets = tuple(let for s in statements if isinstance(s, tree.Let) for let in places.lets(s))
     _check_distinct(placed + relations[: len(equations)])
@@ -85,7 +87,7 @@ def read(text: str) -> System:
         values=tuple(values),
     )
     system = replace(system, weak=weak_form(system, [s for s, _ in relations], evaluator, statements))
-    _check_all_used(system, names, statements)
+    _check_all_used(system := lowered(system, evaluator), names, statements)
     return system
 
 
@@ -108,10 +110,10 @@ def _is_value(statement: tree.Equation, relation: Relation, names: Names) -> boo
     return True
 
 
-def _check_has_field(statement: tree.Equation, relation: Relation, names: Names) -> None:
-    if jets_in(relation.expression):
+def _check_has_field(statement: tree.Equation, relation: Relation, evaluator: Evaluator) -> None:
+    if jets_in(relation.expression) or evaluator.functionals.held(relation.expression):
         return
-    span, left = statement.span, statement.left
+    span, left, names = statement.span, statement.left, evaluator.names
     if relation.expression is sp.S.Zero:
         raise span.error(
             "the two sides cancel, so this says nothing", "Check its signs and names, or remove it."
@@ -154,13 +156,18 @@ def _check_all_used(system: System, names: Names, statements: Sequence[Node]) ->
         mentions = (n for s in statements for n in s.walk() if isinstance(n, tree.Name))
         return next(n.span for n in mentions if (found := names.split(n.text)) and found.base == name)
 
-    governed = {jet.field for each in system.equations or system.lets for jet in jets_in(each.expression)}
-    for index, name in enumerate(system.fields):
-        if index not in governed:
+    def fields_in(relations: Sequence[Relation]) -> set[int]:
+        own = (r for r in relations if r.of is None or r.of >= len(names.real_fields))
+        return {jet.field for each in own for jet in jets_in(system.with_arguments(each.expression))}
+
+    governed, placed = fields_in(system.equations or system.lets), fields_in(system.conditions)
+    for index, name in enumerate(names.real_fields):
+        if index not in governed and not (names.lacking[index] and index in placed):
             raise first_mention(name.partition(".")[0]).error(
                 f"the field '{name}' is in no equation", "Give it an equation, or remove it."
             )
     used = {given.function for relation in system.relations for given in givens_in(relation.expression)}
+    used |= {one.base for one in system.functions if one.base is not None}
     columns = [noise.size for noise in system.noises]
     for index, name in enumerate(names.functions):
         if index not in used and ("column", name) not in columns:

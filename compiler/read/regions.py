@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import sympy as sp
 
+from pdekern.compiler.calculus import Call
 from pdekern.compiler.read.arithmetic import check_count
 from pdekern.compiler.read.expressions import RESCALE, Evaluator, Normal
-from pdekern.compiler.system import Coordinate
+from pdekern.compiler.system import Coordinate, axes_of, givens_in, jets_in
 from pdekern.grammar import tree
 from pdekern.grammar.tree import Node, Span
 
@@ -71,6 +72,41 @@ def read_region(
             )
         )
     return tuple((axis, *bounds[axis]) for axis in sorted(bounds))
+
+
+def moving_place(
+    test: tree.Test, coordinates: Sequence[Coordinate], evaluator: Evaluator
+) -> tuple[int, sp.Expr] | None:
+    """The axis and the formula of `z = z2`, if its right side is no plain number."""
+    names = evaluator.names
+    if not (isinstance(test, tree.Comparison) and test.operator == "="):
+        return None
+    name, held = tree.ungrouped(test.left), [n.text for n in test.right.walk() if isinstance(n, tree.Name)]
+    if not (isinstance(name, tree.Name) and name.text in names.coordinates) or "inf" in held:
+        return None
+    if any(not names.split(text) for text in held if text != "pi"):
+        return None
+    axis, place = names.coordinates.index(name.text), evaluator.expression(test.right)
+    if place.is_number:
+        return None
+    functions = [names.kinds[list(names.functions)[given.function]] for given in givens_in(place)]
+    stray = (
+        jets_in(place)
+        or evaluator.functionals.held(place)
+        or place.has(Call)
+        or "unknown function" in functions
+    )
+    if stray or set(axes_of(place)) & {axis, *names.space}:
+        raise test.right.span.error(
+            "the place of a 'let' may hold parameters, consts, inputs and the time, and nothing else",
+            f"Write it as in: at {name.text} = depth",
+        )
+    if coordinates[axis].lower is None:
+        raise test.span.error(
+            f"a place that is a formula needs a declared range of {name.text}",
+            f"Declare one, as in: domain {name.text} in [0, 1]",
+        )
+    return axis, place
 
 
 def outward_normal(

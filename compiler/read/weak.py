@@ -68,12 +68,17 @@ def weak_form(
         "'at boundary' on a shape": [r for r in system.conditions if r.boundary],
         "'dn' on this edge": [f for f in system.functions if f.kind == "normal"],
         "a condition beside 'or' in a 'where'": system.conditions and _has_union(statements),
-        "an integral over an area": [r for r in system.lets if r.inner],
+        "an integral over an area": [one for one in evaluator.functionals.symbols if len(one.limits) > 1],
     }
     needed = next((what for what, uses in needs.items() if uses), None)
     try:
         if not system.equations:
             raise _NoWeakForm("it has no equation")
+        coupled = any(evaluator.functionals.held(r.expression) for r in system.equations + system.conditions)
+        if coupled or any(evaluator.names.lacking):
+            raise _NoWeakForm(
+                "it has a field of fewer coordinates, or an equation with a value from elsewhere"
+            )
         if len(space) < 2 and not strong.deltas:
             raise _NoWeakForm("it has fewer than two coordinates in space")
         weak = _derived(system, stated, Evaluator(evaluator.names, statements, _Divergences))

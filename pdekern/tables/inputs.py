@@ -67,7 +67,7 @@ def read_input_table(
     """The input for each run that its table names, a line for the summary, and the file that was read."""
     if name in layout.shapes:
         return read_shape(name, data, layout, columns)
-    axes = layout.inputs[name]
+    axes, layout = layout.inputs[name], layout.seen_by(name)
     own = replace(layout, fields=(), lets={}, inputs={name: axes}, constants=(), noise_columns={}, table=None)
     # A header or a position chosen for the data need not be this table's too.
     columns = {
@@ -85,7 +85,7 @@ def read_input_table(
         partly_labelled = any(each in matching.found for each in layout.runs)
         require_columns((*axes, name), table, matching)
         numbers = Numbers(table, matching, layout, (*axes, name), clock or {})
-        by_run = logs_of(name, axes, numbers)
+        by_run = logs_of(name, axes, numbers, name in layout.pulses)
         if partly_labelled:
             require_columns(layout.runs, table, matching)
     except DataError as error:
@@ -93,14 +93,14 @@ def read_input_table(
         raise DataError(f"In the input {name}: {cause}") from None
     notes = [f"{numbers.used.sum()} of {numbers.filled.sum()} rows used"]
     if repeats := numbers.used.sum() - sum(len(log.values) for log in by_run.values()):
-        notes.append(f"{repeats} repeats averaged")
+        notes.append(f"{repeats} repeats {'added' if name in layout.pulses else 'averaged'}")
     if layout.runs:
         notes.append("one for each run" if partly_labelled else "shared by all runs")
     account = "; ".join([f"Input {name}: {', '.join(notes)}", *table.notes, *numbers.notes])
     return by_run, account, table.files
 
 
-def logs_of(name: str, axes: Sequence[str], numbers: Numbers) -> dict[str, Logged]:
+def logs_of(name: str, axes: Sequence[str], numbers: Numbers, pulses: bool) -> dict[str, Logged]:
     """The input by label. Its points may lie outside the domain, since a logger often starts early."""
     rows = numbers.take(name, axes)
     points, values = (
@@ -108,7 +108,7 @@ def logs_of(name: str, axes: Sequence[str], numbers: Numbers) -> dict[str, Logge
         numbers.values[name][rows],
     )
     return {
-        label: _averaged(points[own], values[own])
+        label: _merged(points[own], values[own], pulses)
         for label, own in zip(numbers.labels.names, numbers.labels.split(rows), strict=True)
         if len(own)
     }
@@ -124,8 +124,10 @@ def log_for(name: str, by_run: Mapping[str, Logged], label: str) -> Logged:
     return by_run[key]
 
 
-def _averaged(points: Array, values: Array) -> Logged:
+def _merged(points: Array, values: Array, pulses: bool) -> Logged:
+    """Values at one point are averaged, and pulses added."""
     order = np.lexsort(points.T[::-1])
     points, values = points[order], values[order]
     starts = np.flatnonzero(np.append(True, (np.diff(points, axis=0) != 0).any(axis=1)))
-    return Logged(points[starts], np.add.reduceat(values, starts) / np.diff(starts, append=len(values)))
+    counts = 1 if pulses else np.diff(starts, append=len(values))
+    return Logged(points[starts], np.add.reduceat(values, starts) / counts)

@@ -66,7 +66,7 @@ def read_measurements(
             accounts.append(account)
             sources += files
         else:
-            logs[name] = logs_of(name, axes, numbers)
+            logs[name] = logs_of(name, axes, numbers, name in layout.pulses)
     runs = _gather_runs(series, logs, numbers, layout)
     summary = (*_summary(table, numbers, (*names, *layout.runs), runs, layout), *accounts)
     chosen = {name: header for name, header in columns.items() if header and not position_of(header)}
@@ -82,6 +82,8 @@ def _names_to_read(
         require_columns((*layout.coordinates, *layout.fields, *layout.runs), table, matching)
     logged = [name for name in layout.inputs if name not in inputs]
     for name in logged:
+        if layout.seen_by(name) is not layout:
+            raise DataError(f"The input {name} needs a table of its own. Give one with {how_to_give(name)}.")
         if name not in matching.found:
             raise DataError(
                 f"No column for the input {name} in {table.source}. Its columns: {headers_of(table)}. "
@@ -118,7 +120,7 @@ def _series_by_run(
             placed = place_in_range(taken, numbers.found[axis], axis, layout)
             points[:, index] = placed if every else placed[rows]
         else:
-            points[:, index] = layout.lets[name][axis]
+            points[:, index] = layout.fixed_by(name)[axis]
     by_run = {}
     for label, own in zip(numbers.labels.names, numbers.labels.split(rows), strict=True):
         if len(own):

@@ -38,6 +38,8 @@ class Layout:
     date_format: str | None = None  # as the user stated it
     table: int | str | None = None  # the user's choice among a file's tables
     shapes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the two coordinates of each
+    lumped: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # as `lets`, for fields
+    pulses: tuple[str, ...] = ()  # the inputs whose rows are impulses
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -52,8 +54,24 @@ class Layout:
 
     def axes_of(self, name: str) -> tuple[str, ...]:
         """The coordinates that a field, a `let`, an input or an unknown function depends on."""
-        free = tuple(axis for axis in self.coordinates if axis not in self.lets.get(name, ()))
+        free = tuple(axis for axis in self.coordinates if axis not in self.fixed_by(name))
         return {**self.inputs, **self.unknowns}.get(name, free)
+
+    def fixed_by(self, name: str) -> dict[str, float]:
+        """The coordinates that a `let`, a field or a field's derivative lacks, each with a place to read it."""
+        field = next((each for each in self.lumped if name == each or name.startswith(each + "_")), "")
+        own = name in self.lets or name in self.fields
+        return dict(self.lets.get(name, self.lumped.get(name if own else field, {})))
+
+    def seen_by(self, name: str) -> "Layout":
+        """For a function of a field, that field takes the place of the first coordinate. Others see no change."""
+        over = next((axis for axis in self.axes_of(name) if axis not in self.coordinates), None)
+        if over is None:
+            return self
+        first = {"coordinates": over, "ranges": None, "periodic": False, "dates": None, "uses_value": True}
+        changes: dict[str, Any] = {key: (value, *getattr(self, key)[1:]) for key, value in first.items()}
+        lets = {key: value for key, value in self.lets.items() if key != over}
+        return replace(self, fields=tuple(f for f in self.fields if f != over), lets=lets, **changes)
 
     def without(self, coordinates: Container[str]) -> "Layout":
         kept = [name not in coordinates for name in self.coordinates]

@@ -14,7 +14,7 @@ from pdekern.runtime.gp.traces import Surface, Trace
 from pdekern.runtime.inference.binning import Bins
 from pdekern.runtime.inference.objective import Iterate, Laplace
 from pdekern.runtime.inference.peak import Peak
-from pdekern.runtime.inference.starts import hidden_sizes
+from pdekern.runtime.inference.starts import hidden_sizes, natural
 from pdekern.runtime.inference.survey import Survey
 from pdekern.runtime.inference.tuning import (
     ABOVE_NOISE,
@@ -31,6 +31,7 @@ from pdekern.runtime.numerics.points import evenly
 from pdekern.runtime.numerics.splines import Splines
 from pdekern.runtime.problem.domain import places_of
 from pdekern.runtime.problem.functions import Curve, cubics, quintics
+from pdekern.runtime.problem.laws import argument_range, graded_breaks
 from pdekern.runtime.problem.observed import subset
 from pdekern.runtime.problem.study import Part, Study
 from pdekern.runtime.solvers.base import Budget, Solver, Unsolved
@@ -68,6 +69,12 @@ class Beginning:
             self._take(study := study.mapped(lambda problem: problem.with_curves(curves)), budget)
         self._uncut = self.survey.study.mapped(lambda problem: problem.with_curves(curves))
         integrated = [relation.integral[0] for relation in study.spec.relations if relation.integral]
+        integrated += [
+            axis
+            for r in study.spec.relations
+            if r.kind == "argument"
+            for axis in (r.across, *(a for a, *_ in r.region))
+        ]
         if time is not None and time in solver.free_axes and time not in integrated:
             width = WINDOW * self.survey.lengths[time]
             if np.ptp(study.span[:, time]) > 1.25 * width:
@@ -90,6 +97,9 @@ class Beginning:
 
     def _fine_enough(self, curve: Curve, study: Study) -> Curve:
         """A function of several coordinates is coarse far from the readings, which say little there."""
+        if curve.declared.over:
+            ends = argument_range([part.problem for part in study.parts], curve, natural(study.first))
+            return replace(curve, bases=(quintics(graded_breaks(ends)),))
         if len(curve.bases) > 1:
             pairs = zip(curve.bases, study.reach[:, list(curve.declared.axes)].T, strict=True)
             return replace(curve, bases=tuple(_graded(basis, ends) for basis, ends in pairs))
@@ -196,7 +206,7 @@ class Beginning:
             relation = problem.relation(index, points, values, params)
             scales = np.fmin(scales, relation.scales(values, problem.slight_terms))
         for curve, scale in zip(problem.curves, scales[-len(problem.curves) :], strict=True):
-            axes, origin, widths = curve.declared.axes, problem.core[0], problem.widths.copy()
+            axes, origin, widths = curve.declared.columns, problem.core[0], problem.widths.copy()
             # Of the part that has even breaks.
             widths[list(axes)] = [
                 min(np.ptp(b.breaks), np.diff(b.breaks).min() * b.size) for b in curve.bases
@@ -206,7 +216,7 @@ class Beginning:
             if len(axes) == 1:
                 trace, lengths = (
                     Trace(orders, origin, axes[0], curve.bases[0]),
-                    np.minimum(lengths, self.survey.lengths),
+                    lengths if curve.declared.over else np.minimum(lengths, self.survey.lengths),
                 )
             sizes = (
                 (0.5, (2 * _WIDEST[len(axes) > 1]) ** 2)

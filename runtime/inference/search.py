@@ -20,9 +20,10 @@ from pdekern.runtime.inference.matching import matched
 from pdekern.runtime.inference.modes import exchange
 from pdekern.runtime.inference.objective import Laplace
 from pdekern.runtime.inference.quality import above_noise, is_near, is_weak, unexplained
-from pdekern.runtime.inference.starts import balanced, drawn, natural
+from pdekern.runtime.inference.starts import balanced, drawn, natural, scattered_places
 from pdekern.runtime.inference.survey import guess_of
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.problem.features import Feature, features_of
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.solvers.base import Solver
 
@@ -42,6 +43,8 @@ class Search:
         self.all_read = len(self.study.first.direct()) == len(self.study.spec.fields)
         # Away from a point source the equation holds at any scale, so regression cannot give that.
         self.matchable = self.all_read and not self.study.spec.sources
+        # Nor does it show where a jump is, or what an impulse adds.
+        self.matchable &= not {Feature.IMPULSE, Feature.MOVING}.intersection(features_of(self.study.first))
         # One or two sensors do not show a field's derivatives, so several equations may fit them.
         places = [len(np.unique(column)) for column in self.study.first.sites.T]
         self.shown = self.all_read and min(places) > 2
@@ -249,6 +252,7 @@ class Search:
         for k in range(draws):
             params = self._jittered(next(centres), 0.3 + 3 * k / draws, flips=0.15 * (number > 1))
             params = study.spread_out(drawn(study.first, self.rng, k / draws)) if k % 4 == 3 else params
+            params = scattered_places(study, params, self.rng) if k % 2 else params
             start = Start(params) if brief else self._start_at(params, share)
             if laplace := climber.fitted(start, 0):
                 ranked.append((laplace.peak_cost, k, start, laplace))

@@ -7,8 +7,10 @@ import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.domain import places_of
+from pdekern.runtime.problem.places import places_in, with_places
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.problem.sources import moved_to, near_sources, smeared
+from pdekern.runtime.problem.study import Study
 
 _DECADES = 16  # on either side, over which a knee is sought
 _UNLIKE = 20.0  # times: a balance of terms is no surer than this of a field's size
@@ -47,6 +49,18 @@ def drawn(problem: Problem, rng: np.random.Generator, wildness: float) -> Array:
     return params
 
 
+def scattered_places(study: Study, params: Array, rng: np.random.Generator) -> Array:
+    """With each place that parameters set drawn from anywhere in its range, alike in all runs."""
+    if not (count := len(places_in(study.first))):
+        return params
+    params, shares = params.copy(), rng.random(count)
+    for part in study.parts:
+        params[part.columns] = with_places(
+            part.problem, params[part.columns], np.ones(len(part.columns), bool), shares
+        )[0]
+    return params
+
+
 def ordinary(problem: Problem) -> Array:
     """Values within the bounds, at which nothing cancels by chance."""
     return drawn(problem, np.random.default_rng(0), 0.0)
@@ -70,6 +84,8 @@ def natural(problem: Problem, lengths: Array | None = None, quick: bool = False)
     if problem.spec.sources:
         params, placed = moved_to(problem, params, free, _loudest(problem))
         free &= ~placed
+    params, placed = with_places(problem, params, free)
+    free &= ~placed
     for k in () if quick else np.flatnonzero(free).tolist():
         if knee := _knee(problem, params, k):
             params[k], free[k] = knee, False

@@ -1,5 +1,7 @@
 """The default method: choose a solver, search, refine and diagnose."""
 
+from functools import partial
+
 import numpy as np
 
 from pdekern.errors import FitError
@@ -14,6 +16,7 @@ from pdekern.runtime.inference.starts import ordinary
 from pdekern.runtime.inference.tuning import ABOVE_NOISE, NEAR, UNEXPLAINED
 from pdekern.runtime.methods import exact
 from pdekern.runtime.problem.angles import with_angles
+from pdekern.runtime.problem.laws import require_within_laws
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.signs import with_stable_signs
 from pdekern.runtime.problem.study import Study
@@ -45,6 +48,9 @@ def fit(study: Study, options: Options) -> Findings:
         # Far from the data any parameter may have no effect, which says nothing of the model.
         if len(findings.outcomes[0].unidentified):
             _require_explained(climber, NEAR)
+        best = findings.outcomes[0]
+        for part, own, field in zip(best.study.parts, best.study.columns, best.fields, strict=True):
+            require_within_laws(part.problem, partial(field.values, study.spec.terms), best.params[own])
     return findings
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from pdekern.runtime.inference.refinement import refine_until
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.data import Logged
 from pdekern.runtime.problem.domain import enclosing_box, require_inputs, require_inside
+from pdekern.runtime.problem.laws import require_within_laws
 from pdekern.runtime.problem.observed import Observed
 from pdekern.runtime.problem.problem import Problem, box_of
 from pdekern.runtime.problem.signs import with_stable_signs
@@ -43,13 +46,13 @@ def solve_at(
         )
     try:
         with np.errstate(all="ignore"):
-            return dict(
-                zip(
-                    places,
-                    refine_until(forward(replace(problem, parameters=stable), params)).values,
-                    strict=True,
-                )
-            )
+            solved = refine_until(forward(replace(problem, parameters=stable), params))
+            require_within_laws(problem, partial(_terms_at, solved.discrete), params)
+        return {
+            name: values
+            for name, values in zip(places, solved.values, strict=True)
+            if name not in spec.fields[len(spec.own_fields) :]
+        }
     except Misplaced as failure:
         raise DataError(f"{failure}.") from None
     except Unsolved as failure:
@@ -57,3 +60,10 @@ def solve_at(
             f"the model could not be simulated: {failure}. The solution may grow without limit or form a "
             "shock, or a point may lie on a jump: check the signs, the conditions and the points."
         ) from None
+
+
+def _terms_at(discrete: Any, points: Array) -> Array:
+    terms = discrete.problem.terms
+    return np.array(
+        [discrete.system.space.reader(tuple(term), points) @ discrete.field.ravel() for term in terms]
+    )

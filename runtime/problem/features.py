@@ -14,7 +14,11 @@ class Feature(Enum):
     WHERE = "'where'"
     CURVE = "a condition on a curve"
     LAYERS = "layers"
-    INTEGRAL = "an 'integral'"
+    INTEGRAL = "an 'integral', or a 'let' that combines or moves places"
+    IMPULSE = "an impulse"
+    MOVING = "a parameter in a switch or a lag"
+    LUMPED = "a field of fewer coordinates, or an equation with an integral or a value at a place"
+    CALL = "a function of a field, or a shifted input"
     RUNS = "'runs by'"
     NOISE = "'noise'"
     INFINITE = "an 'inf' end"
@@ -33,6 +37,10 @@ def features_of(problem: Problem) -> list[Feature]:
         Feature.CURVE: "edge" in kinds,
         Feature.LAYERS: "flux" in kinds,
         Feature.INTEGRAL: any(problem.is_integral(observed.name) for observed in problem.observed),
+        Feature.IMPULSE: "impulse" in kinds,
+        Feature.MOVING: spec.moving_params or any(one.params and one.kind == "jump" for one in spec.switches),
+        Feature.LUMPED: any(spec.relations[index].of is not None for index in spec.equations),
+        Feature.CALL: "call" in kinds,
         Feature.RUNS: spec.runs,
         Feature.NOISE: spec.noise,
         Feature.INFINITE: not np.isfinite(problem.box).all(),

@@ -38,7 +38,7 @@ class Known:
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """Its points have a column for each of the model's coordinates."""
+    """Its points have a column for each of the model's coordinates. See `Function.columns`."""
 
     declared: Function
     bases: tuple[Any, ...]  # as `Splines`, one for each of its coordinates, whose products make up its own
@@ -54,10 +54,12 @@ class Curve:
 
     def stencil(self, points: Array, axes: Sequence[int] = ()) -> Stencil:
         """Of the basis, differentiated once along each of `axes`."""
-        pairs = zip(self.bases, self.declared.axes, strict=True)
+        pairs = zip(self.bases, self.declared.columns, strict=True)
         found, *others = (basis.at(points[:, axis], list(axes).count(axis)) for basis, axis in pairs)
         for basis, other in zip(self.bases[1:], others, strict=True):
             found = product(found, other, basis.size)
+        if axes and self.declared.over:  # a field may pass its ends, and it is level there
+            found[1][points[:, 0] != points[:, 0].clip(*self.bases[0].breaks[[0, -1]])] = 0.0
         return found
 
     def at(
@@ -70,7 +72,7 @@ class Curve:
                 f"the unknown function '{self.declared.name}' can be differentiated at most twice."
             )
         place: Array | slice = slice(None)
-        if len(self.bases) == 1:
+        if len(self.declared.axes) == 1:
             _, first, place = np.unique(points[:, self.declared.axes[0]], True, True)
             points = points[first]
         centre = self.unbounded(level)

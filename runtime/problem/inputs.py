@@ -19,7 +19,7 @@ _CLEARLY = 4.0  # a higher degree must cut the mean square error in predicting a
 
 
 class Input:
-    """Steps, straight lines, or a sampled signal.
+    """Steps, straight lines, pulses, or a sampled signal.
 
     A signal of one coordinate is interpolated by local polynomials, each of the degree that best predicts
     the neighbouring samples when they are left out. That also tells how far off it may be between them.
@@ -37,12 +37,17 @@ class Input:
         # On each interval, with s from 0 to 1, s (1 - s) times a cubic in s is added to the straight line.
         self._bends: Array | None = None
         self.errors = np.zeros(0)  # at the middle of each interval: a likely error, with its likelier sign
-        if len(shape) == 1 and shape[0] > 2 and not (declared.steps or declared.lines):
+        if len(shape) == 1 and shape[0] > 2 and not (declared.steps or declared.lines or declared.pulses):
             self._bends, self.errors = _course(self.knots[0], self._grid)
 
     @property
     def is_straight(self) -> bool:
         return self._bends is None
+
+    @property
+    def values(self) -> Array:
+        """At its knots."""
+        return self._grid
 
     @property
     def span(self) -> Array:
@@ -97,6 +102,18 @@ class Input:
         most = _MOST_CORNERS if self.steps or coordinates == 1 else _MOST_CORNERS // 100
         chosen = np.argsort(-sharpness)[:most]
         return knots[chosen[sharpness[chosen] > least]]
+
+    def along(self, x: Array, order: int) -> Array:
+        """As `at`, for a table of one argument. The second derivative is that between its knots."""
+        if order < 2:
+            return self.at(np.nan_to_num(x)[:, None], np.array([order])) + 0.0 * x
+        if self._bends is None:
+            return np.zeros(len(x))
+        left = np.searchsorted(self.knots[0][1:-1], x, "right")
+        width, (a, b, c, d) = np.diff(self.knots[0])[left], self._bends[left].T
+        s = (x - self.knots[0][left]) / width
+        curvature = 2 * (b - a) + s * (6 * (c - b) + s * (12 * (d - c) - 20 * d * s))
+        return np.where((s >= 0) & (s <= 1), curvature / width**2, 0.0)
 
     def at(self, points: Array, orders: Array) -> Array:
         """A derivative at (n, own coordinates) points."""

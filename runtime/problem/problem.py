@@ -1,7 +1,7 @@
 """One run of a model with its readings: what every solver and method starts from."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ from pdekern.errors import DataError
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import evenly, span_of, spread_points
 from pdekern.runtime.numerics.splines import Splines, Stencil, matrix_of
+from pdekern.runtime.problem import calls
 from pdekern.runtime.problem.data import Logged
 from pdekern.runtime.problem.functions import Curve, cubics, quintics
 from pdekern.runtime.problem.inputs import Input
@@ -31,11 +32,14 @@ class Linearised:
     by_terms: Array  # (terms, n)
     by_params: Array  # (parameters, n)
     by_coefficients: Stencil | None = None  # of the unknown functions, if it reads any
+    by_parts: Array | None = None  # (parts, n), of a `let` whose parts were given
+    impulsive: Array | None = None  # flags for the points that lie in an impulse
 
     def times(self, factor: Array | float) -> "Linearised":
         chain = self.by_coefficients
         chain = chain and (chain[0], chain[1] * np.reshape(factor, (-1, 1)))
-        return Linearised(factor * self.value, factor * self.by_terms, factor * self.by_params, chain)
+        scaled = factor * self.value, factor * self.by_terms, factor * self.by_params
+        return Linearised(*scaled, chain, impulsive=self.impulsive)
 
     def equals(self, other: "Linearised") -> bool:
         """In its value and its derivatives by the terms, but for rounding."""
@@ -55,6 +59,14 @@ class Linearised:
 
         No term counts as less than its `typical` size, so that a flat field does not make a scale vanish.
         """
+        if self.impulsive is not None:  # an impulse would dwarf everything else
+            each = [
+                Linearised(self.value[own], self.by_terms[:, own], self.by_params[:, own]).scales(
+                    values[:, own], typical
+                )
+                for own in (self.impulsive, ~self.impulsive)
+            ]
+            return np.minimum(*each)
         source = self.value - (self.by_terms * values).sum(axis=0)
         terms = np.abs(self.by_terms) * np.maximum(np.abs(values), typical[:, None])
         sizes = terms.sum(axis=0) + np.abs(source)
@@ -77,6 +89,7 @@ class Problem:
     constraints: tuple[int, ...]  # the equations, then the conditions that hold in this box
     scales: Array  # each field's (mean, spread)
     whole: Array | None = None  # the model's own box, if this one is a patch of it
+    impulse_widths: Array = field(default_factory=lambda: np.zeros(0))  # along each coordinate
 
     @classmethod
     def of(
@@ -91,7 +104,7 @@ class Problem:
         functions, levels = list[Input | Shape | Curve | float](), []
         for one in spec.functions:
             if one.kind == "unknown":
-                functions.append(Curve(one, tuple(_first_basis(spec, one, span, axis) for axis in one.axes)))
+                functions.append(Curve(one, tuple(_first_basis(spec, one, span, a) for a in one.columns)))
                 levels.append(Parameter(one.name, one.lower, one.upper))
             else:
                 value = given.get(one.name, _SLANT * (one.kind == "normal"))
@@ -106,7 +119,8 @@ class Problem:
         size = np.exp(
             np.log([spread for _, spread in direct.values()] or [o.spread for o in observed]).mean()
         )
-        return replace(problem, scales=np.array([direct.get(name, (level, size)) for name in spec.fields]))
+        scales = np.array([direct.get(name, (level, size)) for name in spec.fields])
+        return replace(problem, scales=scales, impulse_widths=calls.impulse_widths(problem))
 
     @property
     def terms(self) -> Array:
@@ -194,7 +208,7 @@ class Problem:
             return observed.name
         relation = self.spec.relations[self.spec.lets[observed.name]]
         (term, *others), values = relation.terms, np.full((len(self.terms), 1), 0.7)
-        if others or term >= len(self.spec.fields) or relation.integral or relation.axes:
+        if others or term >= len(self.spec.fields) or self.is_integral(observed.name) or relation.axes:
             return None
         let = self.quantity(observed.name, observed.points[:1], values, np.full(self.size, 0.3))
         return self.spec.fields[term] if let.value[0] == 0.7 else None
@@ -221,7 +235,9 @@ class Problem:
         return index in self.spec.equations
 
     def is_integral(self, name: str) -> bool:
-        return name in self.spec.lets and bool(self.spec.relations[self.spec.lets[name]].integral)
+        """Whether it is a `let` that is no formula at its own point: an integral, or made of parts."""
+        index = self.spec.lets.get(name)
+        return index is not None and bool(self.spec.relations[index].integral or self.spec.parts_of(index))
 
     def region(self, index: int) -> Array:
         """The (2, coordinates) corners of the part of the `core` where a relation holds."""
@@ -230,28 +246,50 @@ class Problem:
             corners[:, axis] = np.clip([lower, upper], *self.core[:, axis])
         return corners
 
-    def relation(self, index: int, points: Array, values: Array, unknowns: Array) -> Linearised:
-        """Callers check for values that are not finite."""
+    def relation(
+        self,
+        index: int,
+        points: Array,
+        values: Array,
+        unknowns: Array,
+        parts: Mapping[int, Array] | None = None,
+    ) -> Linearised:
+        """Callers check for values that are not finite. `parts` are as `calls.residual` takes them."""
         with np.errstate(all="ignore"):
-            points, params, chain = self._arguments(index, points, unknowns)
-            value, by_terms, by_inputs = self.spec.module.residual(index, points, values, params)
-            by_params = self.by_params(by_inputs, chain)
-            if not chain:
-                return Linearised(value, by_terms, by_params)
-            indices = np.hstack([stencil[0] for *_, stencil in chain])
-            weights = np.hstack([by_inputs[row, :, None] * stencil[1] for row, *_, stencil in chain])
+            points, params, chain = self.arguments(self.spec.relations[index].given, points, unknowns)
+            if not self.spec.calls[index]:
+                value, by_terms, by_inputs = self.spec.module.residual(index, points, values, params)
+                return self._linearised(value, by_terms, by_inputs, chain)
+            rows, called = calls.residual(self, index, (points, values, params), unknowns, parts)
+            by_terms, by_inputs = np.split(rows[1:], [len(self.terms)])
+            found = self._linearised(
+                rows[0], by_terms, by_inputs, chain + [(r, *rest) for r, rest in called.items()]
+            )
+        sudden = [
+            len(self.widths) + k for k in self.spec.calls[index] if self.spec.functions[k].kind == "impulse"
+        ]
+        by_parts = by_inputs[[len(params) + column for column in parts]] if parts else None
+        return replace(found, by_parts=by_parts, impulsive=points[:, sudden].any(axis=1) if sudden else None)
+
+    def _linearised(self, value: Array, by_terms: Array, by_inputs: Array, chain: list[tuple]) -> Linearised:
+        by_params = self.by_params(by_inputs, chain)
+        if not chain:
+            return Linearised(value, by_terms, by_params)
+        indices = np.hstack([stencil[0] for *_, stencil in chain])
+        weights = np.hstack([by_inputs[row, :, None] * stencil[1] for row, *_, stencil in chain])
         return Linearised(value, by_terms, by_params, (indices, weights))
 
     def mixed(self, index: int, points: Array, values: Array, unknowns: Array) -> Array:
-        """A relation's (parameters, terms, n) second derivatives."""
+        """A relation's (parameters, terms, n) second derivatives, with the arguments of its calls held."""
         with np.errstate(all="ignore"):
-            points, params, chain = self._arguments(index, points, unknowns)
+            points, params, chain = self._arguments(index, points, values, unknowns)
             return self.by_params(self.spec.module.residual_mixed(index, points, values, params), chain)
 
     def switch(self, number: int, points: Array, values: Array, unknowns: Array) -> tuple[Array, Array]:
         """One of the spec's switching functions, and its (terms, n) derivatives."""
+        switch = self.spec.switches[number]
         with np.errstate(all="ignore"):
-            points, params, _ = self._arguments(self.spec.switches[number].relation, points, unknowns)
+            points, params, _ = self._arguments(switch.relation, points, values, unknowns)
             return self.spec.module.switch(number, points, values, params)
 
     def bends(self, params: Array) -> tuple[Array, Array]:
@@ -350,8 +388,15 @@ class Problem:
             index, points, np.zeros((len(self.terms), len(points))), np.ones(self.size)
         ).value
 
-    def _arguments(self, index: int, points: Array, unknowns: Array) -> tuple[Array, Array, list[tuple]]:
-        return self.arguments(self.spec.relations[index].given, points, unknowns)
+    def _arguments(
+        self, index: int, points: Array, values: Array, unknowns: Array
+    ) -> tuple[Array, Array, list[tuple]]:
+        """As `arguments`, for all that a relation reads."""
+        points, params, chain = self.arguments(self.spec.relations[index].given, points, unknowns)
+        if self.spec.calls[index]:
+            called = calls.residual(self, index, (points, values, params), unknowns)[1]
+            chain += [(row, *rest) for row, rest in called.items()]
+        return points, params, chain
 
     def by_params(self, by_inputs: Array, chain: list[tuple]) -> Array:
         """From the module's derivatives by its params and its given values."""
@@ -365,8 +410,8 @@ class Problem:
 
 
 def _first_basis(spec: Spec, function: Function, span: Array, axis: int) -> Splines:
-    breaks = evenly(span[:, axis], _FIRST_PIECES[len(function.axes)] + 1)
-    return quintics(breaks) if len(function.axes) == 1 else cubics(breaks, spec.coordinates[axis].periodic)
+    breaks = evenly(span[:, axis], _FIRST_PIECES[len(function.columns)] + 1)
+    return quintics(breaks) if len(function.columns) == 1 else cubics(breaks, spec.coordinates[axis].periodic)
 
 
 def box_of(spec: Spec, sites: Array) -> Array:

@@ -44,7 +44,7 @@ class Noise:
 @dataclass(frozen=True)
 class Function:
     name: str
-    kind: str  # "input", "unknown", "const", "shape" or "normal"
+    kind: str  # "input", "unknown", "const", "shape", "normal", "call", "impulse" or "part"
     axes: tuple[int, ...]
     steps: bool
     lines: bool
@@ -52,6 +52,16 @@ class Function:
     upper: float
     sd: float | None = None  # of its prior, if stated
     length: float | None = None
+    pulses: bool = False
+    over: str | None = None  # the field or `let` that it is a function of, in place of any axes
+    base: int | None = None  # the function that a call or an impulse is of, if it is of a declared one
+    order: int = 0  # of a call's derivative
+    argument: int | None = None  # the relation that it is called at, or that a part reads
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        """Those of its points that it reads. A function of a field has its argument in the first."""
+        return (0,) if self.over else self.axes
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,7 @@ class Relation:
     terms: tuple[int, ...]  # the rows of `Spec.terms` that it reads
     axes: tuple[int, ...]  # the coordinates that it reads
     given: tuple[int, ...]  # the rows of `Spec.given` that it reads
+    params: tuple[int, ...]  # the parameters that it reads
     linear: bool
     switches: tuple[tuple[float, ...], ...]  # for each coordinate, fixed places where it changes branch
     edge: int | None
@@ -85,7 +96,10 @@ class Switch:
     relation: int
     kind: str  # "jump", "kink" or "pole"
     moves: bool  # it holds a field or a parameter
+    on_field: bool
+    straight: bool  # it is linear in the coordinates
     axes: tuple[int, ...]
+    params: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -102,6 +116,8 @@ class Spec:
         self.module, self.kernel, self.highest_order = module, module.KERNEL, module.HIGHEST_ORDER
         self.names: tuple[str, ...] = module.COORDINATES
         self.fields: tuple[str, ...] = module.FIELDS
+        # Any others stand for integrals and values at places.
+        self.own_fields = self.fields[: len(module.FIELD_REGIONS)]
         self.runs: tuple[str, ...] = module.RUNS
         self.terms = np.array(module.TERMS)
         self.time = self.names.index("t") if "t" in self.names else None
@@ -136,6 +152,22 @@ class Spec:
         ]
         self.smoothness: tuple[tuple[int, tuple[int, ...], int], ...] = getattr(module, "SMOOTHNESS", ())
         self.in_formulas = [k for k in range(len(self.parameters)) if ("param", k) not in sizes]
+        # For each relation, the given columns that hold a function of an argument.
+        called = {k for k, one in enumerate(self.functions) if one.argument is not None}
+        self.calls = [[column for column in one.given if column in called] for one in self.relations]
+        # The jumps that parameters move along a coordinate, and those parameters, among `in_formulas`.
+        self.moving_switches = [
+            k for k, one in enumerate(self.switches) if one.kind == "jump" and one.params and not one.on_field
+        ]
+        arguments = {k: self.relations[self.functions[k].argument or 0] for k in sorted(called)}
+        self.moving_calls = [
+            k
+            for k, one in arguments.items()
+            if self.functions[k].kind != "part" and one.params and not one.terms and len(one.axes) == 1
+        ]
+        moving = [self.switches[k].params for k in self.moving_switches]
+        moving += [arguments[k].params for k in self.moving_calls]
+        self.moving_params = [self.in_formulas.index(k) for k in sorted(set().union(*moving))]
 
     def covariance(
         self, left: Side, right: Side, hyper: Array, gradient: bool = False, lower: bool = False
@@ -172,6 +204,10 @@ class Spec:
     def exact(self) -> "Spec":
         """Of the same model under its exact kernel."""
         return spec_of(self.module.model.with_kernel("exact").module)
+
+    def parts_of(self, index: int) -> list[int]:
+        """The given columns of a `let` that are read at another place, or integrated."""
+        return [column for column in self.calls[index] if self.functions[column].kind == "part"]
 
     def reads_normal(self, index: int) -> bool:
         """Whether a relation needs the boundary's normal, which only a mesh gives."""

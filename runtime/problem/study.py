@@ -157,7 +157,17 @@ class Study:
     def is_same(self, first: Array, second: Array) -> bool:
         """Whether two sets of parameters give one model, at typical values of the terms."""
         problem = self.first
-        for index in (*problem.constraints, *self.spec.lets.values(), *self.spec.sources, *self.spec.places):
+        # Where a jump lies shows at no typical value.
+        placing = [
+            self.spec.in_formulas.index(k)
+            for one in self.spec.switches
+            if one.kind == "jump"
+            for k in one.params
+        ]
+        if any(np.any((first != second)[part.columns[placing]]) for part in self.parts):
+            return False
+        placed = (*self.spec.sources, *self.spec.places, *self.spec.of_kind("argument"))
+        for index in (*problem.constraints, *self.spec.lets.values(), *placed):
             points = spread_points(problem.region(index), 8)
             at = index, points, problem.typical_values(len(points))
             for own in (part.columns for part in self.parts if np.any((first != second)[part.columns])):

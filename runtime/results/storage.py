@@ -101,7 +101,9 @@ def _pack_field(field: Field) -> Plain:
             "kind": "spline",
             "box": structure.problem.box,
             "params": structure.params,
+            "placed": structure.placed,
             "breaks": field.space.mesh.breaks,
+            "motions": [[k, step, space.mesh.breaks] for k, step, space in field.motions],
             "arrays": [field.mean, field.spread, field.jacobian],
             "corrections": [[space.mesh.breaks, *arrays] for space, *arrays in field.corrections],
         }
@@ -139,6 +141,7 @@ def _pack_field(field: Field) -> Plain:
 def _unpack_field(problem: Problem, plain: Plain) -> Field:
     if plain["kind"] == "spline":
         structure = Structure(replace(problem, box=plain["box"]), plain["params"])
+        structure = structure.placed_at(plain.get("placed", plain["params"]))
 
         def space(breaks: list[np.ndarray]) -> Space:
             return Space(structure, Mesh(tuple(breaks), ()))
@@ -147,7 +150,8 @@ def _unpack_field(problem: Problem, plain: Plain) -> Field:
         corrections = tuple(
             (space(breaks), change, absorbed) for breaks, change, absorbed in plain["corrections"]
         )
-        return SplineField(space(plain["breaks"]), mean, spread, jacobian, corrections)
+        motions = tuple((k, step, space(breaks)) for k, step, breaks in plain.get("motions", ()))
+        return SplineField(space(plain["breaks"]), mean, spread, jacobian, corrections, motions)
     if plain["kind"] == "kernel":
         rows = Rows(*plain["rows"])
         field = KernelField(

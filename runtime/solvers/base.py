@@ -40,7 +40,7 @@ class TooLarge(Unsolved):
 
 
 class Misplaced(Unsolved):
-    """A point source lies where it cannot be solved for."""
+    """A point source or a sensor lies where it cannot be solved for."""
 
 
 class Unsuited(Exception):

@@ -7,8 +7,11 @@ import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import evenly, spread_points
+from pdekern.runtime.problem.calls import impulses, shift_of
 from pdekern.runtime.problem.inputs import Input
+from pdekern.runtime.problem.places import straight_zero
 from pdekern.runtime.problem.problem import Problem
+from pdekern.runtime.problem.spec import Function
 
 _SCANNED = 2**16  # places at which a switching function is read for its zeros
 
@@ -21,21 +24,50 @@ def halved(breaks: Array, marked: Array | bool = True) -> Array:
 
 
 def marks_of(problem: Problem, axis: int, params: Array) -> Array:
-    """The places along a coordinate where the model is not smooth, whatever the field does."""
+    """The places along a coordinate where the model is not smooth, whatever the field and the parameters."""
     spec, marks = problem.spec, list[Sequence[float] | Array]()
     for relation in (spec.relations[index] for index in problem.constraints + spec.fluxes + spec.sources):
         marks += [relation.switches[axis], *(ends for along, *ends in relation.region if along == axis)]
         for number in {spec.given[column][0] for column in relation.given}:
-            function, axes = problem.functions[number], spec.functions[number].axes
-            if isinstance(function, Input) and axis in axes:
-                marks.append(function.corners(axes.index(axis), len(spec.names)))
+            function, declared = problem.functions[number], spec.functions[number]
+            if isinstance(function, Input) and axis in declared.axes:
+                marks.append(function.corners(declared.axes.index(axis), len(spec.names)))
+            elif declared.kind in ("call", "impulse") and number not in spec.moving_calls:
+                marks.append(_corners(problem, declared, axis, params))
     for number, switch in enumerate(spec.switches):
         if not switch.moves and switch.axes == (axis,):
-            marks.append(_zeros(problem, number, axis, params))
+            marks.append(zeros_of_switch(problem, number, params))
     return np.concatenate(marks)
 
 
-def _zeros(problem: Problem, number: int, axis: int, params: Array) -> Array:
+def moving_marks(problem: Problem, axis: int, params: Array) -> Array:
+    """The places along a coordinate of the jumps that parameters move, and the corners of lagged tables."""
+    spec = problem.spec
+    marks = [_corners(problem, spec.functions[number], axis, params) for number in spec.moving_calls]
+    marks += [
+        zeros_of_switch(problem, k, params) for k in spec.moving_switches if spec.switches[k].axes == (axis,)
+    ]
+    return np.concatenate([np.zeros(0), *marks])
+
+
+def _corners(problem: Problem, call: Function, axis: int, params: Array) -> Array:
+    """Of a table whose argument is a shifted coordinate, or both ends of each pulse of an impulse."""
+    if not (shift := shift_of(problem, call, params)) or shift[0] != axis:
+        return np.zeros(0)
+    if call.kind == "impulse":
+        _, starts, sizes = impulses(problem, call, params)
+        return np.append(starts[sizes != 0], starts[sizes != 0] + problem.impulse_widths[axis])
+    table = problem.functions[call.base or 0]
+    corners = table.corners(0, len(problem.widths)) if isinstance(table, Input) else np.zeros(0)
+    return (corners - shift[2]) / shift[1]
+
+
+def zeros_of_switch(problem: Problem, number: int, params: Array) -> Array:
+    """Of one that holds a single coordinate, and no field."""
+    (axis,) = problem.spec.switches[number].axes
+    if problem.spec.switches[number].straight:
+        return np.array([zero] if np.isfinite(zero := straight_zero(problem, number, params)) else [])
+
     def level(x: Array) -> Array:
         points = np.where(np.arange(len(problem.widths)) == axis, x[:, None], problem.core[0])
         return problem.switch(number, points, problem.typical_values(len(x)), params)[0]
@@ -92,9 +124,8 @@ def following_sources(problem: Problem, breaks: Array, axis: int, params: Array)
         if axis in problem.spec.axes_of(index) and region[0, axis] < region[1, axis]:
             for point in spread_points(region, 1 if len(region[0]) == 1 else 4):
                 points = np.where(np.arange(len(point)) == axis, along[:, None], point)
-                profiles.append(
-                    problem.relation(index, points, np.zeros((len(problem.terms), len(along))), params).value
-                )
+                found = problem.relation(index, points, np.zeros((len(problem.terms), len(along))), params)
+                profiles.append(found.value if found.impulsive is None else found.value * ~found.impulsive)
     if not profiles:
         return breaks
     values = np.nan_to_num(np.transpose(profiles), posinf=0, neginf=0)

@@ -179,6 +179,9 @@ class DirectMarginal:
         usual = np.tile(np.log(np.append(1.0, problem.widths)), (len(problem.scales), 1))
         hyper = began.hyper.copy() if began else usual
         if self.hyper.size:
+            fields = [
+                field for field, prior in zip(fields, self.posterior.priors, strict=True) if prior.count
+            ]
             hyper[fields] = self.hyper.reshape(len(fields), -1)[:, :-1]
         noise = {one.name: float(sd) for one, sd in zip(problem.observed, self.noise, strict=True)}
         return Guess(_Clipped(mean, problem.core), hyper, noise, whole=False)
@@ -206,7 +209,8 @@ class DirectMarginal:
 
 def first_hyper(priors: Sequence[FunctionPrior], fields: Sequence[int], guess: Guess | None) -> Array:
     """For the priors of these fields' missing conditions."""
-    hyper = FunctionPrior.hyperprior_of(priors).centre.reshape(len(priors) or 1, -1)
+    fields = [field for field, prior in zip(fields, priors, strict=True) if prior.count]
+    hyper = FunctionPrior.hyperprior_of(priors).centre.reshape(len(fields) or 1, -1)
     if guess and hyper.size:
         hyper[:, :-1] = guess.hyper[fields]
     return hyper.ravel()

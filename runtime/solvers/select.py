@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from pdekern.runtime.solvers.elements.solver import ElementSolver
 
 SOLVERS = ("spline", "kernel", "elements")
-_BEYOND_KERNEL = (Feature.INFINITE, Feature.LAYERS, Feature.INTEGRAL, Feature.WEAK)
+_SUDDEN = (Feature.IMPULSE, Feature.MOVING)  # a soft version of the equations would leave these out
+_BEYOND_KERNEL = (Feature.INFINITE, Feature.LAYERS, Feature.INTEGRAL, Feature.WEAK, *_SUDDEN)
 _SERVED = {"auto": set(Feature), "pigpi": set(), "two-stage": set()}  # the other methods serve an 'inf' end
 _DIRECT = Budget(whole=20_000, first=4096, most=32_000, finest=np.inf)
 
@@ -48,7 +49,10 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
     if options.collocation is not None and named not in (None, "kernel"):
         raise FitError(f"the {named} solver takes no collocation points. Leave 'solver' out.")
     # The images of a periodic kernel cost time, so the other solvers come first.
-    reasons, needed = {}, bool(named or beyond) or Feature.PERIODIC in features_of(problem)
+    slow = {Feature.PERIODIC, Feature.LUMPED, Feature.CALL}.intersection(features_of(problem))
+    parts = any(problem.spec.parts_of(index) for index in problem.spec.lets.values())
+    reasons, needed = {}, bool(named or beyond or slow or parts)
+    relaxations = () if set(_SUDDEN) & set(beyond) else relaxations
     for name in (
         _in_order(problem) if not named and options.collocation is None else {named} - {"kernel", None}
     ):

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.splines import matrix_of
+from pdekern.runtime.problem import calls
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.solvers.base import Unsolved
 from pdekern.runtime.solvers.elements.elements import Patch
@@ -61,9 +62,11 @@ class Values:
         points = np.zeros((len(group.patch.places), len(spec.names)))
         points[:, list(structure.axes)] = group.patch.places
         # Functions that do not change with time are read once.
-        self._timed = any(spec.time in spec.functions[spec.given[column][0]].axes for column in given)
+        functions = [spec.functions[spec.given[column][0]] for column in given]
+        self._timed = any(spec.time in one.axes or one.argument is not None for one in functions)
         points = self._at_times(points, times) if self._timed else points
-        points, self._params, self._chain = problem.arguments(given, points, unknowns)
+        points, self._params, chain = problem.arguments(given, points, unknowns)
+        self._chain, self._unknowns = {row: tuple(rest) for row, *rest in chain}, unknowns
         self._points = points if self._timed else self._at_times(points, times)
         self.terms = np.zeros((len(spec.terms), len(self._points)))
         for term in {term for index in group.relations for term in spec.relations[index].terms}:
@@ -82,13 +85,13 @@ class Values:
 
     def by_params(self, index: int) -> Array:
         repeats = 1 if self._timed else self.count
-        chain = [(row, level, rate.repeat(repeats), None) for row, level, rate, _ in self._chain]
+        chain = [(row, level, rate.repeat(repeats), None) for row, (level, rate, _) in self._chain.items()]
         return self.problem.by_params(self.found[index][self._inputs :], chain)
 
     def by_coefficients(self, stage: int, size: int) -> list[sparse.csr_array]:
         """Parts of the rows' derivatives by the unknown functions' coefficients, at one of the times."""
         group, parts, now = self.group, [], slice(stage, None, self.count)
-        for row, *_, (indices, weights) in self._chain:
+        for row, (*_, (indices, weights)) in self._chain.items():
             sums: dict[int, Array | float] = defaultdict(float)
             for test in group.tests:
                 if (rate := self.found[test.index][self._inputs + row, now]).any():
@@ -105,8 +108,11 @@ class Values:
 
     def _relation(self, index: int) -> Array:
         with np.errstate(all="ignore"):
-            value = self.problem.spec.module.residual(index, self._points, self.terms, self._params)[0]
-        return value.base  # the module's three results are rows of one array
+            rows, called = calls.residual(
+                self.problem, index, (self._points, self.terms, self._params), self._unknowns
+            )
+        self._chain |= called
+        return rows
 
     def _on_wall(self) -> dict[int, Array]:
         """The fluxes, with the normal derivatives that the conditions give in place of the field's own.

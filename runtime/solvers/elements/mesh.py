@@ -85,7 +85,7 @@ class Mesh:
         for curve in problem.curves:
             breaks = {
                 chart.axes.index(axis): chart.charted(np.tile(basis.breaks[:, None], len(chart.axes)))
-                for axis, basis in zip(curve.declared.axes, curve.bases, strict=True)
+                for axis, basis in zip(curve.declared.axes, curve.bases, strict=False)
                 if axis in chart.axes
             }
             plane = {k: own[:, k] for k, own in breaks.items() if k < 2}

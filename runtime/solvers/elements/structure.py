@@ -20,6 +20,8 @@ class Structure:
             raise Unsuited(spec.obstacle)
         if len(spec.space) > 3 or len(spec.equations) != len(spec.fields):
             raise Unsuited("it needs two or three coordinates in space, and one equation for each field")
+        if spec.moving_params:
+            raise Unsuited("it does not serve a parameter in a switch or a lag")
         if any(switch.moves and switch.kind == "jump" for switch in spec.switches):
             raise Unsuited("it does not serve an 'if' that switches with a field")
         self.time, self.axes = spec.time, self._plane_first()

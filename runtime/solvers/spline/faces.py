@@ -35,7 +35,7 @@ class Faces:
         pieces = np.clip(_PIECES[0] * problem.widths / lengths, *_PIECES[1:]).astype(int)
 
         def trace(slot: Slot) -> Trace:
-            if len(pieces) == 1:
+            if len(pieces) == 1 or slot.pin[0] in structure.lumped:
                 return Trace(slot.pin[1:], problem.core[slot.side])
             along = 1 - slot.axis
             basis = quintics(evenly(problem.core[:, along], pieces[along] + 1), structure.periodic[along])

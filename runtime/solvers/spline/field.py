@@ -25,6 +25,8 @@ class SplineField:
     jacobian: Array  # by the unknowns
     # For each coordinate: what halving the mesh changes, less what the face values would take up of that.
     corrections: tuple[tuple[Space, Array, Array], ...] = ()
+    # For each unknown that moves the mesh: its index, a small step in it, and the space after that step.
+    motions: tuple[tuple[int, float, Space], ...] = ()
 
     def values(self, terms: Array, points: Array) -> Array:
         self._require_served(terms, points)
@@ -52,6 +54,9 @@ class SplineField:
                     read[:, k] -= finer.read(
                         finer.stencils(term, points[part], (self.space, stencils)), correction
                     )
+                for k, step, moved in self.motions:
+                    there = moved.read(moved.stencils(term, points[part]), self.mean)
+                    read[:, k] += (there - self.space.read(stencils, self.mean)) / step
                 read *= factors[:, None]
                 seen = read if seen is None else seen + read
             assert seen is not None
@@ -64,7 +69,7 @@ class SplineField:
     def integral(
         self, problem: Problem, index: int, points: Array, unknowns: Array
     ) -> tuple[Array, Array, Array]:
-        """An integral `let`: its mean, its variance at known unknowns, and its Jacobian by them."""
+        """A `let` that is no formula at its own point: its mean, its variance at known unknowns, and its Jacobian by them."""
         self._require_served(problem.terms[:1], points)
         forcing = Forcing(problem, unknowns)
         seen = Reader(self.space, problem, index, points).linearise(self.mean, forcing)
@@ -73,7 +78,11 @@ class SplineField:
             carried = self.space.carry(self.mean.reshape(self.space.shape), finer)
             by_finer = Reader(finer, problem, index, points).linearise(carried, forcing).by_field
             variance += (by_finer @ correction - seen.by_field @ absorbed) ** 2
-        return seen.values, variance, (seen.by_field @ self.jacobian + seen.by_unknowns).T
+        jacobian = seen.by_field @ self.jacobian + seen.by_unknowns
+        for k, step, moved in self.motions:
+            there = Reader(moved, problem, index, points).linearise(self.mean, forcing)
+            jacobian[:, k] += (there.values - seen.values) / step
+        return seen.values, variance, jacobian.T
 
     def _require_served(self, terms: Array, points: Array) -> None:
         structure = self.space.structure

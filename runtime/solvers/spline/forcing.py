@@ -2,7 +2,7 @@
 method needs them, which is finite at zero and differentiable across a switch.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -34,7 +34,7 @@ class Forcing:
         """For each jump that moves with the field, the half-width over which it is smoothed."""
         problem, widths = self.problem, {}
         for number, switch in enumerate(problem.spec.switches):
-            if switch.moves and switch.kind == "jump":
+            if switch.on_field and switch.kind == "jump":
                 values = problem.typical[:, None] * [0.0, 1.0]
                 (level, typical), by_terms = problem.switch(number, problem.core, values, self.unknowns)
                 sizes = np.abs(np.nan_to_num([level, typical, 1.0]))
@@ -64,8 +64,19 @@ class Forcing:
                 relation.value[near] += share * jump
                 relation.by_params[:, near] += share * (above.by_params - below.by_params)
                 relation.by_terms[:, near] += share * (above.by_terms - below.by_terms)
-                relation.by_terms[:, near] += 0.75 * (1 - z * z) / width * jump * gradient[:, near]
+                rise = 0.75 * (1 - z * z) / width * jump
+                relation.by_terms[:, near] += rise * gradient[:, near]
+                for k, rate in self._threshold_rates(number, points[near], values[:, near]):
+                    relation.by_params[k, near] += rise * rate
         return relation
+
+    def _threshold_rates(self, number: int, points: Array, values: Array) -> Iterator[tuple[int, Array]]:
+        """A switching function's derivative by each parameter in it."""
+        problem, unknowns = self.problem, self.unknowns
+        for k in map(problem.spec.in_formulas.index, problem.spec.switches[number].params):
+            step = 1e-6 * (abs(unknowns[k]) or 1.0) * (np.arange(len(unknowns)) == k)
+            above, below = (problem.switch(number, points, values, unknowns + s * step)[0] for s in (1, -1))
+            yield k, (above - below) / (2 * step[k])
 
     def sides(self, number: int, points: Array, values: Array, gap: float | Array) -> list[Linearised]:
         """A switch's relation, with the terms moved to where its function is -gap, and then +gap."""

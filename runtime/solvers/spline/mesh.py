@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.solvers.breaks import following_readings, following_sources, marks_of
+from pdekern.runtime.solvers.breaks import following_readings, following_sources, marks_of, moving_marks
 from pdekern.runtime.solvers.spline.structure import Structure
 from pdekern.runtime.solvers.tuning import CUT, FAR, FRONT_WIDTH, GROWTH, NODES_PER_ELEMENT
 
+_ROUNDING = 1e-14  # of their size: corners that lie closer together are one
 _UNSEEN = 27  # times thinner than an element: a layer that lies before the first site of its half
 
 
@@ -17,9 +18,37 @@ class Mesh:
     breaks: tuple[Array, ...]  # along each coordinate
     corners: tuple[Array, ...]  # the ends and the switches, where the field may be singular
     front: float = FRONT_WIDTH  # over which a jump that moves with the field is smoothed
+    moving: tuple[Array, ...] = ()  # further corners, which parameters move
 
     def with_breaks(self, axis: int, breaks: Array) -> "Mesh":
         return replace(self, breaks=tuple(breaks if k == axis else b for k, b in enumerate(self.breaks)))
+
+    def inner(self, axis: int, marks: Array) -> Array:
+        """Those that lie inside, and apart from each other and from the corners that stay, in order."""
+        fixed, marks = self.corners[axis], np.unique(marks)
+        near = _ROUNDING * np.abs(marks).max(initial=0)
+        clear = fixed.searchsorted(marks - near) == fixed.searchsorted(marks + near, "right")
+        return marks[
+            clear & (fixed[0] < marks) & (marks < fixed[-1]) & (np.diff(marks, prepend=-np.inf) > near)
+        ]
+
+    def stretched(self, axis: int, marks: Array) -> "Mesh":
+        """With its moving corners at these places, which are in the same order among the others."""
+        before, after = (np.sort(np.append(self.corners[axis], own)) for own in (self.moving[axis], marks))
+        breaks = self.breaks[axis] + np.interp(self.breaks[axis], before, after - before)
+        breaks[self.breaks[axis].searchsorted(before)] = after
+        return self._with_moving(axis, breaks, marks)
+
+    def marked(self, axis: int, marks: Array) -> "Mesh":
+        """With these moving corners in place of its own, and no other break so near as to leave a sliver."""
+        breaks = np.setdiff1d(self.breaks[axis], self.moving[axis])
+        margins = 0.2 * np.minimum(np.diff(breaks, prepend=-np.inf), np.diff(breaks, append=np.inf))
+        clear = marks.searchsorted(breaks - margins) == marks.searchsorted(breaks + margins)
+        return self._with_moving(axis, np.unique(np.r_[breaks[clear], self.corners[axis], marks]), marks)
+
+    def _with_moving(self, axis: int, breaks: Array, marks: Array) -> "Mesh":
+        moving = tuple(marks if k == axis else own for k, own in enumerate(self.moving))
+        return replace(self.with_breaks(axis, breaks), moving=moving)
 
     def halved(self, axis: int) -> "Mesh":
         return self.split(axis, np.full(len(self.breaks[axis]) - 1, 2))
@@ -50,7 +79,9 @@ class Mesh:
             cuts = np.arange(1, pieces[element]) / pieces[element]
             if graded is not None and graded[element]:
                 near = cuts[0] / GROWTH
-                at_corner = np.isin(breaks[element : element + 2], self.corners[axis])
+                at_corner = np.isin(
+                    breaks[element : element + 2], np.append(self.corners[axis], self.moving[axis])
+                )
                 cuts = np.r_[cuts, np.array([near, 1 - near])[at_corner]]
             new.append(breaks[element] + widths[element] * cuts)
         return self.with_breaks(axis, np.unique(np.concatenate(new)))
@@ -93,6 +124,7 @@ def first_mesh(structure: Structure, params: Array, lengths: Array | None) -> Me
             # A given start seldom suits the equation and the walls, so the field changes fastest there.
             extra += list(lower + (upper - lower) / elements[axis] / GROWTH ** np.array([1, 2]))
         fixed = np.unique(np.append(ends, marks[(ends[0] < marks) & (marks < ends[1])]))
+        fixed = fixed[np.append(np.diff(fixed) > _ROUNDING * np.abs(fixed[1:]), True)]
         even = np.r_[np.linspace(lower, upper, int(elements[axis]) + 1)[1:-1], extra]
         margin = 0.2 * (upper - lower) / elements[axis]
         clear = fixed[1:-1].searchsorted(even - margin) == fixed[1:-1].searchsorted(even + margin)
@@ -100,4 +132,7 @@ def first_mesh(structure: Structure, params: Array, lengths: Array | None) -> Me
         corners.append(fixed)
     for axis, own in enumerate(breaks):
         breaks[axis] = following_sources(problem, following_readings(own, sites[:, axis]), axis, params)
-    return Mesh(tuple(breaks), tuple(corners))
+    mesh = Mesh(tuple(breaks), tuple(corners), moving=(np.zeros(0),) * len(breaks))
+    for axis in range(len(breaks) if problem.spec.moving_params else 0):
+        mesh = mesh.marked(axis, mesh.inner(axis, moving_marks(problem, axis, params)))
+    return mesh

@@ -73,7 +73,7 @@ class Rows:
         for k, group in enumerate(groups):
             if group.across is not None:
                 short[member == k, group.across] = np.nextafter(short[member == k, group.across], -np.inf)
-        terms += terms[: len(self.problem.terms)] if structure.interfaces else []
+        terms += terms[: len(self.problem.terms)] if space.interfaces else []
         self._fixed = np.zeros((len(terms), 1, len(order)))
         self._stencils = _stencils(
             [space.stencil(term, self.sites if k < own else short) for k, (term, _) in enumerate(terms)],
@@ -201,8 +201,15 @@ def _start(space: Space) -> list[Group]:
 
 def _interior(space: Space) -> list[Group]:
     structure = space.structure
-    gauss = {axis: splines.gauss for axis, splines in space.splines[0].items()}
-    groups = [Group(space.sites(0, gauss), (index,)) for index in structure.equations]
+    gauss = {axis: splines.gauss for axis, splines in space.splines[structure.first_field].items()}
+    groups = [Group(space.sites(structure.first_field, gauss), (index,)) for index in structure.equations]
+    for field, one in structure.lumped.items():
+        own, place = (
+            space.splines[field][one.axis],
+            np.clip([one.place], *space.mesh.breaks[one.axis][[0, -1]]),
+        )
+        groups.append(Group(space.sites(field, {one.axis: own.gauss}), (one.equation,)))
+        groups.append(Group(space.sites(field, {one.axis: place}), (one.relation,)))
     for slot in structure.walls:
         end, inner = space.mesh.breaks[slot.axis][[-1, -2] if slot.side else [0, 1]]
         if set(slot.relations) & set(structure.equations):
@@ -212,7 +219,7 @@ def _interior(space: Space) -> list[Group]:
             slot.axis: np.array([end])
         }
         groups.append(Group(space.sites(slot.pin[0], chosen), slot.relations, ((slot.pin, 0, 1.0),), slot))
-    for index, field, across, place in structure.interfaces:
+    for index, field, across, place in space.interfaces:
         chosen = {axis: sites for axis, sites in gauss.items() if axis < across} | {across: np.array([place])}
         groups.append(Group(space.sites(field, chosen), (index,), across=across))
     for field, level in structure.unknowns:

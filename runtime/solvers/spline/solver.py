@@ -15,11 +15,12 @@ from pdekern.runtime.numerics.splines import Stencil
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.solvers.base import ErrorEstimate, Goals, Unsolved, Unsuited
 from pdekern.runtime.solvers.direct import DirectLinearisation, DirectMarginal, Tangent, first_hyper
-from pdekern.runtime.solvers.readings import Readings, stacked
+from pdekern.runtime.solvers.readings import SHIFT, Readings, stacked
 from pdekern.runtime.solvers.spline.error import Check, check_mesh, refined, worst_error
 from pdekern.runtime.solvers.spline.faces import Faces
 from pdekern.runtime.solvers.spline.field import SplineField
 from pdekern.runtime.solvers.spline.mesh import first_mesh
+from pdekern.runtime.solvers.spline.moving import followed, nudged, stretched
 from pdekern.runtime.solvers.spline.space import Space
 from pdekern.runtime.solvers.spline.state import Discrete
 from pdekern.runtime.solvers.spline.stepping import LEEWAY, Control, local_errors
@@ -61,7 +62,7 @@ class SplineSolver:
             np.inf if structure.dissipative else LOCAL_ERROR, most + len(mesh.breaks[self.time or 0])
         )
         mean = guess.mean if guess and (faces.size or structure.time is None) else None
-        discrete = Discrete.of(structure, unknowns, mesh, faces, control, mean)
+        discrete = followed(Discrete.of(structure, unknowns, mesh, faces, control, mean))[0]
         relaxed = (1 if problem.linear else _RELAXED) if guess and guess.whole and faces.size else 0
         solved = discrete if relaxed else discrete.solved(False, repairs=4 if patient else 1)
         return SplineState(self, solved, first_hyper(faces.priors, faces.fields, guess), guess, relaxed)
@@ -92,7 +93,7 @@ class SplineState:
 
     def with_problem(self, problem: Problem, unknowns: Array) -> "SplineState":
         discrete = replace(self.discrete, problem=replace(problem, box=self.problem.box), unknowns=unknowns)
-        finer = discrete.on(discrete.mesh)
+        finer = followed(discrete.on(discrete.mesh))[0]
         return replace(self, discrete=finer if finer is discrete else finer.solved(True))
 
     def linearise(self) -> "SplineLinearisation":
@@ -106,15 +107,21 @@ class SplineLinearisation(DirectLinearisation):
         self.jacobian = jacobian = discrete.system.jacobian(discrete.field, discrete.forcing)
         scales = np.min([linear.scales(problem.slight_terms) for _, linear, _ in jacobian.parts], axis=0)
         by_params = np.concatenate([linear.by_params for _, linear, _ in jacobian.parts], axis=1)
+        seen = discrete.readings.linearise(discrete.field, discrete.forcing)
+        for k, reach, step, moved in nudged(discrete):
+            rows = np.vstack(
+                [part.linearise(moved.field, moved.forcing).residual for part in moved.system.parts]
+            )
+            by_params[k], scales[k] = (rows - jacobian.residual) / step, min(scales[k], SHIFT * reach)
+            for one, other in zip(seen, moved.readings.linearise(moved.field, moved.forcing), strict=True):
+                one.by_unknowns[:, k] = (other.values - one.values) / step
         dense = -np.concatenate([by_params, jacobian.residual[None]]).reshape(len(by_params) + 1, -1).T
         self._count = count = self.free + len(discrete.unknowns) + 1
         others = self._by_functions() if count > dense.shape[1] else None
         tangent = Tangent(
             discrete.field.shape, jacobian.solve, self.free, count, dense, others, _ADJOINT_COST
         )
-        super().__init__(
-            problem, tangent, discrete.readings.linearise(discrete.field, discrete.forcing), scales
-        )
+        super().__init__(problem, tangent, seen, scales)
 
     def condition(self, noise: Array, hyper: Array) -> "SplineMarginal":
         return SplineMarginal(self, noise, hyper)
@@ -152,8 +159,8 @@ class SplineMarginal(DirectMarginal):
         )
         change, far = np.abs(moved.field - discrete.field).max(axis=0), np.abs(step[: len(scales)]) / scales
         spread, columns = np.ptp(discrete.field, axis=0), discrete.system.space.columns
-        moved = replace(
-            moved, unknowns=unknowns, field=moved.field if far.max(initial=0) < 3 else discrete.field
+        moved, smooth = followed(
+            replace(moved, unknowns=unknowns, field=moved.field if far.max(initial=0) < 3 else discrete.field)
         )
         if relaxed:
             if change.max() > 3 * np.ptp(discrete.field) and not discrete.problem.linear:
@@ -165,7 +172,7 @@ class SplineMarginal(DirectMarginal):
         short = np.all(far < _SHORT) and all(
             change[own].max() <= _SHORT * spread[own].max() for own in columns
         )
-        if not short or discrete.forcing.widths:
+        if not (short and smooth) or discrete.forcing.widths:
             # A step that needs many more time steps has gone too far to be any good.
             most = min(discrete.control.most, LEAST_STEPS + 3 * len(discrete.system.space.steps))
             moved = replace(
@@ -202,13 +209,12 @@ class SplineMarginal(DirectMarginal):
         corrections = tuple(
             (c.space, c.correction.ravel(), own) for c, own in zip(error.checks, taken.T, strict=True)
         )
-        return SplineField(
-            self.discrete.system.space,
-            self.discrete.field.ravel() + change[:, 0],
-            spread,
-            jacobian,
-            corrections,
-        )
+        final = self.discrete
+        if self.problem.spec.moving_params:
+            final = stretched(final, final.unknowns + step) or final
+        motions = tuple((k, nudge, moved.system.space) for k, _, nudge, moved in nudged(final))
+        mean = final.field.ravel() + change[:, 0]
+        return SplineField(final.system.space, mean, spread, jacobian, corrections, motions)
 
     def _moved(self, step: Array, length: float) -> Discrete:
         """Along the tangent."""

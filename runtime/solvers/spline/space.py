@@ -25,18 +25,15 @@ class Space:
         self.structure, self.mesh = structure, mesh
         self.stages = 3 if len(structure.space) > 1 else 4
         density = max(4, structure.orders[:, structure.space].max(initial=0))
+        # As the structure's, each on a break.
+        self.interfaces = list({
+            (index, field, axis, float(mesh.breaks[axis][np.abs(mesh.breaks[axis] - place).argmin()])): None
+            for index, field, axis, place in structure.interfaces
+        })  # fmt: skip
+        self.interfaces = [one for one in self.interfaces if one[3] not in mesh.breaks[one[2]][[0, -1]]]
         self.splines = [
-            {
-                axis: Splines(
-                    mesh.breaks[axis],
-                    orders[axis],
-                    density,
-                    structure.periodic[axis],
-                    structure.kinks(field, axis),
-                )
-                for axis in structure.space
-            }
-            for field, orders in enumerate(structure.orders)
+            {axis: self._splines(field, axis, density) for axis in structure.space}
+            for field in range(len(structure.orders))
         ]
         self._moments: dict[int, sparse.csr_array] = {}  # shared with copies
         self._set_times()
@@ -46,6 +43,13 @@ class Space:
         places = order.argsort().astype(np.int32)
         self.columns = [places[self.owner == unknown] for unknown in range(len(self.peaks))]
         self.owner = self.owner[order]  # the unknown that each coefficient belongs to
+
+    def _splines(self, field: int, axis: int, density: int) -> Splines:
+        structure, breaks = self.structure, self.mesh.breaks[axis]
+        if lumped := structure.lumped.get(field):
+            return Splines(breaks, 1, 1 if lumped.level else density, False, [])
+        kinks = [place for _, own, across, place in self.interfaces if (own, across) == (field, axis)]
+        return Splines(breaks, structure.orders[field, axis], density, structure.periodic[axis], kinks)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -64,7 +68,10 @@ class Space:
         self.steps = np.diff(self.time_breaks)
         # The last stage stops a hair short of a break, so that an `if` there still takes the earlier branch.
         stages = self.time_breaks[:-1, None] + self.steps[:, None] * radau_points(self.stages)[1:]
-        stages[:, -1] = np.nextafter(self.time_breaks[1:] - 1e-12 * self.steps, -np.inf)
+        stages[:, -1] = self.time_breaks[1:] - np.minimum(
+            1e-12 * self.steps + 8 * np.spacing(np.abs(self.time_breaks[1:])),
+            1e-3 * self.steps + np.spacing(np.abs(self.time_breaks[1:])),
+        )
         self.times = np.append(self.time_breaks[0], stages)
 
     def sites(self, field: int, chosen: dict[int, Array]) -> Array:
@@ -84,7 +91,7 @@ class Space:
     def banded_order(self, sites: Array) -> Array:
         """Sorts sites so that neighbours are close, with the longest coordinate slowest."""
         axes = sorted(self.structure.space, key=lambda axis: len(self.mesh.breaks[axis]))
-        keys = [self.splines[0][axis].rank(sites[:, axis]) for axis in axes]
+        keys = [self.splines[self.structure.first_field][axis].rank(sites[:, axis]) for axis in axes]
         return np.lexsort(keys) if keys else np.arange(len(sites))
 
     def stencil(self, term: Term, points: Array) -> Stencil:

@@ -118,7 +118,7 @@ class Discrete:
 def _holding(mesh: Mesh, problem: Problem, faces: Faces) -> Mesh:
     functions = [(trace.along, trace.basis) for trace in faces.traces]
     functions += [
-        pair for curve in problem.curves for pair in zip(curve.declared.axes, curve.bases, strict=True)
+        pair for curve in problem.curves for pair in zip(curve.declared.axes, curve.bases, strict=False)
     ]
     for axis, basis in functions:
         if axis is not None and basis:

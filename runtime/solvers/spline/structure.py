@@ -4,6 +4,7 @@ A face that lacks a condition gets a pin: the field, or one of its derivatives, 
 function. So the prior acts only on what the equation leaves free.
 """
 
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,7 +14,9 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import spread_points
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.solvers.base import Unsuited
+from pdekern.runtime.solvers.breaks import zeros_of_switch
 from pdekern.runtime.solvers.readings import Term
+from pdekern.runtime.solvers.spline.lumped import lumped_fields
 
 
 @dataclass(frozen=True)
@@ -30,15 +33,29 @@ class Slot:
 class Structure:
     def __init__(self, problem: Problem, params: Array) -> None:
         spec = problem.spec
-        self.problem, self.params = problem, params
+        self.problem, self.params, self.placed = problem, params, params
         self._symbols: dict[int, Array] = {}
-        self.equations = spec.equations
+        self.lumped = lumped_fields(problem)
+        self._taken = [index for one in self.lumped.values() for index in (one.equation, one.relation)]
+        self.equations = tuple(index for index in spec.equations if index not in self._taken)
         self.periodic = [axis.periodic for axis in spec.coordinates]
-        if len(self.periodic) > 3 or len(self.equations) != len(spec.fields):
+        if len(self.periodic) > 3 or len(self.equations) + len(self.lumped) != len(spec.fields):
             raise Unsuited("it needs at most three coordinates, and one equation for each field")
-        used = problem.terms[[term for index in self.equations for term in spec.relations[index].terms]]
+        self.first_field = next((k for k in range(len(spec.fields)) if k not in self.lumped), 0)
+        used = problem.terms[[term for index in spec.equations for term in spec.relations[index].terms]]
         self.orders = np.zeros((len(spec.fields), len(self.periodic)), int)  # of each field along each axis
         np.maximum.at(self.orders, used[:, 0], used[:, 1:])
+        for field, one in self.lumped.items():  # it needs no wall, and its own equation may be a condition
+            used = problem.terms[
+                [
+                    term
+                    for i in problem.constraints
+                    for term in spec.relations[i].terms
+                    if i not in spec.equations and i in self._taken
+                ]
+            ].reshape(-1, 1 + len(self.periodic))
+            self.orders[field] = np.vstack([self.orders[field], used[used[:, 0] == field, 1:]]).max(axis=0)
+            self.orders[field, one.axis] = 0
         if spec.wheres or any(relation.edge is not None for relation in spec.relations):
             raise Unsuited("it serves neither 'where' nor a condition on a curve")
         if spec.needs_weak:
@@ -66,7 +83,8 @@ class Structure:
     @property
     def free_axes(self) -> tuple[int, ...]:
         """The coordinates that its unknown faces vary along."""
-        return tuple(sorted({1 - slot.axis for slot in self.free if len(self.periodic) == 2}))
+        varying = [slot for slot in self.free if slot.pin[0] not in self.lumped]
+        return tuple(sorted({1 - slot.axis for slot in varying if len(self.periodic) == 2}))
 
     @property
     def dissipative(self) -> bool:
@@ -98,8 +116,12 @@ class Structure:
     def term(self, field: int, axis: int | None = None, order: int = 0) -> Term:
         return (field, *(order * (other == axis) for other in range(len(self.periodic))))
 
-    def kinks(self, field: int, axis: int) -> list[float]:
-        return [place for _, own, across, place in self.interfaces if (own, across) == (field, axis)]
+    def placed_at(self, params: Array) -> "Structure":
+        """With its layers where these parameters put them."""
+        other = copy(self)
+        other.placed = params
+        other.interfaces = [one for index in self.problem.spec.fluxes for one in other._interfaces(index)]
+        return other
 
     def _interfaces(self, index: int) -> list[tuple[int, int, int, float]]:
         """Where a flux must be continuous: the relation, the field whose slope jumps, the axis, the place."""
@@ -111,7 +133,15 @@ class Structure:
                 "it serves layers only in a second-order equation, across a coordinate with two ends"
             )
         lower, upper = self.problem.box[:, axis]
-        return [(index, field, axis, place) for place in relation.switches[axis] if lower < place < upper]
+        numbers = [
+            k
+            for k, one in enumerate(self.problem.spec.switches)
+            if one.relation == index and one.axes == (axis,) and one.kind == "jump"
+        ]
+        places = np.concatenate(
+            [relation.switches[axis], *(zeros_of_switch(self.problem, k, self.placed) for k in numbers)]
+        )
+        return [(index, field, axis, place) for place in places.tolist() if lower < place < upper]
 
     def roomier_box(self) -> Array:
         """The box, with a free outflow wall moved clear of a lone sensor that stands on it.
@@ -150,7 +180,7 @@ class Structure:
         for index in problem.constraints:
             relation = problem.spec.relations[index]
             fixed = [(axis, lower) for axis, lower, upper in relation.region if lower == upper]
-            if not fixed:
+            if not fixed or index in self._taken:
                 continue
             axis, place = fixed[0]
             if len(fixed) > 1 or place not in problem.box[:, axis] or self.periodic[axis]:
@@ -171,7 +201,9 @@ class Structure:
             bounded = finite[0] and (finite[1] or started or names[axis] == "t")
             # A singular end, as r = 0 is, needs a wall's treatment.
             regular = names[axis] == "t" or not any(self._singular(i, axis, 0) for i in self.equations)
-            if open_ended and evolves and highest[axis] and bounded and regular:
+            across = any(one.axis == axis for one in self.lumped.values())
+            across |= names[axis] != "t" and any(self.problem.spec.relations[i].across == axis for i in self.problem.spec.fluxes)
+            if open_ended and evolves and not across and highest[axis] and bounded and regular:
                 return axis
         if len(names) > 2 and "t" in names:
             raise Unsuited("in three coordinates it takes conditions only at the start of time")
@@ -183,7 +215,12 @@ class Structure:
         slots: list[Slot] = []
         for index in self._faces.get((axis, side), ()):
             terms = problem.terms[list(problem.spec.relations[index].terms)]
-            lead = tuple(max(terms.tolist(), key=lambda term: term[1 + axis]))
+            defined = problem.spec.relations[index].of
+            lead = tuple(
+                max(terms.tolist(), key=lambda t: (t[0] == defined, t[0] not in self.lumped, t[1 + axis]))
+            )
+            if axis != self.time and lead[0] in self.lumped:
+                raise Unsuited(f"{problem.spec.fields[lead[0]]} has more equations than it needs")
             for k, slot in enumerate(slots):
                 if slot.pin[0] == lead[0] and not any(
                     self._share(axis, index, other) for other in slot.relations
@@ -210,7 +247,7 @@ class Structure:
                 for term in (slot.pin, *map(tuple, terms.tolist()))
                 if term in wanted and self.depth[term[0]]
             ]
-            if not choices or terms[:, 1:][:, self.space].any():
+            if not choices or terms[:, 1:][:, self.space].any() or not self.depth[terms[:, 0]].all():
                 raise Unsuited("its starting conditions are not one value for each field that evolves")
             wanted.remove(choices[0])
             slots.append(replace(slot, pin=choices[0]))
@@ -281,7 +318,8 @@ class Structure:
             return self._symbols[axis]
         problem = self.problem
         points, widths = spread_points(problem.core, 15), problem.widths
-        symbol = np.zeros((self.orders[:, axis].max() + 1, len(self.equations), len(self.equations)))
+        symbol = np.zeros((self.orders[:, axis].max() + 1, len(self.orders), len(self.orders)))
+        symbol[0, len(self.equations) + np.arange(len(self.lumped)), list(self.lumped)] = 1.0
         for row, index in enumerate(self.equations):
             partials = np.median(
                 problem.relation(index, points, problem.typical_values(len(points)), self.params).by_terms,

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from pdekern.runtime.solvers.elements.solver import ElementSolver
 
 SOLVERS = ("spline", "kernel", "elements")
-_SUDDEN = (Feature.IMPULSE, Feature.MOVING)  # a soft version of the equations would leave these out
+_SUDDEN = (Feature.IMPULSE, Feature.MOVING)
 _BEYOND_KERNEL = (Feature.INFINITE, Feature.LAYERS, Feature.INTEGRAL, Feature.WEAK, *_SUDDEN)
 _SERVED = {"auto": set(Feature), "pigpi": set(), "two-stage": set()}  # the other methods serve an 'inf' end
 _DIRECT = Budget(whole=20_000, first=4096, most=32_000, finest=np.inf)
@@ -52,7 +52,8 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
     slow = {Feature.PERIODIC, Feature.LUMPED, Feature.CALL}.intersection(features_of(problem))
     parts = any(problem.spec.parts_of(index) for index in problem.spec.lets.values())
     reasons, needed = {}, bool(named or beyond or slow or parts)
-    relaxations = () if set(_SUDDEN) & set(beyond) else relaxations
+    # Soft versions of the equations would miss a jump, and are slow to keep a field level.
+    rough = () if {*_SUDDEN, Feature.LUMPED} & {*beyond, *slow} else relaxations
     for name in (
         _in_order(problem) if not named and options.collocation is None else {named} - {"kernel", None}
     ):
@@ -60,7 +61,7 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
             if name == "spline":
                 structure = Structure(problem, params)
                 _require_many(problem, structure, needed)
-                return Choice(SplineSolver(structure.time, structure.free_axes), relaxations, _DIRECT)
+                return Choice(SplineSolver(structure.time, structure.free_axes), rough, _DIRECT)
             solver = _element_solver(problems, params)
             if solver.free_axes and not (needed or problem.curves) and not _suits_elements(problem):
                 raise Unsuited("its conditions are missing")

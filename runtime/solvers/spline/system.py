@@ -60,6 +60,7 @@ class System:
         other = copy(self)
         other.readings = None
         other.space = self.space.at_breaks(mesh.breaks[structure.time])
+        other.space.mesh = mesh
         other.parts = [self.parts[0], self.parts[1].at(other.space)]
         return other
 

@@ -56,7 +56,7 @@ class Beginning:
 
     def __init__(self, study: Study, solver: Solver, budget: Budget) -> None:
         self.solver, self.unsized, time = solver, study.first, solver.time
-        self.thrifty = budget.thrifty
+        self.expensive = budget.expensive
         self._survey(study, budget)
         if len(study.first.direct()) < len(study.spec.fields):
             factors = hidden_sizes(self.study.first, self.survey.lengths)[:, None]
@@ -123,7 +123,7 @@ class Beginning:
             return self.study
         return self._uncut.opening(self.solver.time, share)
 
-    def is_premature(self, laplace: Laplace) -> bool:
+    def is_poor(self, laplace: Laplace) -> bool:
         """Whether a fit to a stretch is so poor that other starts should be tried before it is lengthened."""
         return False
 

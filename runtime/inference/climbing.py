@@ -106,10 +106,10 @@ class Climber:
         if laplace:
             laplace = descend(laplace, tuning.STEPS, tuning.ROUGH_TOLERANCE, self._is_known)[0]
         else:
-            # The refinement of a dear map takes over early, since it may find the noise to be correlated.
-            dear = self.begin.thrifty and bool(self.begin.study.first.curves)
-            laplace = self.fitted(start, tuning.STEPS // (1 + 2 * dear))
-        if laplace and start.share < 1 and self.begin.is_premature(laplace):
+            # Refinement takes over an expensive map early, since it may find the noise to be correlated.
+            brief = self.begin.expensive and bool(self.begin.study.first.curves)
+            laplace = self.fitted(start, tuning.STEPS // (1 + 2 * brief))
+        if laplace and start.share < 1 and self.begin.is_poor(laplace):
             self._waiting = min(
                 (start, laplace), self._waiting or (start, laplace), key=lambda one: one[1].peak_cost
             )
@@ -157,7 +157,7 @@ class Climber:
         if not study.is_same(params, laplace.params):  # a field turns with them
             return self.fitted(replace(start, params=params), tuning.STEPS) or laplace
         unknowns = np.append(params, iterate.unknowns[len(params) :])
-        return replace(iterate, unknowns=unknowns, tilt=None).with_study(study).linearised()
+        return replace(iterate, unknowns=unknowns, tilt=None, pull=None).with_study(study).linearised()
 
     def _is_worth_lengthening(self, laplace: Laplace, share: float) -> bool:
         earlier, estimate = self._climbed.setdefault(share, []), laplace.estimate

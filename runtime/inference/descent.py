@@ -7,22 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from pdekern.runtime.inference.objective import FAILURES, Iterate, Laplace
-from pdekern.runtime.inference.quality import unchanged
-from pdekern.runtime.inference.tuning import (
-    NOISE_HELD,
-    SAME_COST,
-    SAMPLE_ROUNDS,
-    SAMPLE_STEPS,
-    SAMPLE_TOLERANCE,
-    STILL_TUNING,
-)
+from pdekern.runtime.inference.refinement import refine_until
+from pdekern.runtime.inference.tuners import tuner_for
+from pdekern.runtime.inference.tuning import SAMPLE_ROUNDS, SAMPLE_STEPS, SAMPLE_TOLERANCE
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.least_squares import Quadratic, gauss_newton
 from pdekern.runtime.problem.patch import part_for
 from pdekern.runtime.solvers.base import Windowed
 
 Penalty = Callable[[Array], tuple[Array, Array]]  # from the parameters: more residuals, and their Jacobian
-_FREELY = 5  # steps after which the scales of unknown functions begin to be held
 log = logging.getLogger(__name__)
 
 
@@ -33,28 +26,12 @@ class Descent:
         self, start: Iterate | Laplace, tolerance: float | None, penalty: Penalty | None = None
     ) -> None:
         self.next: Iterate | None = None
-        self.hyper: Array | None = None  # for the next
         self.laplace = start if isinstance(start, Laplace) else start.linearised()
-        self.tolerance, self.penalty, self.steps = tolerance, penalty, 0
+        self.tolerance, self.penalty = tolerance, penalty
+        self.tuner = tuner_for(self.laplace, tolerance)
 
     def linearise(self) -> Quadratic:
-        laplace, gain = self.next.linearised() if self.next else self.laplace, 0.0
-        if self.next and self.laplace.is_tuned and laplace.is_frugal:
-            laplace.is_tuned = abs(laplace.peak_cost - self.laplace.peak_cost) < SAME_COST
-        if self.tolerance is not None and laplace.iterate.is_windowed:
-            # A pass over every window is dear, so a new noise waits for the next step's.
-            self.hyper, freedom = laplace.with_best_noise(laplace.iterate.hyperprior())
-            change = (self.hyper - laplace.hyper)[: len(freedom)]
-            gain = self.tolerance * float(np.max(change**2 / (NOISE_HELD**2 + 0.1 / freedom)))
-        elif self.tolerance is not None and not laplace.is_tuned:
-            before = laplace
-            # A map and its scales can chase each other over a plateau, so a change must gain ever more.
-            self.steps += bool(laplace.iterate.priors)
-            laplace, gain = laplace.tuned(self.tolerance * 2.0 ** max(self.steps - _FREELY, 0))
-            if laplace.is_frugal and gain < STILL_TUNING and unchanged(before, laplace):
-                laplace.is_tuned, gain = True, 0.0
-            if len(laplace.params) and (laplace.is_sparse or laplace.iterate.tilt is not None):
-                laplace = laplace.tilted()
+        laplace, gain = self.tuner.tuned(self.laplace, self.next)
         self.laplace, self.next, local = laplace, None, laplace.quadratic
         trust = local.trust
         if self.penalty or np.any(np.abs(local.best_step) > 0.1 * np.abs(laplace.params)):
@@ -84,22 +61,20 @@ class Descent:
                 if np.all(params * laplace.params > 0):  # a straight step that changes no sign is good enough
                     break
         self.next = min(tried, key=lambda pair: pair[0])[1] if tried else None
-        if self.next and self.hyper is not None:
-            self.next = replace(self.next, hyper=self.hyper)
         return bool(tried)
 
     def _prior_cost(self, params: Array) -> float:
-        tilt, cost = self.laplace.iterate.tilt, self.laplace.study.parameters.cost(params)
+        slope, cost = self.laplace.iterate.slope, self.laplace.study.parameters.cost(params)
         cost += 0.5 * float(np.sum(self.penalty(params)[0] ** 2)) if self.penalty else 0.0
-        return cost + (0.0 if tilt is None else float(tilt @ params))
+        return cost + (0.0 if slope is None else float(slope @ params))
 
 
 def descend(
     start: Iterate | Laplace, steps: int, tolerance: float, stop: Callable[[Laplace], bool] | None = None
 ) -> tuple[Laplace, bool]:
     """Towards the nearest peak, until `stop` says so. Also says whether it converged."""
-    if isinstance(start, Iterate) and start.is_windowed:
-        start = _tuned_on_sample(start)
+    if isinstance(start, Iterate):
+        start = refine_until(_Sampled(start)).iterate
     descent = Descent(start, tolerance)
     try:
         local, converged = gauss_newton(descent, steps, tolerance, stop and (lambda: stop(descent.laplace)))
@@ -113,24 +88,36 @@ def descend(
     return laplace, converged
 
 
-def _tuned_on_sample(iterate: Iterate) -> Iterate:
-    """With the hyperparameters of a fit to a few windows, and to any runs that are not cut."""
-    study = iterate.study
-    for left in reversed(range(SAMPLE_ROUNDS)):
-        noise, *others = iterate.split(iterate.hyper)
-        samples = [state.sample() if isinstance(state, Windowed) else [state] for state in iterate.states]
-        if not any(own for own, s in zip(samples, iterate.states, strict=True) if isinstance(s, Windowed)):
-            break
-        pairs = [(part, state) for part, own in zip(study.parts, samples, strict=True) for state in own]
-        small = replace(study, parts=tuple(part_for(part, state.problem) for part, state in pairs))
-        keys, states = [study.keys.index(key) for key in small.keys], tuple(state for _, state in pairs)
-        hyper, most = np.concatenate([noise[keys], *others]), np.broadcast_to(iterate.most_noise, len(noise))
-        start = replace(iterate, study=small, states=states, hyper=hyper, most_noise=most[keys])
-        found = descend(start, SAMPLE_STEPS, SAMPLE_TOLERANCE)[0]
-        log.debug("on %d windows: %s, %s", len(states), found.estimate, np.exp(found.hyper))
-        _, own, shared = found.iterate.split(found.hyper)
-        states = tuple(s.holding(own, not left) if isinstance(s, Windowed) else s for s in iterate.states)
+class _Sampled:
+    """A stage for `refine_until`: states that are too large to tune take their hyperparameters from a fit to
+    a few of their windows. Those may call for more points, and so for another such fit.
+    """
+
+    def __init__(self, iterate: Iterate, rounds: int = SAMPLE_ROUNDS) -> None:
+        self.iterate, self._rounds = iterate, rounds
+        self._cut = {k: state for k, state in enumerate(iterate.states) if isinstance(state, Windowed)}
+        self._samples = {k: state.sample() for k, state in self._cut.items()}
+        self.error = np.inf if any(self._samples.values()) else 0.0
+        self.fault = "the field's scales could not be chosen on a few windows" if self.error else None
+
+    def refined(self) -> "_Sampled":
+        iterate, found = self.iterate, descend(self._start(), SAMPLE_STEPS, SAMPLE_TOLERANCE)[0]
+        log.debug("on %d windows: %s, %s", len(found.marginals), found.estimate, np.exp(found.hyper))
+        noise, (_, own, shared) = iterate.split(iterate.hyper)[0], found.iterate.split(found.hyper)
+        held = {k: state.holding(own, self._rounds == 1) for k, state in self._cut.items()}
+        states = tuple(held.get(k, state) for k, state in enumerate(iterate.states))
         iterate = replace(iterate, states=states, hyper=np.concatenate([noise, own, shared]))
         if np.any(np.abs(found.params - iterate.params) > 5 * found.quadratic.sd):
-            iterate = replace(iterate, unknowns=found.iterate.unknowns).with_study(study)
-    return iterate
+            iterate = replace(iterate, unknowns=found.iterate.unknowns).with_study(iterate.study)
+        return _Sampled(iterate, self._rounds - 1)
+
+    def _start(self) -> Iterate:
+        """On the samples, and on any runs that are not cut."""
+        iterate, study = self.iterate, self.iterate.study
+        each = enumerate(zip(study.parts, iterate.states, strict=True))
+        pairs = [(part, one) for k, (part, state) in each for one in self._samples.get(k, [state])]
+        small = replace(study, parts=tuple(part_for(part, state.problem) for part, state in pairs))
+        keys, states = [study.keys.index(key) for key in small.keys], tuple(state for _, state in pairs)
+        noise, *others = iterate.split(iterate.hyper)
+        hyper, most = np.concatenate([noise[keys], *others]), np.broadcast_to(iterate.most_noise, len(noise))
+        return replace(iterate, study=small, states=states, hyper=hyper, most_noise=most[keys])

@@ -18,7 +18,7 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.scoring import Hyperprior, score
 from pdekern.runtime.numerics.steps import compressed
 from pdekern.runtime.problem.study import Study
-from pdekern.runtime.solvers.base import Linearisation, Marginal, Solver, State, Unsolved, Windowed
+from pdekern.runtime.solvers.base import Linearisation, Marginal, Policy, Solver, State, Unsolved
 
 FAILURES = (Unsolved, np.linalg.LinAlgError)
 
@@ -34,19 +34,28 @@ class Iterate:
     priors: tuple[FunctionPrior, ...]  # of the unknown functions
     least_noise: float = LEAST_NOISE  # as a share of the spread
     most_noise: Array | float = MOST_NOISE
-    tilt: Array | None = None  # the part of the cost's gradient that Gauss-Newton leaves out
+    tilt: Array | None = None  # the gradient of the log determinant, which Gauss-Newton leaves out
+    pull: Array | None = None  # the bias in the gradient of a composite likelihood, which is taken out
 
     @property
     def params(self) -> Array:
         return self.unknowns[: len(self.study.parameters)]
 
     @property
-    def is_windowed(self) -> bool:
-        return any(isinstance(state, Windowed) for state in self.states)
+    def is_absorbing(self) -> bool:
+        """Whether an unknown function, or a free field, can take up part of the noise."""
+        return bool(self.solver.free_axes or self.priors)
 
     @property
-    def is_dense(self) -> bool:
-        return getattr(self.solver, "dense", False)
+    def policy(self) -> Policy:
+        return self.solver.policy(self.states)
+
+    @property
+    def slope(self) -> Array | None:
+        """What the corrections add to the gradient of the cost, if there are any."""
+        if self.pull is None:
+            return self.tilt
+        return -self.pull if self.tilt is None else self.tilt - self.pull
 
     def split(self, hyper: Array) -> list[Array]:
         ends = len(self.study.keys), len(self.study.keys) + len(self.states[0].hyper)
@@ -126,9 +135,9 @@ class Laplace:
         self.cost = 0.5 * float(local.residual @ local.residual) + self._rest  # minus the log posterior here
         if not np.isfinite(self.cost + local.jacobian.sum()):
             raise Unsolved("the likelihood is not finite")
-        if iterate.tilt is not None:
+        if (slope := iterate.slope) is not None:
             scaled = local.jacobian * local.scales
-            lacking = np.linalg.lstsq(scaled.T, iterate.tilt * local.scales, rcond=1e-4)[0]
+            lacking = np.linalg.lstsq(scaled.T, slope * local.scales, rcond=1e-4)[0]
             local = replace(local, residual=local.residual + lacking)
             self._rest = self.cost - 0.5 * float(local.residual @ local.residual)
         self.quadratic = local
@@ -166,14 +175,10 @@ class Laplace:
         return bool(self.iterate.solver.free_axes) and self.study.readings <= FEW_READINGS
 
     @property
-    def is_frugal(self) -> bool:
-        """Whether the hyperparameters are worth tuning only while that changes the answer."""
-        return (
-            self.iterate.is_dense
-            and bool(len(self.params))
-            and self.iterate.tilt is None
-            and not self.is_sparse
-        )
+    def settled_gain(self) -> float:
+        """As the policy's, or zero where the hyperparameters are part of the answer."""
+        matter = not len(self.params) or self.iterate.tilt is not None or self.is_sparse
+        return 0.0 if matter else self.iterate.policy.settled_gain
 
     @property
     def estimate(self) -> Array:

@@ -78,7 +78,7 @@ class PatchBeginning(Beginning):
             return self.study
         return self.patch.study.mapped(lambda problem: replace(problem, scales=self.study.first.scales))
 
-    def is_premature(self, laplace: Laplace) -> bool:
+    def is_poor(self, laplace: Laplace) -> bool:
         noise = self.survey.noise[[self.study.keys.index(key) for key in laplace.study.keys]]
         allowed = np.maximum(ABOVE_NOISE * noise, RESOLVED * laplace.study.spreads)
         return bool(np.any(np.exp(laplace.hyper[: len(noise)]) > allowed))

@@ -8,22 +8,20 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from pdekern.runtime.gp.prior import carried
 from pdekern.runtime.inference import tuning
+from pdekern.runtime.inference.appraisal import Appraisal
 from pdekern.runtime.inference.binning import Bins
-from pdekern.runtime.inference.correlation import SeriesFit, series_fits
 from pdekern.runtime.inference.descent import descend
 from pdekern.runtime.inference.objective import Iterate, Laplace
 from pdekern.runtime.inference.quality import is_weak, unchanged
-from pdekern.runtime.inference.residuals import Examination, examine
+from pdekern.runtime.inference.refits import Refit
 from pdekern.runtime.inference.shrinkage import unshrunk
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.progress import Progress
-from pdekern.runtime.problem.noise import NoiseModel, best_size
 from pdekern.runtime.solvers.base import TooLarge, Unsolved
 
 Next = tuple[Iterate | Laplace, list[Bins]]
@@ -38,21 +36,15 @@ class Spurious(Exception):
     """A fit owed its low cost to the error of a coarse mesh."""
 
 
-class Peak:
-    """A stage for `refine_until`. `bins` has one for each part of the study.
+class Peak(Appraisal):
+    """A stage for `refine_until`. Unless `patient`, it may raise `Spurious`."""
 
-    Unless `patient`, it may raise `Spurious`.
-    """
-
-    laplace: Laplace
-    left: Array | float  # the share of the last move that may be still to come
     error: float
+    refit: Refit
     stalls: int
     examined: int
     remeshing: bool  # whether the next stage is on a finer discretisation
     finest: bool  # whether there is none
-    moved: Array | float  # by the last such change
-    chance: Array | float  # the sd of that move, where it came from readings that narrow windows had not used
 
     def __init__(
         self,
@@ -62,41 +54,19 @@ class Peak:
         before: "Peak | None" = None,
         patient: bool = True,
     ) -> None:
-        self.bins, self.progress, self.patient = bins, progress, patient
+        self.progress, self.patient = progress, patient
         iterate = start.iterate if isinstance(start, Laplace) else start
-        if iterate.is_windowed and iterate.tilt is not None:
-            start = replace(iterate, tilt=None)
         progress(f"fitting on {iterate.states[0].description}")
-        self.absorbing = bool(iterate.solver.free_axes or iterate.priors)
-        coarse = bool(before and before.error > 30)
-        tolerance = (tuning.FREE_TOLERANCE if self.absorbing else tuning.TOLERANCE) * (10 if coarse else 1)
-        known = start if isinstance(start, Laplace) else before and before.laplace
-        if iterate.is_windowed and known and not is_weak(known):
-            tolerance = tuning.WINDOWED_TOLERANCE
-        if before and before.remeshing and before.laplace.is_frugal and not iterate.is_windowed:
-            start = iterate.linearised()  # a check needs no new hyperparameters, unless it fails
-            sound = all(error.size <= 1 for error in before.errors) and unchanged(before.laplace, start)
-            start.is_tuned = sound and not before.examination.misfit
-            tolerance = tuning.ROUGH_TOLERANCE if start.is_tuned else tolerance
-        steps = 5 if coarse else tuning.STEPS // 2 if iterate.priors and not before else tuning.STEPS
-        self.laplace, self.converged = descend(start, steps, tolerance)
-        self.study, self.count = self.laplace.study, len(self.laplace.params)
-        shrunk = self.laplace.estimate
-        if iterate.is_windowed and not iterate.priors:
+        coarse = bool(before and before.error > tuning.COARSE)
+        found, self.converged = descend(*_plan(start, before, coarse))
+        super().__init__(found, bins)
+        if iterate.policy.composite and not iterate.priors:
             self.laplace = unshrunk(self.laplace, self.precision)
-        self.bias = shrunk - self.laplace.estimate
         self.stalls, self.examined = (before.stalls, before.examined) if before else (0, 0)
-        self._sharpening = False
         self.finest = bool(before and before.finest)
-        self.moved, self.chance = (before.moved, before.chance) if before else (np.inf, 0.0)
-        self.left = before.left if before else 1.0
-        if before and before.remeshing:
-            self.moved = np.abs(self.laplace.estimate - before.laplace.estimate)
-            old, new = before.laplace.quadratic.sd, self.laplace.quadratic.sd
-            self._sharpening = self.laplace.is_frugal and bool(np.any(new < tuning.SHARPER * old))
-            if iterate.is_windowed:  # Hausman's test, with a floor since the windows are not nested
-                self.chance = np.sqrt(np.maximum(old**2 - new**2, 0.25 * new**2))
-                self.left = np.clip(new / old, 0.5, 1.0)  # the error falls at least as the sd does
+        refit = replace(before.refit, sharper=False) if before else Refit()
+        refit = Refit.between(before.laplace, self.laplace) if before and before.remeshing else refit
+        self.refit = replace(refit, bias=np.abs(found.estimate - self.laplace.estimate))
         self.gained = before.laplace.peak_cost - self.laplace.peak_cost if before else 0.0
         sites = sum(len(part.problem.sites) for part in self.study.parts)
         worse = self.gained < -(tuning.OUTCLASSED + 0.2 * sites)  # as a fifth more in the residuals is
@@ -131,11 +101,9 @@ class Peak:
     @property
     def fault(self) -> str | None:
         """What error is left goes into the intervals, unless the discretisation still decides the answer."""
-        local = self.laplace.quadratic
         if not self.converged or "errors" not in vars(self):
             return "the estimates did not converge"
-        worst = tuning.WORST_SHIFT * (local.sd + self.chance) + np.abs(self.bias)
-        if np.any(self.shift > np.maximum(worst, 1e-3 * local.scales)):
+        if np.any(self.shift > self.refit.worst_shift(self.laplace)):
             return "a finer discretisation still moves the estimates"
         if self.errors[0].changes is not None and self.error > tuning.WORST_ERROR and self._is_blurred():
             return "the residuals cannot be told from the error of the discretisation"
@@ -152,117 +120,14 @@ class Peak:
     def shift(self) -> Array:
         """How far a finer discretisation may move each estimate."""
         if self.errors[0].changes is None:
-            excess = np.sqrt(np.maximum(self.moved**2 - self.chance**2, 0))
-            return np.hypot(self.left * excess, tuning.BIAS_LEFT * self.bias)
+            return self.refit.shift
         pairs = zip(self.errors, self.influence, strict=True)
         return np.abs(np.concatenate([error.changes.T @ own for error, own in pairs])).sum(axis=0)
-
-    @cached_property
-    def influence(self) -> list[Array]:
-        """For each part, the (sites, parameters) effect of its readings on the estimates."""
-        root = self.laplace.root
-        each = enumerate(zip(self.laplace.sites, self.study.columns, strict=True))
-        return [
-            self.precision(k, sites.jacobian) @ (root[own] @ root[: self.count].T) for k, (sites, own) in each
-        ]
-
-    @cached_property
-    def series(self) -> list[SeriesFit]:
-        laplace, fits = self.laplace, []
-        for k, (part, sites) in enumerate(zip(self.study.parts, laplace.sites, strict=True)):
-            root = np.hstack([sites.root, sites.jacobian @ laplace.roots[k]])
-            fits += series_fits(
-                part, laplace.noise[k], sites.residuals, root, self.influence[k], sites.windows
-            )
-        return fits
-
-    @cached_property
-    def examination(self) -> Examination:
-        return examine(self.study.spec, self.series, self.absorbing)
-
-    @property
-    def inflation(self) -> float:
-        """The most that correlated noise or misfit multiplies a variance by. It flattens the cost too."""
-        found, variances = self.examination, self.laplace.quadratic.sd**2
-        return found.factor * float(np.max(1 + found.added.mean(axis=0).diagonal() / variances, initial=1.0))
-
-    @cached_property
-    def spent(self) -> float:
-        """The degrees of freedom that the fit takes from the readings."""
-        return sum(float(np.sum(fit.whitened(fit.root) ** 2)) for fit in self.series)
-
-    @cached_property
-    def fitted(self) -> list[list[Array]]:
-        """For each whole series of each part, the fitted value at every site."""
-        each = enumerate(zip(self.bins, self.laplace.sites, strict=True))
-        return [bins.fitted(*self._field(k), sites.residuals) for k, (bins, sites) in each]
-
-    @cached_property
-    def noises(self) -> dict[str, list[tuple[NoiseModel, Array]]]:
-        """For each size of noise, its series with their readings' errors."""
-        groups: dict[str, list[tuple[NoiseModel, Array]]] = {}
-        for part, fitted in zip(self.study.parts, self.fitted, strict=True):
-            for noise, values in zip(part.noises, fitted, strict=True):
-                groups.setdefault(noise.key, []).append((noise, noise.errors(values)))
-        return groups
-
-    @cached_property
-    def sizes(self) -> dict[str, tuple[float, float]]:
-        """The best size, with its sd, of each noise that is a parameter or is not normal."""
-        total, sizes = sum(len(errors) for group in self.noises.values() for _, errors in group), {}
-        for key, group in self.noises.items():
-            if group[0][0].iterated and not group[0][0].stated:
-                size, sd = best_size(group, self.spent * sum(len(errors) for _, errors in group) / total)
-                sizes[key] = (
-                    max(size, tuning.LEAST_NOISE * self.study.spreads[self.study.keys.index(key)]),
-                    sd,
-                )
-        return sizes
-
-    @cached_property
-    def noise_sizes(self) -> dict[str, float]:
-        """As reported. That of a long table rests on every row."""
-        sizes = dict(zip(self.study.keys, np.exp(self.laplace.hyper).tolist(), strict=False))
-        for key, group in self.noises.items():
-            if (size := group[0][0].size) is not None:
-                sizes[key] = float(size)
-            elif any(bins.active for bins in self.bins):
-                sizes[key] = float(np.sqrt(np.mean(np.concatenate([errors for _, errors in group]) ** 2)))
-        return sizes
-
-    def log_likelihood(self) -> float:
-        """Of the readings at the estimates, with every constant, and with any free field integrated out."""
-        laplace, total = self.laplace, 0.0
-        for key, group in self.noises.items():
-            floor = tuning.LEAST_NOISE * self.study.spreads[self.study.keys.index(key)]
-            total += sum(
-                model.log_density(errors, max(model.size or self.noise_sizes[key], floor))
-                for model, errors in group
-            )
-        # The marginal cost of the sites stands in for their cost under white noise about the fitted field.
-        white = sum(
-            0.5 * fit.residuals @ fit.residuals + len(fit.residuals) * np.log(fit.sd) for fit in self.series
-        )
-        residual = laplace.functions.white @ np.append(laplace.quadratic.best_step, 1.0)
-        log_det = laplace.functions.log_det + sum(marginal.log_det for marginal in laplace.marginals)
-        return float(total + white - 0.5 * residual @ residual - log_det)
-
-    def precision(self, part: int, columns: Array) -> Array:
-        """The inverse covariance of a part's noise, applied to (sites, columns)."""
-        problem = self.study.parts[part].problem
-        each = zip(problem.observed, problem.by_series(columns), self.laplace.noise[part], strict=True)
-        return np.concatenate([observed.precision(rows) / sd**2 for observed, rows, sd in each])
 
     def _is_blurred(self) -> bool:
         """Whether the residuals have a pattern, or were still shrinking with the mesh."""
         noisy = np.exp(self.laplace.hyper[: len(self.study.keys)]) > tuning.BLURRED * self.study.spreads
         return bool(self.examination.misfit or (noisy.all() and self.gained > tuning.OUTCLASSED))
-
-    def _field(self, part: int) -> tuple[Any, Array]:
-        """The mean, if bins need it, and the unknowns."""
-        own, laplace = self.study.columns[part], self.laplace
-        mean = laplace.marginals[part].guess(laplace.step[own]).mean if self.bins[part].active else None
-        return mean, (laplace.iterate.unknowns + laplace.step)[own]
 
     def _goals(self, part: int, change: Array) -> Array:
         """Each of the part's estimates, and the fit at its sites, which must not pass for misfit."""
@@ -308,12 +173,9 @@ class Peak:
         return partial(self._with_bins, bins, iterate) if change > tuning.REWEIGHTED else None
 
     def _finer(self) -> Callable[[], Next] | None:
-        local, sizes = self.laplace.quadratic, np.array([error.size for error in self.errors])
+        sizes = np.array([error.size for error in self.errors])
         if self.errors[0].changes is None:  # only a second fit can tell
-            share = tuning.RECUT if self.laplace.iterate.is_windowed else tuning.REFITTED
-            allowed = share * local.sd + tuning.CHANCE * self.chance + tuning.BIAS_LEFT * np.abs(self.bias)
-            moving = np.any(self.moved > np.maximum(allowed, 1e-6 * local.scales))
-            sizes = sizes.clip(2.0 * (moving or self._sharpening or np.ndim(self.moved) == 0))
+            sizes = sizes.clip(0.0 if self.refit.confirms(self.laplace) else 2.0)
         self.error, iterate = sizes.max(), self.laplace.iterate
         log.debug("the discretisation is off by %.3g tolerances", self.error)
         if self.finest or not self.error > 1:
@@ -402,7 +264,7 @@ class Peak:
         laplace, local = self.laplace, self.laplace.quadratic
         weak = (local.sd > tuning.CURVED * local.scales) & (local.sd < local.scales)
         free = laplace.sites[0].root.size and not laplace.iterate.priors
-        if laplace.iterate.tilt is not None or not (free and weak.any()):
+        if laplace.iterate.slope is not None or not (free and weak.any()):
             return None
         tilted = laplace.tilted()
         if np.any(np.abs(tilted.estimate - laplace.estimate) > local.sd):
@@ -410,3 +272,25 @@ class Peak:
         self.laplace = tilted
         vars(self).pop("fitted", None)
         return None
+
+
+def _plan(
+    start: Iterate | Laplace, before: Peak | None, coarse: bool
+) -> tuple[Iterate | Laplace, int, float]:
+    """The start, steps and tolerance of a stage's descent."""
+    iterate = start.iterate if isinstance(start, Laplace) else start
+    known = start if isinstance(start, Laplace) else before and before.laplace
+    steps = tuning.STEPS // 2 if iterate.priors and not before else tuning.STEPS
+    tolerances = [
+        (tuning.FREE_TOLERANCE if iterate.is_absorbing else tuning.TOLERANCE) * (10 if coarse else 1)
+    ]
+    if known and not is_weak(known):
+        tolerances.append(iterate.policy.sharp_tolerance)
+    if iterate.pull is not None:  # it is measured again
+        start = replace(iterate, pull=None)
+    elif before and before.remeshing and before.laplace.settled_gain and iterate.policy.settled_gain:
+        start = iterate.linearised()  # a check needs no new hyperparameters, unless it fails
+        sound = all(error.size <= 1 for error in before.errors) and unchanged(before.laplace, start)
+        start.is_tuned = sound and not before.examination.misfit
+        tolerances.append(tuning.ROUGH_TOLERANCE * start.is_tuned)
+    return start, tuning.COARSE_STEPS if coarse else steps, max(tolerances)

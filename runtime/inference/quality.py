@@ -11,8 +11,8 @@ from pdekern.runtime.inference.tuning import (
     EXACT,
     NEAR,
     OUTCLASSED,
-    REFITTED,
     SAME_COST,
+    SAME_ESTIMATE,
     SAME_SD,
     WEAK,
 )
@@ -70,7 +70,7 @@ def agrees(first: Laplace, second: Laplace) -> bool:
 def unchanged(first: Laplace, second: Laplace) -> bool:
     """Whether two fits give the same estimates, sds and evidence, for all that a user could tell."""
     sd = second.quadratic.sd
-    close = np.abs(first.estimate - second.estimate) <= REFITTED * sd
+    close = np.abs(first.estimate - second.estimate) <= SAME_ESTIMATE * sd
     return (
         bool(np.all(close & (np.abs(first.quadratic.sd - sd) <= SAME_SD * sd)))
         and abs(first.peak_cost - second.peak_cost) < SAME_COST

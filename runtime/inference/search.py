@@ -56,7 +56,7 @@ class Search:
             if (
                 (self._is_done(0) and not self.few)
                 or self._is_close()
-                or (self.begin.thrifty and self._is_models_fault())
+                or (self.begin.expensive and self._is_models_fault())
             ):
                 break
         if self.study.parameters.names and not self._is_certain():
@@ -105,7 +105,7 @@ class Search:
     def _is_models_fault(self) -> bool:
         """Whether many starts agree on a fit that is sound, although it leaves more than noise."""
         closest, agreed = self.climber.closest, self.climber.confirmed >= tuning.CONFIRMED
-        if closest and self.begin.thrifty and self.climber.confirmed >= tuning.CONFIRMED / 2:
+        if closest and self.begin.expensive and self.climber.confirmed >= tuning.CONFIRMED / 2:
             return unexplained(closest).max() < tuning.UNEXPLAINED and not is_weak(closest)
         return bool(closest and agreed and is_near(closest, self.survey) and not is_weak(closest))
 
@@ -242,7 +242,7 @@ class Search:
             not number and self.all_read and climber.peaks and is_near(climber.peaks[0].laplace, self.survey)
         )
         draws = 6 if self.free else 2 + 2 * count if brief else 8 + 6 * count
-        draws = max(draws // (1 + 2 * self.begin.thrifty), 3, self.options.starts * (not number))
+        draws = max(draws // (1 + 2 * self.begin.expensive), 3, self.options.starts * (not number))
         share = min(self.begin.opening * _STRETCHES[number % len(_STRETCHES)], 1.0)
         share = 1.0 if self.begin.solver.time is None else share
         centres, ranked = cycle([best, self.natural, *self._centres]), []
@@ -253,7 +253,7 @@ class Search:
             if laplace := climber.fitted(start, 0):
                 ranked.append((laplace.peak_cost, k, start, laplace))
         for *_, start, laplace in sorted(ranked)[: 2 if brief else 4 + count // 2 + number]:
-            if self.begin.thrifty and (self._is_done(number) or self._is_models_fault()) and not brief:
+            if self.begin.expensive and (self._is_done(number) or self._is_models_fault()) and not brief:
                 return
             if number and not self.free:  # a coarse mesh may have led the first round astray
                 climber.climb(replace(start, checked=True))

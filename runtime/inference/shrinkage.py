@@ -19,5 +19,5 @@ def unshrunk(laplace: Laplace, precision: Callable[[int, Array], Array]) -> Lapl
     for k, (marginal, own) in enumerate(zip(laplace.marginals, laplace.study.columns, strict=True)):
         sites, residual = laplace.sites[k], marginal.residual + marginal.jacobian @ laplace.step[own]
         pull[own] += residual @ marginal.jacobian + sites.residuals @ precision(k, sites.jacobian)
-    iterate = replace(laplace.iterate, tilt=-pull)
+    iterate = replace(laplace.iterate, pull=pull)
     return Laplace(iterate, laplace.linearisations, laplace.hyper, laplace.marginals)

@@ -4,11 +4,14 @@
 TOLERANCE = 0.002  # predicted decrease at which a fit has converged; its last step is then taken linearly
 FREE_TOLERANCE = 0.05  # the same with unknown functions, whose hyperparameters converge only linearly
 ROUGH_TOLERANCE = 0.2  # of a start, which needs only to be ranked
-WINDOWED_TOLERANCE = 2.0  # of sharp estimates in windows, where a last step of two sds is still linear
 NOISE_HELD = 0.04  # the change in a noise that is worth another pass over every window
 SAMPLE_TOLERANCE = 3.0  # on a few windows, whose best scales are not quite the others'
 SAMPLE_STEPS, SAMPLE_ROUNDS = 8, 4  # there, and the times that their points may be laid afresh
 STEPS = 15  # of Gauss-Newton on one discretisation
+COARSE, COARSE_STEPS = (
+    30.0,
+    5,
+)  # after an error of so many tolerances, the next mesh only leads to a finer one
 LEAST_NOISE = 1e-6  # of a series' spread: exact data are fitted no closer than the solvers can be trusted
 MOST_NOISE = 10.0  # times that spread
 # Of a prior on the log noise about that spread, beside an unknown function, which can pass through a few
@@ -22,11 +25,9 @@ CURVED = 0.003  # sd over scale, from which that determinant can move an estimat
 ROUNDS = 30
 DISCRETISATION = 0.15  # of an sd: what a finer discretisation may move an estimate by
 ABSORBED = 0.1  # of a noise variance: the error allowed at the sites for each degree of freedom of the fit
-REFITTED = 0.3  # the same where it is found by fitting again, which has an error of its own
-RECUT = 1.25  # the same for other windows, each of which also has lengths of its own
-SAME_SD, SAME_COST = 0.07, 3.0  # the share of an sd, and the cost, by which two such fits may differ
+# What two fits that count as the same may differ by: estimates and sds in shares of an sd, and the cost.
+SAME_ESTIMATE, SAME_SD, SAME_COST = 0.3, 0.07, 3.0
 SHARPER = 0.75  # of an sd: where more points took it below this, yet more are tried
-STILL_TUNING = 8.0  # the gain of a step in the hyperparameters, as in meeting conditions, that calls for more
 CHANCE = 2.5  # sds of the difference between two fits, up to which narrower windows explain it
 BIAS_LEFT = 0.5  # of what is taken out of a fit in windows, which is about two thirds of the whole
 WORST_SHIFT = 2.0  # sds: past this at the limit on size, the discretisation decides the answer

@@ -26,7 +26,7 @@ class Uncertainty:
         factor, base = found.factor / max(1 - hidden, 0.01), axes.cov
         added = axes.projected(factor * found.added + (inputs := _from_inputs(peak)))
         total = factor * base + (inputs if found.plain else added.mean(axis=0))
-        biased = peak.shift**2 if laplace.iterate.is_windowed else 0.0
+        biased = peak.shift**2 if laplace.iterate.policy.composite else 0.0
         self.widened = bool(np.any(total.diagonal() + biased > 1.1 * base.diagonal()))
         added = added + np.diag((peak.shift * ~axes.unfixed) ** 2)
         self.tables, stretch = dict[str, Array](), np.ones(len(base))

@@ -14,33 +14,32 @@ from functools import cache
 import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.threads import process_wide
 
 _POOLED = 100_000  # numbers, from which the system maps fresh pages for each array
 _SPARE = 60_000_000  # numbers that wait to be used again
 
 _lock = threading.RLock()
 _spare: list[Array] = []
-_users = 0
+_pooling = threading.Event()
 
 
+@process_wide
 @contextmanager
 def reusing() -> Iterator[None]:
-    """Until the last caller leaves, `empty` takes the memory of matrices that are no longer in use."""
-    global _users
-    with _lock:
-        _users += 1
+    """Meanwhile `empty` takes the memory of matrices that are no longer in use."""
+    _pooling.set()
     try:
         yield
     finally:
         with _lock:
-            _users -= 1
-            if not _users:
-                _spare.clear()
+            _pooling.clear()
+            _spare.clear()
 
 
 def empty(rows: int, columns: int) -> Array:
     size = rows * columns
-    if size < _POOLED or not _users:
+    if size < _POOLED or not _pooling.is_set():
         return np.empty((rows, columns), order="F")
     with _lock:
         _spare.sort(key=len)
@@ -56,7 +55,7 @@ def empty(rows: int, columns: int) -> Array:
 def _give_back(memory: Array) -> None:
     with _lock:
         _spare.append(memory)
-        while _spare and (not _users or sum(map(len, _spare)) > _SPARE):
+        while _spare and (not _pooling.is_set() or sum(map(len, _spare)) > _SPARE):
             del _spare[0]
 
 

@@ -7,7 +7,7 @@ gains at these sizes. One thread also makes a result the same on any number of c
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -19,9 +19,6 @@ _WORTH_THREADS = 0.04  # seconds of work, against the hundredth that joblib take
 _MOST_THREADS = 8  # unless more are asked for, since each task may hold 300 MB
 
 T = TypeVar("T")
-_lock = threading.Lock()
-_limit = ExitStack()
-_users = 0
 
 
 @cache
@@ -29,21 +26,31 @@ def _controller() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """The limit is the whole process's, so the last caller out restores it."""
-    global _users
-    with _lock:
-        if not _users:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
-        _users += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _limit.close()
+def process_wide(setting: Callable[[], AbstractContextManager]) -> Callable[[], AbstractContextManager]:
+    """A context that threads share: the first caller in enters it, and the last one out leaves it."""
+    lock, stack, users = threading.Lock(), ExitStack(), 0
+
+    @contextmanager
+    def shared() -> Iterator[None]:
+        nonlocal users
+        with lock:
+            if not users:
+                stack.enter_context(setting())
+            users += 1
+        try:
+            yield
+        finally:
+            with lock:
+                users -= 1
+                if not users:
+                    stack.close()
+
+    return shared
+
+
+@process_wide
+def one_thread() -> AbstractContextManager:
+    return _controller().limit(limits=1, user_api="blas")
 
 
 def side_by_side(tasks: Sequence[Callable[[], None]]) -> None:

@@ -6,7 +6,7 @@ Each stage is immutable. The `unknowns` are the problem's: its parameters, then 
 Whatever the equations and conditions leave free of the field is the solver's own, and is integrated out.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -28,7 +28,23 @@ class Budget:
     first: int  # bins to begin with
     most: int  # once those on fronts have been split
     finest: float  # if coarser ones would average the field away
-    thrifty: bool = False  # whether a solution is so dear that the search must make do with few
+    expensive: bool = False  # whether a solution takes so long that the search must make do with few
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What a solver asks of inference. The defaults suit one whose hyperparameters are cheap to change.
+
+    Gains and tolerances of convergence are in log density.
+    """
+
+    settled_gain: float = 0.0  # tuning stops once a step in it gains less, and leaves the answer as it was
+    lagged: bool = False  # whether only the noise is tuned, and its new value waits for the next step
+    sharp_tolerance: float = 0.0  # of convergence, if it may be looser once every estimate is sharp
+    refit_tolerance: float = 0.3  # sds that a finer fit may move by, where only that fit can tell the error
+    # Whether the likelihood is a product over blocks that are taken as independent. The prior then biases
+    # every block alike, and larger blocks use more of the readings' information.
+    composite: bool = False
 
 
 class Unsolved(Exception):
@@ -159,8 +175,6 @@ class Windowed(Protocol):
 
 
 class Solver(Protocol):
-    """One whose every change of the hyperparameters costs a large factor also sets `dense` to True."""
-
     @property
     def name(self) -> str: ...
 
@@ -175,6 +189,9 @@ class Solver(Protocol):
     @property
     def radius(self) -> float:
         """The share of the parameters' scales over which a linearisation is believed."""
+
+    def policy(self, states: Sequence[State]) -> Policy:
+        """For a fit on these, one for each run."""
 
     def discretise(self, problem: Problem, unknowns: Array, guess: Guess | None, patient: bool) -> State:
         """Unless `patient`, it gives up on a solution that has far more detail than the readings."""

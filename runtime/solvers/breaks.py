@@ -99,7 +99,7 @@ def following_sources(problem: Problem, breaks: Array, axis: int, params: Array)
         return breaks
     values = np.nan_to_num(np.transpose(profiles), posinf=0, neginf=0)
     values /= np.ptp(values, axis=0) + 1e-9 * np.abs(values).max() + 1e-300
-    allowed = 0.003 if len(problem.widths) < 3 else 0.03  # in three coordinates elements are dear
+    allowed = 0.003 if len(problem.widths) < 3 else 0.03  # in three coordinates elements are expensive
     for _ in range(10):
         edges = np.searchsorted(along, breaks)
         rough = np.zeros(len(edges) - 1, bool)

@@ -16,7 +16,7 @@ from pdekern.runtime.solvers.kernel.solver import KernelSolver
 from pdekern.runtime.solvers.spline.forward import Forward
 from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.structure import Structure
-from pdekern.runtime.solvers.tuning import DEAR, FEW_SITES, FEW_STEADY_SITES, PILOT_POINTS, RELAXATIONS
+from pdekern.runtime.solvers.tuning import EXPENSIVE, FEW_SITES, FEW_STEADY_SITES, PILOT_POINTS, RELAXATIONS
 
 if TYPE_CHECKING:
     from pdekern.runtime.solvers.elements.solver import ElementSolver
@@ -63,7 +63,7 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
             # With hundreds of unknowns, each row of a long table costs as much as the solution does.
             wide = bool(solver.free_axes or problem.curves)
             budget = replace(_DIRECT, whole=5000) if wide else _DIRECT
-            return Choice(solver, (), replace(budget, thrifty=solver.effort * len(problems) > DEAR))
+            return Choice(solver, (), replace(budget, expensive=solver.effort * len(problems) > EXPENSIVE))
         except Unsuited as reason:
             reasons[name] = reason
     if named in reasons:

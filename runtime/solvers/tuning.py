@@ -32,11 +32,14 @@ LEAST_NUGGET = 1e-10  # below this, rounding error decides the factorisation
 WORST_RESIDUAL = 0.1  # of the equation's terms, between the points, beyond which a field is not reported
 # Points and nugget of the soft equations that lead up to a fit. A soft equation has few false minima.
 RELAXATIONS = ((500, 1e-3), (900, 1e-4), (1400, 1e-5), (2000, 1e-6))
+SETTLED_GAIN = 8.0  # of a step in the hyperparameters: more, as in meeting conditions, calls for another
 PILOT_POINTS = 900  # on the patch of a large domain that gives the starts
 
 # Its windows. Rows are collocation points and sites together, and the time for each grows as their square.
 WINDOW_ROWS, MOST_WINDOW_ROWS = 1800, 5000  # at first, and when widened: a factor then takes a second
 SAMPLE_ROWS = 1800  # of each window on which the hyperparameters are chosen
+SHARP_TOLERANCE = 2.0  # of convergence: a last step of two sds in sharp estimates is still linear
+RECUT = 1.25  # sds that other windows may move an estimate by, since each has lengths of its own
 # At first, for a cell of one length along each of 0 to 4 coordinates. With half as many, sds are doubled.
 WINDOW_POINTS = (1.0, 4.0, 4.0, 1.5, 0.7)
 LEAST_WINDOW_SITES = 30  # fewer could all be met by the window's unknown faces
@@ -54,4 +57,4 @@ FEW_STEADY_SITES = 1000  # a steady field is smooth inside
 MOST_COEFFICIENTS = {(2, False): 250_000, (2, True): 60_000, (3, False): 40_000, (3, True): 10_000}
 MOST_FIELD = 12_000_000  # coefficients at all times
 MOST_TRIANGLES = 40_000
-DEAR = 5000  # the effort of a first solution, from which it takes over a twentieth of a second
+EXPENSIVE = 5000  # the effort of a first solution, from which it takes over a twentieth of a second

@@ -9,7 +9,7 @@ from pdekern.runtime.gp.fields import Sites
 from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.numerics.scoring import Hyperprior
 from pdekern.runtime.problem.problem import Problem
-from pdekern.runtime.solvers.base import TooLarge, Unsolved
+from pdekern.runtime.solvers.base import Policy, TooLarge, Unsolved
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,9 @@ class ClosedFormSolver:
 
     function: Callable
     name, time, free_axes, radius = "closed-form", 0, (), 1.0
+
+    def policy(self, states: object) -> Policy:
+        return Policy()
 
     def discretise(self, problem, unknowns, guess, patient):
         return State(self.function, problem, unknowns)

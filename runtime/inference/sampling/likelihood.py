@@ -59,7 +59,7 @@ class Likelihood:
         )
         self._errors: list[Array | None] = []  # at each state that was asked for
         freed = [part.problem.with_series(_unsized(part)) for part in study.parts]
-        self._sharp = peak.laplace.iterate.is_windowed and not is_weak(peak.laplace)
+        self._sharp = peak.laplace.iterate.policy.composite and not is_weak(peak.laplace)
         iterate = peak.laplace.iterate.with_study(study.with_problems(freed))
         self._start = Conditional(peak.laplace if self._sharp else iterate.linearised())
         # What the rows of a long table say of the noise, beyond their bins: degrees of freedom and squares.

@@ -13,7 +13,7 @@ from pdekern.runtime.problem.inputs import Input
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.problem.shapes import Shape
 from pdekern.runtime.problem.sources import known_places
-from pdekern.runtime.solvers.base import Unsolved, Unsuited
+from pdekern.runtime.solvers.base import Policy, Unsolved, Unsuited
 from pdekern.runtime.solvers.direct import first_hyper
 from pdekern.runtime.solvers.elements.elements import Elements
 from pdekern.runtime.solvers.elements.marginal import ElementState
@@ -100,6 +100,9 @@ class ElementSolver:
             problem, unknowns, System(space, walls), field, missing, missing.read(mean, problem)
         )
         return discrete.solved(False, patient)
+
+    def policy(self, states: object) -> Policy:
+        return Policy()
 
     def discretise(
         self, problem: Problem, unknowns: Array, guess: Guess | None, patient: bool

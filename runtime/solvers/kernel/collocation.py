@@ -16,7 +16,7 @@ from pdekern.runtime.solvers.tuning import MOST_COLLOCATION, SHORTEST, WINDOW_PO
 Places = list[tuple[int, Array]]  # a relation, and the points where it is imposed
 
 
-def generous(
+def domain_counts(
     problem: Problem, lengths: Array, density: float, most: int = MOST_COLLOCATION
 ) -> dict[int, int]:
     """Points for each relation of a small domain, in proportion to the kernel lengths in its region."""
@@ -28,7 +28,7 @@ def generous(
     return capped(problem, wanted, most)
 
 
-def frugal(problem: Problem, lengths: Array, density: float) -> dict[int, float]:
+def window_counts(problem: Problem, lengths: Array, density: float) -> dict[int, float]:
     """The same for a window: about the fewest that tell the field anything new."""
     each = {index: _along(problem, index, 1 / lengths, 1) for index in problem.constraints}
     return {index: density * WINDOW_POINTS[len(along)] * np.prod(along) for index, along in each.items()}
@@ -78,7 +78,7 @@ def values_at(problem: Problem, mean: Mean, places: Places) -> list[Array]:
 def squares_between(problem: Problem, mean: Mean, unknowns: Array, lengths: Array, partly: bool) -> Array:
     """At fresh points, the (2, relations) sums of squares of each relation, and of the size of its terms."""
     sums = np.zeros((2, len(problem.spec.relations)))
-    counts = generous(problem, lengths, 0.2, 300 if partly else MOST_COLLOCATION)
+    counts = domain_counts(problem, lengths, 0.2, 300 if partly else MOST_COLLOCATION)
     places = placed(problem, counts, 10 * MOST_COLLOCATION, partly)
     for (index, points), values in zip(places, values_at(problem, mean, places), strict=True):
         inner = points if problem.is_equation(index) else places[0][1][:200]

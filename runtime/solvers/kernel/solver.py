@@ -1,5 +1,6 @@
 """The kernel solver's choice of points, of priors for its hyperparameters, and of windows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,8 +13,8 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.scoring import Hyperprior
 from pdekern.runtime.problem.domain import places_of
 from pdekern.runtime.problem.problem import Problem
-from pdekern.runtime.solvers.base import State, TooLarge
-from pdekern.runtime.solvers.kernel.collocation import followed, frugal, generous, placed
+from pdekern.runtime.solvers.base import Policy, State, TooLarge
+from pdekern.runtime.solvers.kernel.collocation import domain_counts, followed, placed, window_counts
 from pdekern.runtime.solvers.kernel.state import KernelState
 from pdekern.runtime.solvers.kernel.tiling import Tiling, periods_of
 from pdekern.runtime.solvers.kernel.windows import WindowedState
@@ -21,6 +22,9 @@ from pdekern.runtime.solvers.tuning import (
     LEAST_NUGGET,
     MOST_COLLOCATION,
     MOST_VARIANCE,
+    RECUT,
+    SETTLED_GAIN,
+    SHARP_TOLERANCE,
     WINDOW_ROWS,
     WORST_RESIDUAL,
 )
@@ -43,9 +47,11 @@ class KernelSolver:
     rough: bool = False
     name, time, radius = "kernel", None, 0.3
 
-    @property
-    def dense(self) -> bool:
-        return self.nugget is None
+    def policy(self, states: Sequence[State]) -> Policy:
+        """Every new value of the hyperparameters costs a large factor, or one for each window."""
+        if any(isinstance(state, WindowedState) for state in states):
+            return Policy(lagged=True, sharp_tolerance=SHARP_TOLERANCE, refit_tolerance=RECUT, composite=True)
+        return Policy() if self.nugget else Policy(SETTLED_GAIN)
 
     def discretise(self, problem: Problem, unknowns: Array, guess: Guess | None, patient: bool) -> State:
         assert guess
@@ -58,11 +64,13 @@ class KernelSolver:
             whole = KernelState(problem, unknowns, guess.mean, [], hyper, prior)
             return WindowedState.of(whole, tiling, noise, not guess.whole)
         prior = followed(prior, guess.hyper[:, 1:])
-        places = placed(problem, generous(problem, guess.lengths, self.density, self.most), partly=self.rough)
+        places = placed(
+            problem, domain_counts(problem, guess.lengths, self.density, self.most), partly=self.rough
+        )
         if (points := self.chosen) is not None:
             if isinstance(points, int):
                 points = places_of(problem, problem.constraints[0], points, crowding=0.5)
-            usual = placed(problem, generous(problem, guess.lengths, max(self.density, 1.0)))
+            usual = placed(problem, domain_counts(problem, guess.lengths, max(self.density, 1.0)))
             places = [(index, points if problem.is_equation(index) else own) for index, own in usual]
         refine = partial(self._refined, np.inf)
         state = KernelState(problem, unknowns, guess.mean, places, hyper, prior, periods, refine)
@@ -75,7 +83,7 @@ class KernelSolver:
         """None if one factor can hold the whole problem, or if it has too few readings to be cut."""
         if self.rough or self.chosen is not None:
             return None
-        wanted = frugal(problem, lengths, 1.0)
+        wanted = window_counts(problem, lengths, 1.0)
         points = sum(count for index, count in wanted.items() if problem.is_equation(index))
         if max(points, len(problem.sites)) <= self.most:
             return None
@@ -110,7 +118,7 @@ class KernelSolver:
     def _refined(self, coarser: float, state: KernelState, guess: Guess, residual: float) -> State:
         """`coarser` is the residual between the points before the last refinement."""
         # Lengths that have grown must not leave the same points, which would check nothing.
-        same = sum(generous(state.problem, guess.lengths, self.density, 10 * self.most).values())
+        same = sum(domain_counts(state.problem, guess.lengths, self.density, 10 * self.most).values())
         solver = replace(self, density=1.4 * self.density * np.clip(state.count / max(same, 1), 1, 3))
         finer = solver.discretise(state.problem, state.unknowns, guess, True)
         if not isinstance(finer, KernelState):

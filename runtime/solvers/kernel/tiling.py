@@ -10,7 +10,7 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import spread_points
 from pdekern.runtime.problem.patch import restricted
 from pdekern.runtime.problem.problem import Problem
-from pdekern.runtime.solvers.kernel.collocation import frugal
+from pdekern.runtime.solvers.kernel.collocation import window_counts
 from pdekern.runtime.solvers.tuning import LEAST_WINDOW_SITES, SEAM
 
 _LEVELS = 3  # sensors or times that a window keeps along each coordinate: fewer show no curvature
@@ -127,7 +127,10 @@ def _cut(
 ) -> Iterator[Array]:
     """Across the coordinate with the most lengths, into shares of as many windows as the box needs."""
     empty: Sequence[Array] = [np.zeros(0, int)] * len(problem.observed)
-    widths, points = box[1] - box[0], sum(frugal(restricted(problem, box, empty), lengths, density).values())
+    widths, points = (
+        box[1] - box[0],
+        sum(window_counts(restricted(problem, box, empty), lengths, density).values()),
+    )
     count, along = 1, widths / lengths
     while count < len(sites) / (2 * LEAST_WINDOW_SITES) and points + len(sites) / count > rows:
         before, count = np.prod(along + 1), (more := count + 1 + count // 50)

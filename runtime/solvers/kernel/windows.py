@@ -22,9 +22,9 @@ from pdekern.runtime.solvers.kernel.collocation import (
     Residual,
     capped,
     followed,
-    frugal,
     placed,
     squares_between,
+    window_counts,
 )
 from pdekern.runtime.solvers.kernel.field import Joined, Piece, WindowedField
 from pdekern.runtime.solvers.kernel.state import KernelLinearisation, KernelState
@@ -152,7 +152,9 @@ class WindowedState:
             raise TooLarge(f"{len(problem.sites)} sites lie too close together to be cut into windows")
         # It may have short lengths, or too few readings to be cut further.
         most = max(min(1.5 * self.rows, MOST_WINDOW_ROWS) - len(problem.sites), WINDOW_ROWS)
-        counts = capped(problem, frugal(problem, self.tiling.lengths * np.exp(stretch), self.density), most)
+        counts = capped(
+            problem, window_counts(problem, self.tiling.lengths * np.exp(stretch), self.density), most
+        )
         mean = self.mean.within(problem.box) if isinstance(self.mean, Joined) else self.mean
         places = placed(problem, counts, partly=True)
         return KernelState(

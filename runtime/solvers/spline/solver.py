@@ -13,7 +13,7 @@ from pdekern.runtime.numerics.points import spread_points
 from pdekern.runtime.numerics.scoring import Hyperprior
 from pdekern.runtime.numerics.splines import Stencil
 from pdekern.runtime.problem.problem import Problem
-from pdekern.runtime.solvers.base import ErrorEstimate, Goals, Unsolved, Unsuited
+from pdekern.runtime.solvers.base import ErrorEstimate, Goals, Policy, Unsolved, Unsuited
 from pdekern.runtime.solvers.direct import DirectLinearisation, DirectMarginal, Tangent, first_hyper
 from pdekern.runtime.solvers.readings import Readings, stacked
 from pdekern.runtime.solvers.spline.error import Check, check_mesh, refined, worst_error
@@ -42,6 +42,9 @@ class SplineSolver:
     time: int | None
     free_axes: tuple[int, ...]
     name, radius = "spline", 1.0
+
+    def policy(self, states: object) -> Policy:
+        return Policy()
 
     def discretise(
         self, problem: Problem, unknowns: Array, guess: Guess | None, patient: bool

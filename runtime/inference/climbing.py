@@ -106,9 +106,7 @@ class Climber:
         if laplace:
             laplace = descend(laplace, tuning.STEPS, tuning.ROUGH_TOLERANCE, self._is_known)[0]
         else:
-            # Refinement takes over an expensive map early, since it may find the noise to be correlated.
-            brief = self.begin.expensive and bool(self.begin.study.first.curves)
-            laplace = self.fitted(start, tuning.STEPS // (1 + 2 * brief))
+            laplace = self.fitted(start, tuning.STEPS)
         if laplace and start.share < 1 and self.begin.is_poor(laplace):
             self._waiting = min(
                 (start, laplace), self._waiting or (start, laplace), key=lambda one: one[1].peak_cost

@@ -73,9 +73,9 @@ class Peak(Appraisal):
         if worse and not patient and before and before.error > tuning.WORST_ERROR:
             raise Spurious
         self.error = 0.0
-        # A function that chases correlated noise grows ever wilder, and no mesh mends that.
-        chasing = bool(iterate.priors) and not (self.converged or coarse)
-        self._next = self._reweighted() or (self._correlated() if chasing else None) or self._finer()
+        # A descent that does not settle may be following correlated noise, which no mesh mends.
+        unsettled = not (self.converged or coarse)
+        self._next = self._reweighted() or (self._correlated() if unsettled else None) or self._finer()
         self.remeshing = self.error > 1 and not self.finest
         if not self._next and self.converged:
             self._next = self._correlated() or self._adapted() or self._rebinned() or self._tilted()
@@ -280,7 +280,6 @@ def _plan(
     """The start, steps and tolerance of a stage's descent."""
     iterate = start.iterate if isinstance(start, Laplace) else start
     known = start if isinstance(start, Laplace) else before and before.laplace
-    steps = tuning.STEPS // 2 if iterate.priors and not before else tuning.STEPS
     tolerances = [
         (tuning.FREE_TOLERANCE if iterate.is_absorbing else tuning.TOLERANCE) * (10 if coarse else 1)
     ]
@@ -293,4 +292,4 @@ def _plan(
         sound = all(error.size <= 1 for error in before.errors) and unchanged(before.laplace, start)
         start.is_tuned = sound and not before.examination.misfit
         tolerances.append(tuning.ROUGH_TOLERANCE * start.is_tuned)
-    return start, tuning.COARSE_STEPS if coarse else steps, max(tolerances)
+    return start, tuning.COARSE_STEPS if coarse else tuning.STEPS, max(tolerances)

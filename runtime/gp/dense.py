@@ -18,6 +18,8 @@ from pdekern.runtime.problem.spec import Side, Spec
 _CHUNK = 512  # points predicted at once
 _PANEL = 96  # rows of a covariance that are made at once, which then stay in the processor's cache
 _PROBES = 16  # which give a sum of k leverages to within 0.35 sqrt(k)
+# Hutchinson's estimate of a gradient's traces, from k probes, moves a hyperparameter by 1/sqrt(k) of its sd.
+_EXACT_TRACES, _TRACE_PROBES = 512, 48  # rows up to which none is used, and k
 _DATA_NUGGET = 1e-12  # keeps exact readings factorisable
 # A weak normal prior on the log of each noise sd, over its series' spread. Centring it low gives exact data
 # their due: every tiny noise fits them equally well.
@@ -77,6 +79,18 @@ class Factor:
 
     def whiten(self, columns: Array, transposed: bool = False) -> Array:
         return solve_triangular(self.lower, columns, int(transposed), lower=True, check_finite=False)
+
+    def precision_root(self, first: int) -> Array:
+        """R, whose R @ R.T is the inverse covariance less that of the `first` rows alone.
+
+        For a large factor that holds only on average over R's few columns, which come from random signs.
+        """
+        count = len(self.lower)
+        if count <= _EXACT_TRACES or count - first <= _TRACE_PROBES:
+            return matrices.last_rows_of_inverse(self.lower, first).T
+        signs = np.zeros((count, _TRACE_PROBES), order="F")
+        signs[first:] = 2 * np.random.default_rng(0).integers(2, size=signs[first:].shape) - 1
+        return self.whiten(signs / np.sqrt(_TRACE_PROBES), transposed=True)
 
     @cached_property
     def whitened(self) -> Array:
@@ -173,20 +187,19 @@ class DenseMarginal:
 
     def derivatives(self, directions: Array) -> tuple[Array, Array, Array]:
         factor, first, data = self.factor, self._equations, self.factor.rows.constraints
-        whitener = matrices.last_rows_of_inverse(factor.lower, first).T
         white = factor.whitened @ directions
         judged = white.copy()
         judged[:first], judged[:data, 1:] = 0.0, 0.0
         # The weights of the rows that are judged, and of those that they are conditioned on.
-        own, given = whitener @ judged[first:], factor.whiten(white - judged, transposed=True)
+        own, given = (factor.whiten(each, transposed=True) for each in (judged, white - judged))
         weights, gradient, products = np.column_stack([own[:, 0], given[:, 0]]), [], []
         # Half the inner product of `excess` with a change of the covariance is the change of the objective.
-        pulls = np.hstack([own, 0.5 * own + given]), np.hstack([0.5 * own + given, own])
-        diagonal = np.einsum("ij,ij->i", whitener, whitener) - np.einsum("ij,ij->i", *pulls)
+        root, halves = factor.precision_root(first), 0.5 * own + given
+        left, right = np.hstack([root, own, halves]), np.hstack([root, -halves, -own])
+        diagonal = np.einsum("ij,ij->i", left, right)
 
         def excess(rows: slice, columns: slice) -> Array:
-            top = max(rows.start - first, 0)  # the whitener is triangular
-            return whitener[rows, top:] @ whitener[columns, top:].T - pulls[0][rows] @ pulls[1][columns].T
+            return left[rows] @ right[columns].T
 
         def include(part: slice, change: Array, rest: Array | None = None) -> None:
             gradient.append(0.5 * diagonal[part] @ change)
@@ -216,7 +229,7 @@ class DenseMarginal:
         total = np.array(gradient)
         total[: len(squares)] += self._away / _NOISE_WIDTH
         # A change moves the covariance of the judged rows, and their mean, which counts twice as much.
-        spread, shift = (whitener.T @ np.array(products)[:, :, k].T for k in range(2))
+        spread, shift = np.hsplit(factor.whiten(np.vstack(np.transpose(products, (2, 0, 1))).T)[first:], 2)
         vectors = np.vstack([np.sqrt(2) * shift[data - first :], np.sqrt(2) * shift[: data - first], spread])
         return total, vectors, squares
 

@@ -43,6 +43,7 @@ class Factor:
 
     The trailing block of the factor belongs to the data given the constraints. Forming that covariance by
     subtraction instead loses its small eigenvalues. `correlated` is the rest of the data's noise covariance.
+    Only the lower triangle of `lower` is ever written.
     """
 
     def __init__(
@@ -68,8 +69,6 @@ class Factor:
             diagonal = self.prior * (1 + nugget) + noise
             np.fill_diagonal(matrix, np.where(diagonal == 0, 1.0, diagonal))  # a row that says nothing
             if matrices.factorise(matrix):
-                for part in panels(count, _PANEL):
-                    matrix[: part.start, part], matrix[part, part] = 0.0, np.tril(matrix[part, part])
                 return
             nugget = np.maximum(nugget, 30 * nugget.min())
         raise np.linalg.LinAlgError("the covariance is not positive definite")

@@ -298,7 +298,7 @@ class Laplace:
         hyper[: len(squares)] += 0.5 * np.log(squares / freedom + 1e-300)
         return hyper.clip(prior.lower, prior.upper), freedom
 
-    def tuned(self, tolerance: float) -> tuple["Laplace", float]:
+    def tuned(self, tolerance: float, steps: int = 2) -> tuple["Laplace", float]:
         """With better hyperparameters, and about what a further step in them would gain."""
         prior, best, keys = self.iterate.hyperprior(), self, len(self.study.keys)
         others, gain = len(self.hyper) > keys, 0.0
@@ -314,7 +314,7 @@ class Laplace:
             if keys == 1 and not others:
                 best.is_tuned = not self.study.parameters.has_prior.any()  # the update is then exact
                 break
-        return score(self.at_hyper, best, prior, 2, tolerance) if others else (best, gain)
+        return score(self.at_hyper, best, prior, steps, tolerance) if others else (best, gain)
 
     def advanced(self, step: Array, length: float, params: Array) -> tuple[Iterate, float]:
         """The iterate at `params`, near which `step` leads, and its merit."""

@@ -1,6 +1,7 @@
 """How the hyperparameters follow the evidence between the steps of a descent."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +9,9 @@ from pdekern.runtime.inference.objective import Iterate, Laplace
 from pdekern.runtime.inference.quality import unchanged
 from pdekern.runtime.inference.tuning import NOISE_HELD, SAME_COST
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.scoring import scoring_steps
 
+_NEAR_BEST = 1.0  # a gain: the data tell the hyperparameters from their best values no better
 _FREELY = 5  # steps after which the scales of unknown functions begin to be held
 
 
@@ -28,18 +31,52 @@ class _Scoring(Tuner):
 
     def tuned(self, last: Laplace, moved: Iterate | None) -> tuple[Laplace, float]:
         before = super().tuned(last, moved)[0]
-        if moved and last.is_tuned and before.settled_gain:
-            before.is_tuned = abs(before.peak_cost - last.peak_cost) < SAME_COST
         if before.is_tuned:
             return before, 0.0
         # A map and its scales can chase each other over a plateau, so a change must gain ever more.
         self.steps += bool(before.iterate.priors)
         laplace, gain = before.tuned(self.tolerance * 2.0 ** max(self.steps - _FREELY, 0))
-        if gain < laplace.settled_gain and unchanged(before, laplace):
-            laplace.is_tuned, gain = True, 0.0
         if len(laplace.params) and (laplace.is_sparse or laplace.iterate.tilt is not None):
             laplace = laplace.tilted()
         return laplace, gain
+
+
+class _Settling(Tuner):
+    """Tunes them only while that changes the answer. Every other change takes effect with the next step, and
+    so costs no factor of its own.
+    """
+
+    def __init__(self, tolerance: float) -> None:
+        self.tolerance = max(tolerance, _NEAR_BEST)
+        self.move: Array | None = None
+
+    def tuned(self, last: Laplace, moved: Iterate | None) -> tuple[Laplace, float]:
+        before = self._after(last, moved) if moved else last
+        self.move = None
+        if before.is_tuned:
+            return before, 0.0
+        laplace, gain = before.tuned(self.tolerance, 1)
+        if gain < laplace.settled_gain and unchanged(before, laplace):
+            laplace.is_tuned, gain = True, 0.0
+        else:
+            self.move, gain = scoring_steps(laplace, laplace.iterate.hyperprior())(1.0)
+        return laplace, gain
+
+    def _after(self, last: Laplace, moved: Iterate) -> Laplace:
+        if self.move is None:
+            laplace = moved.linearised()
+            laplace.is_tuned = last.is_tuned and abs(laplace.peak_cost - last.peak_cost) < SAME_COST
+            return laplace
+        laplace = replace(moved, hyper=last.hyper + self.move).linearised()
+        if (gain := _gain(last, laplace)) < -SAME_COST:
+            return min(laplace, laplace.at_hyper(last.hyper), key=partial(_gain, after=last))
+        laplace.is_tuned = gain < _NEAR_BEST and unchanged(last, laplace)
+        return laplace
+
+
+def _gain(before: Laplace, after: Laplace) -> float:
+    prior = after.iterate.hyperprior()
+    return before.objective + prior.cost(before.hyper) - after.objective - prior.cost(after.hyper)
 
 
 class _Lagged(Tuner):
@@ -58,4 +95,6 @@ class _Lagged(Tuner):
 def tuner_for(start: Laplace, tolerance: float | None) -> Tuner:
     if tolerance is None:
         return Tuner()
-    return _Lagged(tolerance, start.hyper) if start.iterate.policy.lagged else _Scoring(tolerance)
+    if start.iterate.policy.lagged:
+        return _Lagged(tolerance, start.hyper)
+    return _Settling(tolerance) if start.settled_gain else _Scoring(tolerance)

@@ -65,10 +65,10 @@ def factorise(matrix: Array) -> bool:
 
 
 def last_rows_of_inverse(lower: Array, first: int) -> Array:
-    """Of a triangular matrix with zeros above its diagonal, from this row on."""
+    """From this row on, with zeros above the diagonal."""
     rows = empty(len(lower) - first, len(lower))
-    rows[:] = lower[first:]
     left, right = rows[:, :first], rows[:, first:]
+    left[:], right[:] = lower[first:, :first], np.triu(lower[first:, first:].T).T
     _lapack("dtrtri", b"L", b"N", len(rows), right)
     if first:
         _call("blas", "dtrmm", b"L", b"L", b"N", b"N", *left.shape, -1.0, right, left)

@@ -51,22 +51,32 @@ class Scored(Protocol):
 T = TypeVar("T", bound=Scored)
 
 
+def scoring_steps(current: Scored, prior: Hyperprior) -> Callable[[float], tuple[Array, float]]:
+    """From a share of the prior's strides: the best step within it, and the gain that this promises."""
+    (gradient, curvature), hyper = current.derivatives(), current.hyper
+    gradient = gradient + (hyper - prior.centre) / prior.width**2
+    curvature = curvature + np.diag(prior.width**-2.0)
+    values, vectors = np.linalg.eigh(curvature)
+    roots = np.sqrt(np.maximum(values, 1e-12 * values.max() + 1e-300))
+
+    def within(radius: float) -> tuple[Array, float]:
+        stride = radius * prior.stride
+        limits = np.maximum(prior.lower - hyper, -stride), np.minimum(prior.upper - hyper, stride)
+        move = bounded_step(roots[:, None] * vectors.T, vectors.T @ gradient / roots, *limits)
+        return move, float(-move @ (gradient + 0.5 * curvature @ move))
+
+    return within
+
+
 def score(
     evaluate: Callable[[Array], T], current: T, prior: Hyperprior, steps: int, tolerance: float
 ) -> tuple[T, float]:
     """Up to so many trust-region steps. Returns the best point, and what the last step gained."""
     radius, gain = 1.0, 0.0
     for _ in range(steps):
-        (gradient, curvature), hyper, gain = current.derivatives(), current.hyper, 0.0
-        gradient = gradient + (hyper - prior.centre) / prior.width**2
-        curvature = curvature + np.diag(prior.width**-2.0)
-        values, vectors = np.linalg.eigh(curvature)
-        roots = np.sqrt(np.maximum(values, 1e-12 * values.max() + 1e-300))
+        propose, hyper, gain = scoring_steps(current, prior), current.hyper, 0.0
         for _ in range(3):
-            stride = radius * prior.stride
-            limits = np.maximum(prior.lower - hyper, -stride), np.minimum(prior.upper - hyper, stride)
-            move = bounded_step(roots[:, None] * vectors.T, vectors.T @ gradient / roots, *limits)
-            promised = -move @ (gradient + 0.5 * curvature @ move)
+            move, promised = propose(radius)
             if promised < 0.3 * tolerance:
                 break
             trial = evaluate(hyper + move)

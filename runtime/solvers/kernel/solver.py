@@ -126,5 +126,6 @@ class KernelSolver:
         stuck = finer.count <= 1.1 * state.count and coarser < np.inf
         if stuck or residual > max(WORST_RESIDUAL, 0.7 * coarser):
             raise TooLarge("more collocation points do not help")
-        prior = replace(finer.hyperprior, lower=np.minimum(finer.hyperprior.lower, state.hyperprior.lower))
+        old, new = state.hyperprior, finer.hyperprior  # the present values must stay allowed
+        prior = replace(new, lower=np.minimum(new.lower, old.lower), upper=np.maximum(new.upper, old.upper))
         return replace(finer, hyperprior=prior, refine=partial(solver._refined, residual))

@@ -112,7 +112,7 @@ def _group(system: System, fields: tuple[int, ...], rows: dict[Relation, dict[in
         _derivatives(system),
     )
     parameters = sp.Matrix(matrix).free_symbols - set(d)
-    few = len(matrix) == 1 or (len(d) > 1 and len(parameters) <= _MOST_PARAMETERS)
+    few = len(matrix) <= 1 or (len(d) > 1 and len(parameters) <= _MOST_PARAMETERS)
     if few and max(len(fields), len(matrix)) <= _MOST_FIELDS:
         if columns := _potentials(matrix, len(fields), d):
             return Group(fields, columns, "free", {})

@@ -18,6 +18,7 @@ _NOISE_SHARES = (0.2, 0.005)  # of the variance, in a scan: the first widens the
 _PHASE_STEP = 1.0  # radians across the box between wavenumbers or frequencies that are scanned
 _MOST_SCANNED = 300  # of those
 _MOST_STARTS, _BEHIND = 4, 20.0  # peaks of a scan that are climbed, and how far below the best they may lie
+_FAR = 1e8  # widths of the data, from which sources give only a uniform field
 _STEPS, _TOLERANCE = 40, 0.03  # in log marginal likelihood
 
 
@@ -199,7 +200,9 @@ class _Scan:
                 kind, 1.0
             )
 
-        return replace(self.base, hyper=np.array([first(one.kind, one.axis or 0) for one in self.facts]))
+        hyper = np.array([first(one.kind, one.axis or 0) for one in self.facts])
+        hyper[_endless(self.problem, self.base)] = _FAR * self.widths.max()
+        return replace(self.base, hyper=hyper)
 
     def _with_periods(self, process: Process, k: int) -> Iterator[Process]:
         """A periodic factor's length is the last before its period on that axis, and goes with it."""
@@ -254,6 +257,11 @@ class _Scan:
         return float(np.prod(phases) ** (1 / fields))
 
 
+def _endless(problem: Problem, process: Process) -> list[int]:
+    """The depths of a harmonic kernel beyond the infinite ends, where it has no sources."""
+    return [depth for axis, side, _, depth in process.spec.faces if np.isinf(problem.box[side, axis])]
+
+
 def _phases(most: float) -> Array:
     """Radians across the box."""
     return np.append(np.geomspace(0.1, 3, 8)[:-1], np.arange(3, most, _PHASE_STEP))[:_MOST_SCANNED]
@@ -285,10 +293,9 @@ def _hyperprior(problem: Problem, start: Process, units: Array) -> Hyperprior:
                 "extent": (value, value, value, 1.0, 1.0),
             }[fact.kind]
         )
-    parameters, margin = (
-        problem.parameters,
-        1e-6,
-    )  # a parameter stays clear of its bounds, where it may divide
+    for k in _endless(problem, start):
+        rows[len(problem.observed) + k] = (*[start.hyper[k]] * 3, 1.0, 1.0)
+    parameters, margin = problem.parameters, 1e-6  # a parameter stays clear of bounds, where it may divide
     strides = np.full(len(units), 0.1 if start.spec.exact_family == "waves" else 0.5)
     ends = parameters.lower / units + 20 * margin, parameters.upper / units - 20 * margin
     return Hyperprior.joined(

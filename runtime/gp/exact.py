@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, lapack, solve_triangular
 
+from pdekern.errors import DataError
 from pdekern.runtime.gp.covariance import panels
 from pdekern.runtime.gp.fields import Level, Sites
 from pdekern.runtime.numerics.arrays import Array
@@ -17,6 +18,8 @@ Sum = tuple[Array, Array, Array]  # terms, their (terms, n) coefficients, and n 
 
 NUGGET = 1e-12  # of the prior's variance: keeps exact readings factorisable
 _PANEL = 256  # rows that are made at one time
+_REACH = 0.5  # of the way from a face of the box to a harmonic kernel's sources
+_SKETCH = 8  # draws that stand for the covariance of a long table's fitted values
 _STEP = 1e-5  # of a parameter, for central differences
 
 
@@ -64,6 +67,18 @@ class Process:
             [one.values - p.value for one, p in zip(problem.observed, parts, strict=True)]
         )
 
+    def require_inside(self, points: Array) -> None:
+        """A harmonic kernel has its sources on a plane beyond each face, and says nothing from there on."""
+        for axis, side, extent, depth in self.spec.faces:
+            outward, name = 2 * side - 1, self.spec.names[axis]
+            end = self.centre[axis] + outward * (self.hyper[extent] + _REACH * self.hyper[depth])
+            for beyond in points[outward * (points[:, axis] - end) > 0][:1]:
+                raise DataError(
+                    f"{name} = {beyond[axis]:g} is outside the range of the fit, where a source may lie. If "
+                    f"the equations hold there, declare a range of {name} that holds it and fit again, as in "
+                    f"'domain {name} in [0, 5]', or '[0, inf)' if there is no source on that side."
+                )
+
     def moved(self, k: int, step: float) -> "Process":
         return replace(self, params=self.params + step * (np.arange(len(self.params)) == k))
 
@@ -94,6 +109,7 @@ class ExactField:
         return self.process.factor(self.side, self.noise)
 
     def values(self, terms: Array, points: Array) -> Array:
+        self.process.require_inside(points)
         each = [
             self._sum(
                 self.process, self.side[1] * self.weights, (term[None], np.ones((1, len(points))), points)
@@ -250,7 +266,17 @@ class Reduced:
         self.loss = np.mean(
             (process.variance(part_of(self._whole, sample)) - explained[sample]) / self.variances[sample]
         )
-        self.root = np.zeros((len(counts), 0))  # each reading has little leverage
+        self._lower = lower
+
+    @cached_property
+    def root(self) -> Array:
+        """Each reading has little leverage. So this has almost none, and shows only how smooth the errors of
+        the fitted values are, which decides what correlated noise does to them.
+        """
+        draws = 0.01 * np.random.default_rng(0).standard_normal((len(self.chosen), _SKETCH))
+        weights = whitened(self._lower, whitened(self._precision, draws / np.sqrt(len(draws)), True), True)
+        parts = (part_of(self._whole, rows) for rows in panels(len(self.target), _PANEL))
+        return np.vstack([self.process.covariance(part, self.side) @ weights for part in parts])
 
     @cached_property
     def residuals(self) -> Array:

@@ -29,6 +29,8 @@ class Sites:
     # For a fit in windows, whose `root` is one column with only the right sum of squares: gives the sorted
     # indices of the sites in each of a few windows, with their true root.
     windows: Callable[[], list[tuple[Array, Array]]] | None = None
+    # The same fit's (unknowns,) gradient if the readings were the fitted values: how far its prior pulls.
+    pull: Array | float = 0.0
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """What a fit says of its readings: their fitted values, their noise and their influence."""
 
+import logging
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -8,10 +10,13 @@ import numpy as np
 from pdekern.runtime.inference import tuning
 from pdekern.runtime.inference.binning import Bins
 from pdekern.runtime.inference.correlation import SeriesFit, series_fits
-from pdekern.runtime.inference.objective import Laplace
+from pdekern.runtime.inference.objective import Iterate, Laplace
 from pdekern.runtime.inference.residuals import Examination, examine
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.problem.correlation import tracks_of
 from pdekern.runtime.problem.noise import NoiseModel, best_size
+
+log = logging.getLogger(__name__)
 
 
 class Appraisal:
@@ -117,6 +122,34 @@ class Appraisal:
         problem = self.study.parts[part].problem
         each = zip(problem.observed, problem.by_series(columns), self.laplace.noise[part], strict=True)
         return np.concatenate([observed.precision(rows) / sd**2 for observed, rows, sd in each])
+
+    def correlated(self, iterate: Iterate) -> Iterate | None:
+        """With the correlation of the noise that this fit shows, if that is news. The iterate may be on more
+        readings than this fit.
+
+        It enters the likelihood only where an unknown function could follow it. That along the space of a
+        snapshot does not: it would stress the fine detail, which models leave out.
+        """
+        study, hyper, problems, change = iterate.study, iterate.hyper.copy(), [], False
+        if not self.absorbing or any(o.extent is not None for p in study.parts for o in p.problem.observed):
+            return None
+        found, times = self.examination, {study.spec.time, iterate.solver.time}
+        for part in study.parts:
+            observed = []
+            for one, key in zip(part.problem.observed, (noise.key for noise in part.noises), strict=True):
+                noise, old, new = found.likeliest.get(key), one.correlation, None
+                if noise and noise.share and (old or iterate.priors or not found.misfit):
+                    tracks = tracks_of(one.points, study.spec.time)
+                    new = noise.along(tracks) if tracks and times <= {None, tracks.axis} else None
+                if noise and (new or old):
+                    sd = next(fit.sd for fit in reversed(self.series) if fit.key == key)
+                    hyper[study.keys.index(key)] = np.log(sd) + 0.5 * np.log(noise.variance)
+                    ratio = new.share * new.length / (old.share * old.length) if new and old else 0.0
+                    change |= not 0.6 < ratio < 1.7
+                observed.append(replace(one, correlation=new))
+            problems.append(part.problem.with_series(observed))
+        log.debug("the likeliest noises are %s", found.likeliest)
+        return replace(iterate, hyper=hyper).with_study(study.with_problems(problems)) if change else None
 
     def _field(self, part: int) -> tuple[Any, Array]:
         """The mean, if bins need it, and the unknowns."""

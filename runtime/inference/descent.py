@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pdekern.runtime.inference.appraisal import Appraisal
 from pdekern.runtime.inference.objective import FAILURES, Iterate, Laplace
 from pdekern.runtime.inference.refinement import refine_until
 from pdekern.runtime.inference.tuners import tuner_for
@@ -103,6 +104,9 @@ class _Sampled:
     def refined(self) -> "_Sampled":
         iterate, found = self.iterate, descend(self._start(), SAMPLE_STEPS, SAMPLE_TOLERANCE)[0]
         log.debug("on %d windows: %s, %s", len(found.marginals), found.estimate, np.exp(found.hyper))
+        # Under white noise, ever shorter lengths would follow correlated noise better.
+        if self._rounds > 1 and (correlated := Appraisal(found, []).correlated(iterate)):
+            return _Sampled(correlated, self._rounds - 1)
         noise, (_, own, shared) = iterate.split(iterate.hyper)[0], found.iterate.split(found.hyper)
         held = {k: state.holding(own, self._rounds == 1) for k, state in self._cut.items()}
         states = tuple(held.get(k, state) for k, state in enumerate(iterate.states))

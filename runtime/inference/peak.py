@@ -61,7 +61,7 @@ class Peak(Appraisal):
         found, self.converged = descend(*_plan(start, before, coarse))
         super().__init__(found, bins)
         if iterate.policy.composite and not iterate.priors:
-            self.laplace = unshrunk(self.laplace, self.precision)
+            self.laplace = unshrunk(self.laplace)
         self.stalls, self.examined = (before.stalls, before.examined) if before else (0, 0)
         self.finest = bool(before and before.finest)
         refit = replace(before.refit, sharper=False) if before else Refit()
@@ -190,34 +190,12 @@ class Peak(Appraisal):
         return finer
 
     def _correlated(self) -> Callable[[], Next] | None:
-        """Where an unknown function could follow correlated noise, the correlation enters the likelihood.
-
-        That along the space of a snapshot does not: it would stress the fine detail, which models leave out.
-        """
-        if not self.absorbing or self.examined >= _EXAMINATIONS or any(bins.active for bins in self.bins):
+        if self.examined >= _EXAMINATIONS or not (found := self.correlated(self.laplace.iterate)):
             return None
-        fits, bins, change = iter(self.series), [], False
-        found, hyper = self.examination, self.laplace.hyper.copy()
-        times = {self.study.spec.time, self.laplace.iterate.solver.time}
-        for own in self.bins:
-            observed = []
-            for one, fit in zip(own.whole.observed, fits, strict=False):
-                noise, old, new = found.likeliest.get(fit.key), one.correlation, None
-                if noise and fit.tracks and times <= {None, fit.tracks.axis}:
-                    new = (
-                        noise.along(fit.tracks)
-                        if old or self.laplace.iterate.priors or not found.misfit
-                        else None
-                    )
-                if noise and (new or old):
-                    hyper[self.study.keys.index(fit.key)] = np.log(fit.sd) + 0.5 * np.log(noise.variance)
-                    ratio = new.share * new.length / (old.share * old.length) if new and old else 0.0
-                    change |= not 0.6 < ratio < 1.7
-                observed.append(replace(one, correlation=new))
-            bins.append(own.with_whole(own.whole.with_series(observed)))
-        log.debug("the likeliest noises are %s", found.likeliest)
-        self.examined += change
-        return partial(self._with_bins, bins, replace(self.laplace.iterate, hyper=hyper)) if change else None
+        self.examined += 1
+        each = zip(self.bins, found.study.parts, strict=True)
+        bins = [own.with_whole(own.whole.with_series(part.problem.observed)) for own, part in each]
+        return partial(self._with_bins, bins, found)
 
     def _adapted(self) -> Callable[[], Next] | None:
         laplace, iterate = self.laplace, self.laplace.iterate

@@ -25,6 +25,7 @@ from pdekern.runtime.solvers.base import Solver
 
 _ORDER = 4  # of the differences, which then pass 2% of a signal that is read 12 times a cycle
 _HELD_OUT = 60  # readings, which give a gross error to a tenth
+_UNSEEN = 0.3  # of that error: the noise that may hide in a regression which passes through its sites
 _LETS = 3  # that are regressed on, where no field is read
 
 
@@ -76,8 +77,8 @@ def _regressed(problem: Problem, sites: int, steps: int, lengths: Array | None) 
     for one in (one for one in problem.direct() if len(one.points) > sites > QUICK_SITES):
         rows = np.random.default_rng(0).integers(len(one.points), size=_HELD_OUT)
         fitted = guess.mean.values(problem.terms[[problem.spec.fields.index(one.name)]], one.points[rows])[0]
-        if (missed := robust_sd(one.values[rows] - fitted)) > NEAR * one.spread:
-            noise[one.name] = max(noise[one.name], missed)
+        missed = robust_sd(one.values[rows] - fitted)
+        noise[one.name] = max(noise[one.name], missed * (1.0 if missed > NEAR * one.spread else _UNSEEN))
     return replace(guess, noise=noise)
 
 

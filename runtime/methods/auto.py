@@ -71,4 +71,6 @@ def _failure(climber: Climber, cause: str) -> FitError:
         name for name, start in zip(parameters.names, parameters.declared, strict=False) if np.isnan(start)
     ]
     starts = f", and give starts, as in 'param {lacking[0].split('[')[0]} = 0.5'" if lacking else ""
-    return FitError(f"{cause}.{reached} Check the model's signs, units and conditions{starts}.")
+    spec = climber.begin.study.spec
+    hole = f" {exact.AMONG}" * (spec.exact_family in ("harmonic", "waves") and len(spec.names) > 1)
+    return FitError(f"{cause}.{reached} Check the model's signs, units and conditions{starts}.{hole}")

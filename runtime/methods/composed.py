@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pdekern.errors import FitError
 from pdekern.runtime.gp.evidence import peaks_of
 from pdekern.runtime.gp.exact import Process
 from pdekern.runtime.numerics.arrays import Array
@@ -20,6 +21,7 @@ from pdekern.runtime.results.outcome import Estimate, Findings
 _SITES = 700
 _LAGS = np.geomspace(1e-4, 3, 100)  # of the box
 _FALLEN, _LAG_OF_SE = 0.9, 0.459  # a correlation, and the lengths at which "se" falls to it
+_RIGID = "If the equation itself fixes the period, let the kernel drift, as in 'periodic(t)*se(t)'."
 
 
 def fit(study: Study, method: Callable[[Study], Findings]) -> Findings:
@@ -27,7 +29,12 @@ def fit(study: Study, method: Callable[[Study], Findings]) -> Findings:
     problem = max((part.problem for part in study.parts), key=lambda one: len(one.sites))
     problem = replace(problem, box=problem.core)
     shape, changes = _shape(problem)
-    findings = method(study.with_shape(shape))
+    try:
+        findings = method(study.with_shape(shape))
+    except FitError as error:
+        if not changes:
+            raise
+        raise FitError(f"{error} {_RIGID}") from None
     for change in changes if study.parameters.names else ():
         findings = _widened(findings, method(study.with_shape(shape * np.exp(change))))
     return findings

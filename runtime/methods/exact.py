@@ -26,6 +26,7 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.features import Feature, features_of
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.problem import Problem
+from pdekern.runtime.problem.spec import Spec
 from pdekern.runtime.problem.study import Study
 from pdekern.runtime.results.estimates import mixed_findings, normal_findings
 from pdekern.runtime.results.outcome import Findings
@@ -44,7 +45,9 @@ _CANCELLED, _FALSE_ALARM = (
     0.005,
 )  # a mean square over the prior's variance, and the chance of one so low
 _INSTEAD = "Leave 'kernel' out, so that the equations are imposed at collocation points."
-_SERVED = {Feature.INPUT, Feature.NOISE}
+AMONG = "If a source or a body lies among the readings, leave it out, as in 'where x^2 + y^2 >= 1'."
+_SERVED = {Feature.INPUT, Feature.NOISE, Feature.INFINITE}
+_THIN = 0.05  # of a coordinate's range: readings within less lie on one plane
 
 
 def attempt(study: Study, options: Options) -> Findings | None:
@@ -55,6 +58,7 @@ def attempt(study: Study, options: Options) -> Findings | None:
         if obstacle := _obstacle(study, options, _SERVED | {Feature.WHERE}):
             fix = "Leave 'kernel' out." if spec.equations else "Add an equation, or do without that."
             raise FitError(f"{what} does not serve {obstacle}. {fix}")
+        _require_one_side(problem, spec)
         return _fit(study, _prior(problem), options)
     # Along one coordinate, the spline solver's free field is as exact.
     if not spec.exact_family or options.kernel_named or options.solver or len(spec.names) < 2:
@@ -63,6 +67,7 @@ def attempt(study: Study, options: Options) -> Findings | None:
         spec.exact.hyperparameters
     ):
         return None
+    _require_one_side(problem, spec.exact)
     try:
         findings = _fit(study, replace(_prior(problem), spec=spec.exact), options)
     except (FitError, np.linalg.LinAlgError):
@@ -85,6 +90,18 @@ def _obstacle(study: Study, options: Options, served: set[Feature]) -> str | Non
     return next((what for what, holds in found.items() if holds), None)
 
 
+def _require_one_side(problem: Problem, spec: Spec) -> None:
+    """Readings on a plane cannot tell a field that fades to one side from one that grows."""
+    for axis, *_ in spec.faces:
+        (lower, upper), name = problem.box[:, axis], spec.names[axis]
+        if np.ptp(problem.sites[:, axis]) < _THIN * (upper - lower) < np.inf:
+            raise FitError(
+                f"the readings have nearly one value of {name}, so they do not show on which side of it the "
+                f"sources lie. If none lies above, write 'domain {name} in [{lower:g}, inf)'. Or add "
+                f"readings at another {name}."
+            )
+
+
 def _prior(problem: Problem) -> Process:
     """With parameters to start from. A field's level is free if no equation holds the field itself."""
     spec, declared = problem.spec, problem.parameters.declared
@@ -93,7 +110,7 @@ def _prior(problem: Problem) -> Process:
         k not in held and name in {o.name for o in problem.direct()} for k, name in enumerate(spec.fields)
     ]
     params = np.where(np.isnan(declared), ordinary(problem), declared)
-    return Process(spec, np.zeros(0), params, problem.box.mean(axis=0), *(problem.scales.T * free))
+    return Process(spec, np.zeros(0), params, problem.core.mean(axis=0), *(problem.scales.T * free))
 
 
 def _fit(study: Study, prior: Process, options: Options) -> Findings:
@@ -218,7 +235,7 @@ def _require_suited(problem: Problem, peak: Tuned) -> None:
     if (waves or louder) and Dense(peak.process, few, sizes).cost > cost + _NEARLY:
         raise FitError(
             "the exact kernel describes the readings less well than one that ignores the equations. Check "
-            f"the model. A source may lie near the readings, or among them. {_INSTEAD}"
+            f"the model. A source may lie near the readings. {_INSTEAD} {AMONG}"
         )
 
 

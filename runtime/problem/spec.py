@@ -169,6 +169,12 @@ class Spec:
         return self.module.sum_covariance(left, right, hyper, gradient, lower=lower, threads=False, **extra)
 
     @property
+    def faces(self) -> list[tuple[int, int, int, int]]:
+        """Of a harmonic kernel: each one's axis and side, and where its extent and depth stand."""
+        extents = [(k, one.axis or 0) for k, one in enumerate(self.hyperparameters) if one.kind == "extent"]
+        return [(axis, side, k, k + 2 + 2 * side) for k, axis in extents for side in (0, 1)]
+
+    @property
     def exact(self) -> "Spec":
         """Of the same model under its exact kernel."""
         return spec_of(self.module.model.with_kernel("exact").module)

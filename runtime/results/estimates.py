@@ -145,7 +145,7 @@ def normal_findings(
 ) -> Findings:
     """For a method whose posterior is this quadratic's. Any residuals at `sites` are examined."""
     axes, problem = Axes.of(local, len(params), _UNFIXED), study.first
-    cov, spent = axes.cov, float(np.sum(~study.parameters.has_prior))
+    cov, inflation, spent = axes.cov, 1.0, float(np.sum(~study.parameters.has_prior))
     sizes = {one.name: float(sd) for one, sd in zip(problem.observed, noise, strict=True)}
     if sites:
         weights = np.concatenate([one.counts / sizes[one.name] ** 2 for one in problem.observed])
@@ -153,9 +153,10 @@ def normal_findings(
         fits = series_fits(study.parts[0], noise, sites.residuals, sites.root, influence)
         found, spent = examine(study.spec, fits), spent + sum(np.sum(fit.root**2) for fit in fits)
         cov, misfit = found.factor * (cov + found.added.mean(axis=0)), found.misfit or misfit
+        inflation = found.field_factor * found.factor
     _require_spare(study, spent, bool(sites) and problem.box.shape[1] > 1)
     freedom = max(study.readings - spent, 3.0)
-    outcome = Outcome(study, params, cov, axes.unidentified, freedom, (field,), widened=bool(misfit))
+    outcome = Outcome(study, params, cov, axes.unidentified, freedom, (field,), 1.0, inflation, bool(misfit))
     estimates = estimates_of(outcome, {})
     warnings = _warnings(outcome, axes, estimates, misfit)
     return Findings(method, "kernel", (outcome,), estimates, sizes, warnings)

@@ -110,7 +110,7 @@ def _in_mode(
         len(findings.study.parameters.names),
         (request.chains, request.draws),
     )
-    likelihood = Likelihood(outcome.peak) if outcome.peak else None
+    likelihood = Likelihood(outcome.peak, request.exact) if outcome.peak else None
     parameters, keys = (
         (likelihood.parameters, likelihood.keys) if likelihood else (study.parameters, study.keys)
     )

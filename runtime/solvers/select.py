@@ -76,7 +76,8 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
         raise FitError(f"the kernel solver does not serve {what}, and {'; '.join(others)}.")
     budget = Budget(whole=2000, first=800, most=1600, finest=1200)
     pilot = KernelSolver(axes, most=PILOT_POINTS, rough=True) if options.collocation is None else None
-    return Choice(KernelSolver(axes, options.collocation), relaxations[:1], budget, pilot)
+    soft = replace(relaxations[0], guarded=True)  # no tighter one follows it
+    return Choice(KernelSolver(axes, options.collocation), (soft,), budget, pilot)
 
 
 def forward(problem: Problem, params: Array) -> Any:
@@ -121,9 +122,13 @@ def _require_many(problem: Problem, structure: Structure, needed: bool) -> None:
 
 
 def _suits_elements(problem: Problem) -> bool:
-    """With conditions missing: one equation, on a shape or a long table, where the kernel solver is slow."""
+    """With conditions missing: one equation, on a shape or a long table, where the kernel solver is slow.
+
+    Not a wave, which carries all the detail of its unknown walls inside.
+    """
     spec, sites = problem.spec, len(problem.sites)
-    if len(spec.fields) > 1 or len(spec.names) > 3:
+    wave = spec.time is not None and spec.terms[:, 1 + spec.time].max() > 1
+    if len(spec.fields) > 1 or len(spec.names) > 3 or wave:
         return False
     return sites > (FEW_SITES if spec.wheres else FEW_STEADY_SITES)
 

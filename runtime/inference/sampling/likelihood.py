@@ -31,8 +31,13 @@ class Likelihood:
     The field and any unknown functions are integrated out, with their hyperparameters held.
     """
 
-    def __init__(self, peak: Peak) -> None:
+    def __init__(self, peak: Peak, exact: bool = False) -> None:
         self.peak, study = peak, peak.study
+        if exact and peak.laplace.iterate.policy.composite:
+            raise DataError(
+                "'exact' needs tens of thousands of values of the evidence, and for this fit each is a pass "
+                "over every window. Leave 'exact' out."
+            )
         shown = study.parameters.each[: len(study.parameters.names)]
         self.parameters = replace(study.parameters, each=shown, levels=0)
         self._models = [noise for part in study.parts for noise in part.noises]

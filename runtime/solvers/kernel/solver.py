@@ -36,7 +36,8 @@ _SOFT_VARIANCE = 0.05  # of the most, under a soft equation's nugget
 class KernelSolver:
     """`chosen` is the user's count or points for the equations. A fixed `nugget` holds them only softly.
 
-    A `rough` one only gives starts, on what may be a patch of the domain. It never cuts windows.
+    A `rough` one only gives starts, on what may be a patch of the domain. It never cuts windows. A
+    `guarded` one bounds the variances beside a hidden field, so that it cannot escape its equations.
     """
 
     free_axes: tuple[int, ...]
@@ -45,6 +46,7 @@ class KernelSolver:
     most: int = MOST_COLLOCATION
     nugget: float | None = None
     rough: bool = False
+    guarded: bool = False
     name, time, radius = "kernel", None, 0.3
 
     def policy(self, states: Sequence[State]) -> Policy:
@@ -105,8 +107,8 @@ class KernelSolver:
         )
         kernel = kernel_hyperprior(problem)
         upper = kernel.upper.reshape(guess.hyper.shape).copy()
-        if large:
-            read = np.isin(problem.spec.fields, [one.name for one in problem.direct()])
+        read = np.isin(problem.spec.fields, [one.name for one in problem.direct()])
+        if large or (self.guarded and read.any() and not read.all()):
             upper[:, 0] = np.log(np.where(read, *MOST_VARIANCE) * (_SOFT_VARIANCE if self.nugget else 1))
             if self.nugget and read.any():  # nor may a hidden field go flat, and so drop out
                 upper[~read, 1:] = guess.hyper[read, 1:].max(axis=0) + np.log(2)

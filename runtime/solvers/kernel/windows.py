@@ -193,6 +193,7 @@ class _Summary:
     fitted: Array
     log_det: float
     leverages: Array
+    pulls: Array  # (unknowns, columns): the prior's share of the gradient
 
     def after(self, step: Array) -> Piece:
         return replace(self.piece, weights=self.piece.weights @ np.append(step, 1.0))
@@ -204,7 +205,11 @@ def _summarised(window: KernelLinearisation, noise: Array, hyper: Array) -> _Sum
     rest = factor.hyper, factor.nugget, factor.noise, factor.correlated
     weights, white = -factor.whiten(factor.whitened, True), factor.whitened[factor.rows.constraints :]
     piece = Piece(factor.spec, factor.rows, rest, marginal.means, marginal.floating, weights)
-    return _Summary(piece, white, marginal.left_over(white), marginal.log_det, marginal.leverages())
+    fitted, problem = marginal.left_over(white), window.state.problem
+    each = zip(problem.observed, problem.by_series(fitted), noise, strict=True)
+    seen = np.vstack([one.whiten(own / sd) for one, own, sd in each])
+    pulls = (white.T @ white - seen.T @ seen)[:-1]
+    return _Summary(piece, white, fitted, marginal.log_det, marginal.leverages(), pulls)
 
 
 def _root(window: KernelLinearisation, noise: Array, hyper: Array) -> Array:
@@ -248,7 +253,8 @@ class WindowedMarginal:
         columns = self._by_site([one.fitted for one in self._summaries])
         each = zip(self.state.problem.observed, self.noise, self._leverages, strict=True)
         root = np.concatenate([sd * np.sqrt(leverage / one.counts) for one, sd, leverage in each])
-        return Sites(-columns @ np.append(step, 1.0), columns[:, :-1], root[:, None], self._roots)
+        pull = sum(one.pulls for one in self._summaries) @ np.append(step, 1.0)
+        return Sites(-columns @ np.append(step, 1.0), columns[:, :-1], root[:, None], self._roots, pull)
 
     def adapted(self) -> None:
         """The field's prior covers the missing conditions."""

@@ -16,7 +16,7 @@ from pdekern.runtime.solvers.kernel.solver import KernelSolver
 from pdekern.runtime.solvers.spline.forward import Forward
 from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.structure import Structure
-from pdekern.runtime.solvers.tuning import DEAR, FEW_SITES, FEW_STEADY_SITES, PILOT_POINTS, RELAXATIONS
+from pdekern.runtime.solvers.tuning import EXPENSIVE, FEW_SITES, FEW_STEADY_SITES, PILOT_POINTS, RELAXATIONS
 
 if TYPE_CHECKING:
     from pdekern.runtime.solvers.elements.solver import ElementSolver
@@ -68,7 +68,7 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
             # With hundreds of unknowns, each row of a long table costs as much as the solution does.
             wide = bool(solver.free_axes or problem.curves)
             budget = replace(_DIRECT, whole=5000) if wide else _DIRECT
-            return Choice(solver, (), replace(budget, thrifty=solver.effort * len(problems) > DEAR))
+            return Choice(solver, (), replace(budget, expensive=solver.effort * len(problems) > EXPENSIVE))
         except Unsuited as reason:
             reasons[name] = reason
     if named in reasons:
@@ -81,7 +81,8 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
         raise FitError(f"the kernel solver does not serve {what}, and {'; '.join(others)}.")
     budget = Budget(whole=2000, first=800, most=1600, finest=1200)
     pilot = KernelSolver(axes, most=PILOT_POINTS, rough=True) if options.collocation is None else None
-    return Choice(KernelSolver(axes, options.collocation), relaxations[:1], budget, pilot)
+    soft = replace(relaxations[0], guarded=True)  # no tighter one follows it
+    return Choice(KernelSolver(axes, options.collocation), (soft,), budget, pilot)
 
 
 def forward(problem: Problem, params: Array) -> Any:
@@ -126,9 +127,13 @@ def _require_many(problem: Problem, structure: Structure, needed: bool) -> None:
 
 
 def _suits_elements(problem: Problem) -> bool:
-    """With conditions missing: one equation, on a shape or a long table, where the kernel solver is slow."""
+    """With conditions missing: one equation, on a shape or a long table, where the kernel solver is slow.
+
+    Not a wave, which carries all the detail of its unknown walls inside.
+    """
     spec, sites = problem.spec, len(problem.sites)
-    if len(spec.fields) > 1 or len(spec.names) > 3:
+    wave = spec.time is not None and spec.terms[:, 1 + spec.time].max() > 1
+    if len(spec.fields) > 1 or len(spec.names) > 3 or wave:
         return False
     return sites > (FEW_SITES if spec.wheres else FEW_STEADY_SITES)
 

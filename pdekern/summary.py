@@ -30,7 +30,10 @@ def summary_of(fit: "Fit", box: Array) -> str:
     lines = [f"{kind:<10} {name}" for kind, name in dict.fromkeys(written)]
     if fit.model.labels:  # its parameters have no names that the user knows
         lines = [f"{'model':<10} {line}" for line in fit.equation.splitlines()]
-    lines += [f"{'domain':<10} {ranges}", f"{'fields':<10} {', '.join(module.FIELDS)}"]
+    lines += [
+        f"{'domain':<10} {ranges}",
+        f"{'fields':<10} {', '.join(module.FIELDS[: len(module.FIELD_REGIONS)])}",
+    ]
     if unknowns := layout_of(module).unknowns:
         signatures = (f"{name}({', '.join(axes)})" for name, axes in unknowns.items())
         lines.append(f"{'functions':<10} {', '.join(signatures)}: see predict, plot or sample")

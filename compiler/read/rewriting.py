@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from pdekern.compiler.read.reader import read
 from pdekern.compiler.system import System
@@ -12,14 +13,13 @@ from pdekern.grammar.tree import Node, Span
 
 def with_numbers(text: str, numbers: Mapping[str, str]) -> str:
     """No parameter stays optional. One that only ever opens a term is written in, and that term goes if it
-    is zero. Any other becomes a `const`, as all do if the model would otherwise lose a coordinate or a field.
+    is zero. Any other becomes a `const`, as all do if the model would otherwise lose a field.
     """
-    written = _rewritten(text, numbers, True)
-    try:
-        if _names(read(written)) == _names(read(text)):
-            return written
-    except ModelError:
-        pass
+    written, whole = _rewritten(text, numbers, True), _names(read(text))
+    for candidate in (written, f"domain {', '.join(whole[0])}\n{written}"):
+        with suppress(ModelError):
+            if _names(read(candidate)) == whole:
+                return candidate
     return _rewritten(text, numbers, False)
 
 

@@ -20,9 +20,10 @@ from pdekern.runtime.inference.matching import matched
 from pdekern.runtime.inference.modes import exchange
 from pdekern.runtime.inference.objective import Laplace
 from pdekern.runtime.inference.quality import above_noise, is_near, is_weak, unexplained
-from pdekern.runtime.inference.starts import balanced, drawn, natural
+from pdekern.runtime.inference.starts import balanced, drawn, natural, scattered_places
 from pdekern.runtime.inference.survey import guess_of
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.problem.features import Feature, features_of
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.solvers.base import Solver
 
@@ -42,6 +43,8 @@ class Search:
         self.all_read = len(self.study.first.direct()) == len(self.study.spec.fields)
         # Away from a point source the equation holds at any scale, so regression cannot give that.
         self.matchable = self.all_read and not self.study.spec.sources
+        # Nor does it show where a jump is, or what an impulse adds.
+        self.matchable &= not {Feature.IMPULSE, Feature.MOVING}.intersection(features_of(self.study.first))
         # One or two sensors do not show a field's derivatives, so several equations may fit them.
         places = [len(np.unique(column)) for column in self.study.first.sites.T]
         self.shown = self.all_read and min(places) > 2
@@ -56,7 +59,7 @@ class Search:
             if (
                 (self._is_done(0) and not self.few)
                 or self._is_close()
-                or (self.begin.thrifty and self._is_models_fault())
+                or (self.begin.expensive and self._is_models_fault())
             ):
                 break
         if self.study.parameters.names and not self._is_certain():
@@ -105,7 +108,7 @@ class Search:
     def _is_models_fault(self) -> bool:
         """Whether many starts agree on a fit that is sound, although it leaves more than noise."""
         closest, agreed = self.climber.closest, self.climber.confirmed >= tuning.CONFIRMED
-        if closest and self.begin.thrifty and self.climber.confirmed >= tuning.CONFIRMED / 2:
+        if closest and self.begin.expensive and self.climber.confirmed >= tuning.CONFIRMED / 2:
             return unexplained(closest).max() < tuning.UNEXPLAINED and not is_weak(closest)
         return bool(closest and agreed and is_near(closest, self.survey) and not is_weak(closest))
 
@@ -242,18 +245,19 @@ class Search:
             not number and self.all_read and climber.peaks and is_near(climber.peaks[0].laplace, self.survey)
         )
         draws = 6 if self.free else 2 + 2 * count if brief else 8 + 6 * count
-        draws = max(draws // (1 + 2 * self.begin.thrifty), 3, self.options.starts * (not number))
+        draws = max(draws // (1 + 2 * self.begin.expensive), 3, self.options.starts * (not number))
         share = min(self.begin.opening * _STRETCHES[number % len(_STRETCHES)], 1.0)
         share = 1.0 if self.begin.solver.time is None else share
         centres, ranked = cycle([best, self.natural, *self._centres]), []
         for k in range(draws):
             params = self._jittered(next(centres), 0.3 + 3 * k / draws, flips=0.15 * (number > 1))
             params = study.spread_out(drawn(study.first, self.rng, k / draws)) if k % 4 == 3 else params
+            params = scattered_places(study, params, self.rng) if k % 2 else params
             start = Start(params) if brief else self._start_at(params, share)
             if laplace := climber.fitted(start, 0):
                 ranked.append((laplace.peak_cost, k, start, laplace))
         for *_, start, laplace in sorted(ranked)[: 2 if brief else 4 + count // 2 + number]:
-            if self.begin.thrifty and (self._is_done(number) or self._is_models_fault()) and not brief:
+            if self.begin.expensive and (self._is_done(number) or self._is_models_fault()) and not brief:
                 return
             if number and not self.free:  # a coarse mesh may have led the first round astray
                 climber.climb(replace(start, checked=True))

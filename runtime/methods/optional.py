@@ -32,6 +32,7 @@ from pdekern.runtime.selection.tangent import Differenced, probed, squares_of
 _MOST_FITS = 8
 _MOST_TERMS = 6  # of a library, in each equation
 _WORTH = 0.08  # the probability from which a form is fitted, and not only scored
+_WORSE = 3.0  # in log likelihood
 _WINDOW = 7.5  # lengths of the field in time, over which chaos multiplies an error by some tens
 _CLOSE = 8.0  # in log probability on the lattice, whose error may favour each further term by this much
 
@@ -60,6 +61,7 @@ class _Search:
         self.study, self.runs, self.options = study, runs, options
         self.names = [one.name for one in study.parameters.each]
         self.choices = self._choices(self.names)
+        self.screened = dict[Subset, float]()  # the scores on the lattice
         self.width = np.inf  # of the windows in time, which all the forms share
         self.fitted, self.failed = dict[Subset, _Fitted](), dict[Subset, Error]()
         try:
@@ -88,6 +90,7 @@ class _Search:
             trials = screen.run()
             if not trials or screen.left_by(trials[0]) > NEAR:
                 break
+            self.screened = {Subset(part.columns[sorted(t.subset)].tolist()): t.score for t in trials}
             for trial in sorted(trials, key=lambda one: _CLOSE * len(one.subset) - one.score)[:2]:
                 fallbacks.insert(0, subset := Subset(part.columns[sorted(trial.subset)].tolist()))
                 params, guess = screen.start_from(trial)
@@ -142,9 +145,24 @@ class _Search:
                 if subset not in found or distance < found[subset][0]:
                     form = Form(subset, 0.0, one.findings, normal, subset == own, prior)
                     found[subset] = distance, evidence + prior, form
+        # A linearisation cannot judge an exchange of terms, and a form's own evidence charges it for the
+        # conditions that it lacks. So a rival that meets the readings as well keeps its odds on the lattice.
+        best = max(self.fitted, key=lambda own: found[own][1])
+        for rival in self.screened.keys() & found.keys() if best in self.screened else ():
+            if not (rival >= best or rival <= best or self._is_worse(rival, best)):
+                distance, score, form = found[rival]
+                behind = max(self.screened[best] - self.screened[rival], 0.1)
+                found[rival] = distance, max(score, found[best][1] - behind), form
         total = logsumexp([score for _, score, _ in found.values()])
         forms = (replace(form, weight=float(np.exp(score - total))) for _, score, form in found.values())
         return sorted(forms, key=lambda one: -one.weight)
+
+    def _is_worse(self, rival: Subset, best: Subset) -> bool:
+        """Whether it was fitted, and clearly leaves more noise."""
+        if rival not in self.fitted:
+            return False
+        own, least = (np.log(list(self.fitted[k].findings.noise.values())).mean() for k in (rival, best))
+        return bool(self.study.readings * (own - least) > _WORSE)
 
     def _is_sound(self) -> bool:
         return any(all(w.code != "misfit" for w in one.findings.warnings) for one in self.fitted.values())
@@ -189,7 +207,9 @@ class _Search:
         gram, params, widths = np.zeros((count + 1, count + 1)), np.zeros(count), np.ones(count)
         gram[np.ix_([*places, -1], [*places, -1])], params[places] = own, laplace.params
         widths[places] = widths_of(laplace.study, best.fields, laplace.iterate.unknowns)
-        found = Subsets(self.study.parameters, params, gram, widths, readings).likely(choices, [subset])
+        found = Subsets(self.study.parameters, params, gram, widths, readings).likely(
+            choices, [subset, *self.screened]
+        )
         return {other: one for other, one in found.items() if wider or other <= subset}
 
     def _effects(

@@ -13,7 +13,7 @@ from pdekern.runtime.selection.subsets import Candidate, Subset
 
 _MOST_FORMS, _LEAST = 60, 1e-4  # that enter the intervals, and the probability that they need
 _KEPT = 0.02  # the probability from which a fitted form enters the predictions
-_SURE = 0.6  # the probability below which the likeliest form is reported with its rivals
+_SURE = 0.75  # the probability below which the likeliest form is reported with its rivals
 
 
 @dataclass(frozen=True)

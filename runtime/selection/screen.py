@@ -172,7 +172,7 @@ class Screen:
             names = [f"{one.params[k]:.3g} {self.problem.parameters.names[k]}" for k in sorted(one.subset)]
             log.debug("at a slack of %g, %.1f for %s", slack, one.score, ", ".join(names))
         each_size = {len(one.subset): one for one in reversed(ranked)}.values()
-        kept = (one for one in ranked if one in ranked[:_TRIED] or one in each_size)
+        kept = (one for one in ranked if one in ranked[: 2 * _TRIED] or one in each_size)
         return [one for one in kept if one.score > ranked[0].score - 4 * _BEHIND]
 
     def _proposals(self, trial: Trial, slack: float, known: list[Subset]) -> list[Trial]:

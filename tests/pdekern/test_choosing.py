@@ -86,7 +86,7 @@ def test_compare_refuses_what_cannot_be_compared():
         ("u_t + v*u_x = D*u_xx  # m, s", {"v": "-2", "D": "1e-09"}, "u_t - 2*u_x = 1e-09*u_xx  # m, s"),
         ("param k in [0, 1]\nu_t = -u/k", {"k": "0.5"}, "const k = 0.5\nu_t = -u/k"),
         ("param f(t), k > 0; u_t = f - k*u", {"k": "2"}, "param f(t) > 0; u_t = f - 2*u"),
-        ("param a optional; u_t = a*u_xx - u", {"a": "0"}, "const a = 0\nu_t = a*u_xx - u"),
+        ("param a optional; u_t = a*u_xx - u", {"a": "0"}, "domain t, x\nu_t = -u"),
     ],
 )
 def test_numbers_are_written_in(text, numbers, right):

@@ -48,7 +48,7 @@ class Names:
             )
         self.has_domain = bool(self.of_kind("coordinate"))
         self._fields_declared = bool(self.of_kind("field"))
-        self._parameters_declared = any(isinstance(s, tree.Param) for s in statements)
+        self._parameters_declared = any(isinstance(s, tree.Param) and not s.optional for s in statements)
         # What a subscript may hold: without a domain, every name that could turn out to be a coordinate.
         self._axes = self.of_kind("coordinate") or tuple(
             c for c in DEFAULT_COORDINATES if c not in self.kinds

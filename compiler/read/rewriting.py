@@ -15,7 +15,12 @@ def with_numbers(text: str, numbers: Mapping[str, str]) -> str:
     """No parameter stays optional. One that only ever opens a term is written in, and that term goes if it
     is zero. Any other becomes a `const`, as all do if the model would otherwise lose a field.
     """
-    written, whole = _rewritten(text, numbers, True), _names(read(text))
+    system = read(text)
+    declared = [name.text for one in parse(text) if isinstance(one, tree.Param) for name in one.names]
+    if set(declared) - set(numbers):  # a line that is no longer optional obliges the rest to be declared
+        implied = [one.name for one in system.parameters if one.name not in declared]
+        text = f"param {', '.join(implied)}\n{text}" if implied else text
+    written, whole = _rewritten(text, numbers, True), _names(system)
     for candidate in (written, f"domain {', '.join(whole[0])}\n{written}"):
         with suppress(ModelError):
             if _names(read(candidate)) == whole:

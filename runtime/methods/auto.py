@@ -77,7 +77,7 @@ def _suited(start: Start, beginning: Beginning) -> Start:
         guesses *= len(study.parts)
     if len(guesses) != len(study.parts):
         guesses = beginning.survey.guesses(study, beginning.survey.lengths)
-    return Start(params, 1.0, guesses, patient=True)
+    return Start(params, 1.0, guesses)
 
 
 def _is_linear(problem: Problem) -> bool:

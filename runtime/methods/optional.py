@@ -12,6 +12,7 @@ from pdekern.errors import DataError, Error, FitError, ModelError
 from pdekern.runtime.inference.beginning import guesses_of
 from pdekern.runtime.inference.climbing import Start
 from pdekern.runtime.inference.objective import FAILURES, Laplace
+from pdekern.runtime.inference.quality import unexplained
 from pdekern.runtime.inference.tuning import NEAR
 from pdekern.runtime.inference.widths import widths_of
 from pdekern.runtime.methods.auto import searched
@@ -29,12 +30,12 @@ from pdekern.runtime.selection.screen import Screen, can_screen
 from pdekern.runtime.selection.subsets import Candidate, Choices, Subset, Subsets
 from pdekern.runtime.selection.tangent import Differenced, probed, squares_of
 
-_MOST_FITS = 8
-_MOST_TERMS = 6  # of a library, in each equation
+_MOST_FITS, _MOST_UNSOUND = 8, 3  # in all, and while each has misfit, since wrong forms are slow to fit
+_MOST_TERMS = 6  # of a library, in each equation. One that needs so many is not believed
 _WORTH = 0.08  # the probability from which a form is fitted, and not only scored
 _WORSE = 3.0  # in log likelihood
 _WINDOW = 7.5  # lengths of the field in time, over which chaos multiplies an error by some tens
-_CLOSE = 8.0  # in log probability on the lattice, whose error may favour each further term by this much
+_FINE = 0.03  # of a field's spread: a misfit as small as this may come of too coarse a lattice
 
 log = logging.getLogger(__name__)
 
@@ -90,8 +91,10 @@ class _Search:
             trials = screen.run()
             if not trials or screen.left_by(trials[0]) > NEAR:
                 break
+            if self.options.library and len(trials[0].subset) == self.choices.most < len(every):
+                break  # terms without end are making up for one that the library lacks
             self.screened = {Subset(part.columns[sorted(t.subset)].tolist()): t.score for t in trials}
-            for trial in sorted(trials, key=lambda one: _CLOSE * len(one.subset) - one.score)[:2]:
+            for trial in trials[:2]:
                 fallbacks.insert(0, subset := Subset(part.columns[sorted(trial.subset)].tolist()))
                 params, guess = screen.start_from(trial)
                 start = Start(
@@ -102,7 +105,7 @@ class _Search:
                         self.width = width
                         self.failed.pop(subset, None)
                     self._fit(subset, start)
-                if self._is_sound():
+                if self._is_sound() or self._least_noise() > _FINE:
                     return
         # A search among a whole library would be slow, and could only find what the screen has ruled out.
         for subset in () if self.fitted or self.options.library else fallbacks[-3:]:
@@ -127,7 +130,7 @@ class _Search:
         return [width] if spec.space else [np.inf, 2 * width]
 
     def grow(self) -> None:
-        while len(self.fitted) + len(self.failed) < _MOST_FITS // (1 if self._is_sound() else 2):
+        while len(self.fitted) + len(self.failed) < (_MOST_FITS if self._is_sound() else _MOST_UNSOUND):
             new = (one for one in self.forms() if one.subset not in (*self.fitted, *self.failed))
             if not (form := next(new, None)) or form.weight < _WORTH:
                 return
@@ -156,6 +159,11 @@ class _Search:
         total = logsumexp([score for _, score, _ in found.values()])
         forms = (replace(form, weight=float(np.exp(score - total))) for _, score, form in found.values())
         return sorted(forms, key=lambda one: -one.weight)
+
+    def _least_noise(self) -> float:
+        """Over the spread, among the forms that were fitted, or else zero."""
+        peaks = (one.findings.outcomes[0].peak for one in self.fitted.values())
+        return min((float(unexplained(peak.laplace).max()) for peak in peaks if peak), default=0.0)
 
     def _is_worse(self, rival: Subset, best: Subset) -> bool:
         """Whether it was fitted, and clearly leaves more noise."""

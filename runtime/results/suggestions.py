@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 def with_missing_terms(findings: Findings) -> Findings:
     """With their names in the warning of misfit, if there is one and there are any."""
     peak = findings.outcomes[0].peak
-    if not (peak and peak.examination.misfit) or peak.laplace.iterate.is_windowed:
+    if not (peak and peak.examination.misfit):
         return findings
     try:
         with np.errstate(all="ignore"):

@@ -35,6 +35,7 @@ _ABOVE = 1.4  # times the noise of the data alone: residuals that an equation do
 _MEANS = (0.7, 1.6)  # the widths of the weak form's means, in lengths of the field
 _ROUNDS, _TRIED = 4, 3  # at each slack, and the subsets that are fitted in a round
 _BEHIND = 12.0  # in log probability: a subset that is further behind the best is not pursued
+_EACH = 8.0  # in log probability: what the lattice's error may lend each further term
 _STEPS, _SETTLED = 7, 1.0  # of Gauss-Newton, and the change in log evidence at which they end
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,10 @@ class Trial:
     params: Array
     field: Array
     score: float = -np.inf  # the log posterior probability, up to a constant
+
+
+def _sparing(trial: Trial) -> float:
+    return _EACH * len(trial.subset) - trial.score
 
 
 def can_screen(problem: Problem) -> bool:
@@ -94,19 +99,24 @@ class Screen:
         log.debug("a lattice of %s cells, for lengths %s and noise %s", cells, guess.lengths, noise)
 
     def run(self) -> list[Trial]:
-        """The likely subsets, best first."""
-        trials = [*self._weak_starts(), *self._stiff_starts()]
-        for slack in _SLACKS[1:]:
-            trials = self._grown(trials, slack)
-        return trials
+        """The likely subsets. Simple ones come first, since the lattice's own error favours more terms."""
+        trials = self._grown([*self._weak_starts(), *self._stiff_starts()], _SLACKS[1])
+        if trials:
+            trials = self._grown([*trials, *self._exchanges(min(trials, key=_sparing))], _SLACKS[2])
+        return sorted(trials, key=_sparing)
 
     def left_by(self, trial: Trial) -> float:
-        """The most of a field's spread that its residuals are, or zero if they are about its noise."""
-        errors, worst = self.lattice.reader @ trial.field - self.lattice.target, 0.0
-        for one, own in zip(self.problem.observed, self.problem.by_series(errors), strict=True):
+        """The most that an equation is off, over its leading term, or a field, over its spread, beyond noise."""
+        problem, lattice = self.problem, self.lattice
+        at, errors = (lattice.points, lattice.values(trial.field), trial.params), lattice.reader @ trial.field
+        shares = [
+            np.sqrt(np.mean(problem.monic(k, *at).value ** 2)) for k in problem.spec.equations
+        ] / self.sizes
+        for one, own in zip(problem.observed, problem.by_series(errors - lattice.target), strict=True):
             if (ratio := np.sqrt(np.mean(own**2))) > _ABOVE:
-                worst = max(worst, ratio * self.guess.noise[one.name] / one.spread)
-        return worst
+                shares = np.append(shares, ratio * self.guess.noise[one.name] / one.spread)
+        log.debug("the best leaves %s", shares)
+        return float(shares.max())
 
     def start_from(self, trial: Trial) -> tuple[Array, Guess | None]:
         """Its parameters and field over the whole domain, unless even a few steps there are too dear."""
@@ -119,27 +129,36 @@ class Screen:
         return trial.params, replace(self.guess, mean=LatticeField(screen.lattice, trial.field))
 
     def _weak_starts(self) -> list[Trial]:
-        """The best subset of each size by least squares on local means of the equations: their weak form."""
-        problem, lattice, first = self.problem, self.lattice, self.first
-        relations = [
-            problem.monic(k, lattice.points, self.values, first.params) for k in problem.spec.equations
-        ]
+        """The best subset of each size in the weak form."""
+        starts = {self.first.subset: self.first}
+        for width in _MEANS:
+            ranked = self._weak(self.first, width)
+            sizes = {len(one.subset): one for one in reversed(ranked)}
+            starts |= {one.subset: one for size, one in sizes.items() if size <= len(ranked[0].subset) + 1}
+        return list(starts.values())
+
+    def _exchanges(self, trial: Trial) -> list[Trial]:
+        """Other terms, and no more of them, that its field may obey as well."""
+        own, ranked = trial.subset, self._weak(trial, _MEANS[0])
+        return [one for one in ranked if len(one.subset) <= len(own) and not one.subset <= own][:_TRIED]
+
+    def _weak(self, trial: Trial, width: float) -> list[Trial]:
+        """Subsets, best first, by least squares on local means of the equations at this trial's field."""
+        problem, lattice, values = self.problem, self.lattice, self.lattice.values(trial.field)
+        trial = replace(trial, params=trial.params * ~self.optional)
+        relations = [problem.monic(k, lattice.points, values, trial.params) for k in problem.spec.equations]
         columns = np.array([np.vstack([one.by_params, one.value]) for one in relations])
         columns = (columns / self.sizes[:, None, None]).reshape(*columns.shape[:2], *lattice.cells)
-        starts = {first.subset: first}
-        for width in _MEANS:
-            sd = np.minimum(width * self.guess.lengths / problem.widths, 1 / 8) * lattice.cells
-            inner = [slice(n, -n) for n in np.ceil(1.5 * sd).astype(int)]
-            means = gaussian_filter(np.nan_to_num(columns), (0, 0, *sd), mode="constant")[(..., *inner)]
-            rows = np.moveaxis(means, 1, -1).reshape(-1, columns.shape[1])
-            independent = max(len(rows) / np.prod(2 * sd), 20.0)
-            rows = rows * np.sqrt(10 * independent / (rows[:, -1] @ rows[:, -1] + 1e-300))
-            ranked = self._ranked(first, self.values, rows.T @ rows, [], independent)
-            for own in {
-                len(s): s for s in reversed(ranked) if len(s) <= len(next(iter(ranked))) + 1
-            }.values():
-                starts[own] = Trial(own, self._within(ranked[own][1], first.params, own), first.field)
-        return list(starts.values())
+        sd = np.minimum(width * self.guess.lengths / problem.widths, 1 / 8) * lattice.cells
+        inner = [slice(n, -n) for n in np.ceil(1.5 * sd).astype(int)]
+        means = gaussian_filter(np.nan_to_num(columns), (0, 0, *sd), mode="constant")[(..., *inner)]
+        rows = np.moveaxis(means, 1, -1).reshape(-1, columns.shape[1])
+        independent = max(len(rows) / np.prod(2 * sd), 20.0)
+        rows = rows * np.sqrt(10 * independent / (rows[:, -1] @ rows[:, -1] + 1e-300))
+        ranked = self._ranked(trial, values, rows.T @ rows, [trial.subset], independent)
+        return [
+            Trial(s, self._within(params, trial.params, s), trial.field) for s, (_, params) in ranked.items()
+        ]
 
     def _stiff_starts(self) -> list[Trial]:
         """The error in a high derivative hides its term for as long as that is left out. So every parameter
@@ -171,8 +190,7 @@ class Screen:
         for one in ranked[:4]:
             names = [f"{one.params[k]:.3g} {self.problem.parameters.names[k]}" for k in sorted(one.subset)]
             log.debug("at a slack of %g, %.1f for %s", slack, one.score, ", ".join(names))
-        each_size = {len(one.subset): one for one in reversed(ranked)}.values()
-        kept = (one for one in ranked if one in ranked[: 2 * _TRIED] or one in each_size)
+        kept = dict.fromkeys([*ranked[:_TRIED], *sorted(ranked, key=_sparing)[: 2 * _TRIED]])
         return [one for one in kept if one.score > ranked[0].score - 4 * _BEHIND]
 
     def _proposals(self, trial: Trial, slack: float, known: list[Subset]) -> list[Trial]:

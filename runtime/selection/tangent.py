@@ -13,6 +13,7 @@ from pdekern.runtime.numerics.points import thinned
 from pdekern.runtime.problem.parameters import Parameters
 from pdekern.runtime.problem.problem import Linearised, Problem
 from pdekern.runtime.problem.spec import Parameter
+from pdekern.runtime.solvers.base import Windowed
 
 # From a relation's index and some points: its (probes, points) derivatives, unless they are all zero.
 Effects = Callable[[int, Array], Array | None]
@@ -38,9 +39,9 @@ class _Probed(Problem):
 
 
 def probed(laplace: Laplace, names: Sequence[str], effects: Sequence[Effects]) -> Laplace | None:
-    """With these probes after the named parameters, and `effects` for each part. The elements take none."""
+    """With these probes after the parameters, and `effects` for each part. Elements and windows take none."""
     study, iterate, first = laplace.study, laplace.iterate, len(laplace.study.parameters.names)
-    if iterate.solver.name == "elements":
+    if iterate.solver.name == "elements" or any(isinstance(state, Windowed) for state in iterate.states):
         return None
 
     def widened(parameters: Parameters) -> Parameters:

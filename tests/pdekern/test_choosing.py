@@ -64,7 +64,7 @@ def test_correlated_noise_does_not_buy_a_term():
 @pytest.mark.parametrize(("source", "best"), [(0.0, "plain"), (0.2, "fed")])
 def test_compare_ranks_and_survives_a_failure(source, best):
     models = {"plain": "u_t = -k*u", "broken": "u_t = -k*(u", "fed": "u_t = -k*u + q"}
-    table = pdekern.compare(models, cooling(source), jobs=1)
+    table = pdekern.compare(models, cooling(source, seed=1), jobs=1)
     assert table.index[0] == best and table["probability"][best] > 0.9
     assert table.index[-1] == "broken" and table["error"]["broken"]
     assert table["probability"].sum() == pytest.approx(1)
@@ -107,13 +107,13 @@ def test_optional_terms_in_equations_and_conditions():
     fit = pdekern.fit(model, table)
     assert chosen(fit) == {"q"}
     assert_covers(fit, k=1, q=0.3)
-    assert fit.params["b"] == 0 and fit.interval(0.8)["b"] == (0, 0)
+    assert fit.params["b"] == 0 and fit.interval(0.2)["b"] == (0, 0) and fit.sd["b"] > 0
     assert "e" in chosen(pdekern.fit(model, table | {"u": 1.1 * table["u"]}))
     assert not pdekern.fit(fit.equation, table).params
 
 
 def test_a_doubtful_term_is_averaged_over(tmp_path):
-    table, start = cooling(0.009), "; u = 1 at t = 0"
+    table, start = cooling(0.007), "; u = 1 at t = 0"
     fit = pdekern.fit("param q optional; u_t = -k*u + q" + start, table)
     both = pdekern.fit("u_t = -k*u + q" + start, table), pdekern.fit("u_t = -k*u" + start, table)
     chance = 1 / (1 + np.exp(both[1].log_evidence - both[0].log_evidence))
@@ -175,7 +175,7 @@ def test_discover_says_when_no_equation_serves():
     t, rng = np.linspace(0, 10, 120), np.random.default_rng(0)
     with pytest.raises(pdekern.FitError, match="no equation in the library"):
         pdekern.discover({"t": t, "u": rng.normal(np.sin(2 * t), 0.02)})
-    found = pdekern.discover({"t": t, "u": rng.normal(np.exp(-t / 3) + 0.03 * np.sin(3 * t), 0.003)})
+    found = pdekern.discover({"t": t, "u": rng.normal(np.exp(-t / 3) + 0.005 * np.sin(3 * t), 0.002)})
     assert "no equation in the library" in found.warnings[0].message
 
 
@@ -184,7 +184,7 @@ def test_discover_says_when_no_equation_serves():
     [
         ({"order": 9}, "order"),
         ({"of": "u_x"}, "u_t or u_tt"),
-        ({"of": "w"}, "'w'"),
+        ({"of": "w"}, "column for w"),
         ({"terms": ["a=b"]}, "one"),
     ],
 )

@@ -26,7 +26,9 @@ from pdekern.tables.sources import load_table
 MAX_TERMS, MAX_ORDER, MAX_DEGREE = 150, 4, 5
 LEAST_READINGS = 15  # of each field
 _USUAL = ("t", "x", "y", "z")
-_FACTOR = 1.0  # each factor after a term's first divides its prior odds by e
+_FACTOR = (
+    1.0  # each factor after a term's first, and each order after the second, divides its prior odds by e
+)
 _ABOVE_NOISE = 1.4  # times what regression on the data alone leaves, which is known to about a tenth
 _NO_SIGNAL = 0.95  # of a field's spread: the noise from which an equation explains nothing
 _NAME = re.compile(r"[^\W\d_][^\W_]*")
@@ -141,7 +143,11 @@ def _library(
         if len(fields) == 1 or not own or (len(own) == 1 and derivative in firsts)
     ]
     products += [(derivative,) * 2 for derivative in firsts if degree and len(fields) == 1]
-    library = {_written(own): _FACTOR * max(len(own) - 1, 0) for own in products}
+    orders = {f"{field}_{joint.join(step)}": len(step) for step in steps for field in fields}
+    library = {
+        _written(own): _FACTOR * (len(own[1:]) + sum(max(orders.get(factor, 0) - 2, 0) for factor in own))
+        for own in products
+    }
     library |= dict.fromkeys(("".join(term.split()) for term in extra), 0.0)
     if len(library) * len(leads) > MAX_TERMS:
         raise DataError(

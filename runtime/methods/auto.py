@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from dataclasses import replace
+
 import numpy as np
 
 from pdekern.errors import FitError
@@ -77,7 +79,7 @@ def _suited(start: Start, beginning: Beginning) -> Start:
         guesses *= len(study.parts)
     if len(guesses) != len(study.parts):
         guesses = beginning.survey.guesses(study, beginning.survey.lengths)
-    return Start(params, 1.0, guesses)
+    return replace(start, params=params, guesses=guesses)
 
 
 def _is_linear(problem: Problem) -> bool:

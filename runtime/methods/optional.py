@@ -21,19 +21,19 @@ from pdekern.runtime.numerics.progress import silent
 from pdekern.runtime.problem.data import Run
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.problem import Problem
-from pdekern.runtime.problem.study import Study
+from pdekern.runtime.problem.study import Part, Study
 from pdekern.runtime.results.averaging import Form, averaged
 from pdekern.runtime.results.evidence import log_evidence
 from pdekern.runtime.results.outcome import Findings
 from pdekern.runtime.results.suggestions import with_missing_terms
-from pdekern.runtime.selection.screen import Screen, can_screen
+from pdekern.runtime.selection.screen import Screen, Trial, can_screen
 from pdekern.runtime.selection.subsets import Candidate, Choices, Subset, Subsets
 from pdekern.runtime.selection.tangent import Differenced, probed, squares_of
 
 _MOST_FITS, _MOST_UNSOUND = 8, 3  # in all, and while each has misfit, since wrong forms are slow to fit
 _MOST_TERMS = 6  # of a library, in each equation. One that needs so many is not believed
 _WORTH = 0.08  # the probability from which a form is fitted, and not only scored
-_WORSE = 3.0  # in log likelihood
+_CLOSE = 15.0  # in log probability on the lattice, which may be off by this much between orders
 _WINDOW = 7.5  # lengths of the field in time, over which chaos multiplies an error by some tens
 _FINE = 0.03  # of a field's spread: a misfit as small as this may come of too coarse a lattice
 
@@ -62,7 +62,6 @@ class _Search:
         self.study, self.runs, self.options = study, runs, options
         self.names = [one.name for one in study.parameters.each]
         self.choices = self._choices(self.names)
-        self.screened = dict[Subset, float]()  # the scores on the lattice
         self.width = np.inf  # of the windows in time, which all the forms share
         self.fitted, self.failed = dict[Subset, _Fitted](), dict[Subset, Error]()
         try:
@@ -93,18 +92,17 @@ class _Search:
                 break
             if self.options.library and len(trials[0].subset) == self.choices.most < len(every):
                 break  # terms without end are making up for one that the library lacks
-            self.screened = {Subset(part.columns[sorted(t.subset)].tolist()): t.score for t in trials}
             for trial in trials[:2]:
-                fallbacks.insert(0, subset := Subset(part.columns[sorted(trial.subset)].tolist()))
-                params, guess = screen.start_from(trial)
-                start = Start(
-                    self.study.spread_out(params), 1.0, [guess] if guess and len(self.runs) == 1 else []
-                )
-                for width in [self.width] if self.fitted else self._widths(screen.guess.lengths):
-                    if not self.fitted:
-                        self.width = width
-                        self.failed.pop(subset, None)
-                    self._fit(subset, start)
+                fallbacks.insert(0, self._take(screen, part, trial))
+                if self._is_sound():
+                    # A linearisation cannot judge an exchange of terms, so the closest are fitted.
+                    rivals = [
+                        t
+                        for t in trials
+                        if len(t.subset) <= len(trial.subset) and not t.subset <= trial.subset
+                    ]
+                    for rival in [one for one in rivals if one.score > trial.score - _CLOSE][:2]:
+                        self._take(screen, part, rival)
                 if self._is_sound() or self._least_noise() > _FINE:
                     return
         # A search among a whole library would be slow, and could only find what the screen has ruled out.
@@ -116,6 +114,20 @@ class _Search:
         if not self.fitted:
             cause = next(iter(self.failed.values()), "the residuals are far above the noise.")
             raise FitError(f"no form of the model could be fitted. With the likeliest, {cause}")
+
+    def _take(self, screen: Screen, part: Part, trial: Trial) -> Subset:
+        """Fits a form from the screen of this part. The first to succeed fixes the windows."""
+        subset, (params, guess) = (
+            Subset(part.columns[sorted(trial.subset)].tolist()),
+            screen.start_from(trial),
+        )
+        start = Start(self.study.spread_out(params), 1.0, [guess] if guess and len(self.runs) == 1 else [])
+        for width in self._widths(screen.guess.lengths):
+            if not self.fitted:
+                self.width = width
+                self.failed.pop(subset, None)
+            self._fit(subset, start)
+        return subset
 
     def _widths(self, lengths: Array) -> list[float]:
         """Of the windows in time, to try in turn. A chaotic field cannot be followed far from one start,
@@ -148,14 +160,10 @@ class _Search:
                 if subset not in found or distance < found[subset][0]:
                     form = Form(subset, 0.0, one.findings, normal, subset == own, prior)
                     found[subset] = distance, evidence + prior, form
-        # A linearisation cannot judge an exchange of terms, and a form's own evidence charges it for the
-        # conditions that it lacks. So a rival that meets the readings as well keeps its odds on the lattice.
         best = max(self.fitted, key=lambda own: found[own][1])
-        for rival in self.screened.keys() & found.keys() if best in self.screened else ():
-            if not (rival >= best or rival <= best or self._is_worse(rival, best)):
-                distance, score, form = found[rival]
-                behind = max(self.screened[best] - self.screened[rival], 0.1)
-                found[rival] = distance, max(score, found[best][1] - behind), form
+        for rival in (own for own in self.fitted if len(own) <= len(best) and not own <= best):
+            distance, score, form = found[rival]
+            found[rival] = distance, max(score, found[best][1] - self._behind(rival, best)), form
         total = logsumexp([score for _, score, _ in found.values()])
         forms = (replace(form, weight=float(np.exp(score - total))) for _, score, form in found.values())
         return sorted(forms, key=lambda one: -one.weight)
@@ -165,12 +173,16 @@ class _Search:
         peaks = (one.findings.outcomes[0].peak for one in self.fitted.values())
         return min((float(unexplained(peak.laplace).max()) for peak in peaks if peak), default=0.0)
 
-    def _is_worse(self, rival: Subset, best: Subset) -> bool:
-        """Whether it was fitted, and clearly leaves more noise."""
-        if rival not in self.fitted:
-            return False
-        own, least = (np.log(list(self.fitted[k].findings.noise.values())).mean() for k in (rival, best))
-        return bool(self.study.readings * (own - least) > _WORSE)
+    def _behind(self, rival: Subset, best: Subset) -> float:
+        """In log probability, at most. A form of another order pays for other missing conditions, which says
+        more of their prior than of its terms. So it is also judged by the noise that it leaves.
+        """
+        pair = [self.fitted[own].findings for own in (rival, best)]
+        if np.array_equal(*(one.study.spec.terms.max(axis=0) for one in pair)) or self.study.known.any():
+            return np.inf
+        own, least = (np.log(list(one.noise.values())).mean() for one in pair)
+        odds = self.choices.log_prior(best) - self.choices.log_prior(rival)
+        return max(self.study.readings * (own - least) + odds, 0.1)
 
     def _is_sound(self) -> bool:
         return any(all(w.code != "misfit" for w in one.findings.warnings) for one in self.fitted.values())
@@ -191,7 +203,10 @@ class _Search:
             study = Study.of(self.study.spec.without(absent), self.runs)
             study = study.in_windows(study.spec.time or 0, self.width) if self.width < np.inf else study
             own = [self.names.index(one.name) for one in study.parameters.each]
-            findings = searched(study, options, start and replace(start, params=start.params[own]))
+            patient = not any(subset > other for other in self.fitted)  # a further term may be ill-posed
+            findings = searched(
+                study, options, start and replace(start, params=start.params[own], patient=patient)
+            )
             evidence = log_evidence(findings)
             assert evidence is not None
             self.fitted[subset] = _Fitted(findings, evidence, self._around(subset, findings))
@@ -215,9 +230,7 @@ class _Search:
         gram, params, widths = np.zeros((count + 1, count + 1)), np.zeros(count), np.ones(count)
         gram[np.ix_([*places, -1], [*places, -1])], params[places] = own, laplace.params
         widths[places] = widths_of(laplace.study, best.fields, laplace.iterate.unknowns)
-        found = Subsets(self.study.parameters, params, gram, widths, readings).likely(
-            choices, [subset, *self.screened]
-        )
+        found = Subsets(self.study.parameters, params, gram, widths, readings).likely(choices, [subset])
         return {other: one for other, one in found.items() if wider or other <= subset}
 
     def _effects(

@@ -18,6 +18,7 @@ from pdekern.runtime.solvers.base import Windowed
 # From a relation's index and some points: its (probes, points) derivatives, unless they are all zero.
 Effects = Callable[[int, Array], Array | None]
 
+_LEAST_NOISE = 0.003  # of a series' spread: with less, the solver's own error would ask for terms
 _STEP = 0.2  # of a difference, over the distance in which the field changes by its spread
 
 
@@ -64,10 +65,11 @@ def probed(laplace: Laplace, names: Sequence[str], effects: Sequence[Effects]) -
 def squares_of(laplace: Laplace, inflation: float) -> tuple[Array, float]:
     """The Gram matrix and the readings, as `Subsets` takes them. Correlated noise makes both less."""
     white, study = laplace.functions.white, laplace.study
-    gram = white.T @ white
-    if study.known.all():
+    gram, noise = white.T @ white, np.max(laplace.noise[0] / study.spreads[study.key_of[0]])
+    if study.known.all() and noise > _LEAST_NOISE:
         return gram / inflation, np.inf
-    gram[-1, -1] = max(gram[-1, -1], study.readings - len(gram))  # repeats and bins hold the rest
+    gram *= min(noise / _LEAST_NOISE, 1.0) ** 2
+    gram[-1, -1] = max(gram[-1, -1], study.readings - len(gram))  # repeats, bins and that floor hold the rest
     return gram / inflation, gram[-1, -1] / inflation
 
 

@@ -88,17 +88,24 @@ class Structure:
 
     @property
     def dissipative(self) -> bool:
-        """Whether it is one equation of diffusion, in which no wave can outlast its source."""
-        second = self.orders[0, self.space] == 2
-        return (
-            self.depth.tolist() == [1] and len(second) > 0 and bool(second.all()) and not any(self.periodic)
-        )
+        """Whether it is one equation of diffusion, in which no wave can outlast its source.
+
+        A vessel at a wall changes nothing in that, but feedback from one place to another may.
+        """
+        spec, field = self.problem.spec, self.first_field
+        second = self.orders[field, self.space] == 2
+        one = len(self.equations) == 1 and self.depth[field] == 1 and self.depth.max() == 1
+        for lumped in self.lumped.values():
+            reading = (spec.relations[i] for i in self.problem.constraints if i != lumped.equation)
+            regions = {r.region for r in reading if lumped.field in self.problem.terms[list(r.terms), 0]}
+            one &= sum(not any(axis == self.time for axis, *_ in region) for region in regions) == 1
+        return bool(one and len(second) > 0 and second.all() and not any(self.periodic))
 
     @cached_property
     def diffusion(self) -> tuple[int, int, int] | None:
         """If it is `dissipative` and nonlinear: the equation, its leading term and its highest in space."""
         relation = self.problem.spec.relations[index := self.equations[0]]
-        if relation.linear or not self.dissipative:
+        if relation.linear or not self.dissipative or self.first_field:
             return None
         top = max(relation.terms, key=lambda term: self.problem.terms[term, 1 + self.space[0]])
         return (
@@ -202,7 +209,9 @@ class Structure:
             # A singular end, as r = 0 is, needs a wall's treatment.
             regular = names[axis] == "t" or not any(self._singular(i, axis, 0) for i in self.equations)
             across = any(one.axis == axis for one in self.lumped.values())
-            across |= names[axis] != "t" and any(self.problem.spec.relations[i].across == axis for i in self.problem.spec.fluxes)
+            across |= names[axis] != "t" and any(
+                self.problem.spec.relations[i].across == axis for i in self.problem.spec.fluxes
+            )
             if open_ended and evolves and not across and highest[axis] and bounded and regular:
                 return axis
         if len(names) > 2 and "t" in names:

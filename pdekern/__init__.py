@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pdekern.api import fit, load
     from pdekern.many import fit_many
     from pdekern.model import Model, compile
+    from pdekern.planning import Plan, design
     from pdekern.result import Fit
     from pdekern.simulation import simulate
 
@@ -22,7 +23,9 @@ __all__ = [
     "FitError",
     "Model",
     "ModelError",
+    "Plan",
     "compile",
+    "design",
     "designs",
     "fit",
     "fit_many",
@@ -39,7 +42,9 @@ if not os.path.isdir(os.path.join(__path__[0], "runtime")):
 _HOMES = {
     "Fit": "result",
     "Model": "model",
+    "Plan": "planning",
     "compile": "model",
+    "design": "planning",
     "fit": "api",
     "fit_many": "many",
     "load": "api",

@@ -214,6 +214,53 @@ def simulate(
     )
 
 
+@app.command()
+def design(
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL|FILE.fit", help="A model, or a saved fit to add to.")
+    ],
+    candidates: Annotated[
+        Path, typer.Argument(metavar="CANDIDATES", help="A row for each possible reading.")
+    ],
+    count: Annotated[
+        int | None, typer.Option("-n", "--count", help="How many to choose. By default all.")
+    ] = None,
+    values: Annotated[
+        list[str] | None, typer.Option("--set", metavar="D=0.1", help="A parameter's likely value.")
+    ] = None,
+    noise: Annotated[
+        list[str] | None, typer.Option(metavar="u=0.01", help="What is measured, and its sd.")
+    ] = None,
+    by: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Choose whole sensors.")] = None,
+    of: Annotated[list[str] | None, typer.Option(metavar="NAME", help="An unknown that matters.")] = None,
+    inputs: Inputs = None,
+    column: Columns = None,
+    date_format: DateFormat = None,
+    table: TableChoice = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw the plan.")] = None,
+) -> None:
+    """Choose where to measure. Prints the rows as CSV, and the sds to expect on standard error."""
+    tables, saved = _pairs("--input", inputs), model.endswith(".fit")
+    _check_outputs([plot], [model, candidates, *tables.values()])
+    if saved and values:
+        raise DataError("a saved fit has its own estimates, so leave --set out.")
+    if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise DataError(f"cannot draw {plot}: end its name in .png, .pdf or .svg.")
+    options: dict[str, Any] = {"by": by, "of": of, "inputs": tables, "columns": _pairs("--column", column)}
+    options |= {"date_format": date_format, "table": table, "noise": _pairs("--noise", noise)}
+    if saved:
+        plan = pdekern.load(model).design(candidates, count, **options)
+    else:
+        plan = pdekern.design(_model(model), _pairs("--set", values), candidates, count, **options)
+    _print_csv(plan.points)
+    print(plan.summary(), file=sys.stderr)
+    _warn(plan.warnings)
+    if plot:
+        from pdekern.plots.plans import plot_plan
+
+        plot_plan(plan, managed=False).savefig(expanded(plot))
+
+
 def _model(argument: str) -> str | Path:
     """Every model holds '=', so a name that ends in .pde without one can only be a file's."""
     is_file = os.path.isfile(argument) or (argument.endswith(".pde") and "=" not in argument)

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+    from pdekern.planning import Plan
+
 
 @dataclass(frozen=True)
 class Mode:
@@ -307,6 +309,12 @@ class Fit:
         with one_thread():
             drawn = sample(findings, self.model, request, sites, progress or silent)
         return Posterior(**vars(drawn), sources=self.reading.sources)
+
+    def design(self, candidates: Any, count: int | None, noise: Any = None, **options: Any) -> "Plan":
+        """The further readings that would most narrow these estimates. It has `pdekern.design`'s options."""
+        from pdekern.planning import plan
+
+        return plan(self.model, self._live, self.reading, candidates, count, noise, **options)
 
     def _function_points(self, points: Any) -> Array:
         """With NaN for the coordinates that no unknown function reads."""

@@ -41,7 +41,7 @@ def simulate(
         raise DataError(
             f"'{name}' is an unknown function. To simulate, declare it as an 'input' and give its table."
         )
-    values = _parameters(module, params, layout.constants)
+    values = checked_parameters(module, params, layout.constants)
     columns = checked_choices(columns)
     require_known_names(columns, layout)
     logs = read_inputs(inputs or {}, layout, None, columns=columns)
@@ -57,7 +57,9 @@ def simulate(
     return pd.DataFrame(dict(zip(module.COORDINATES, sites.T, strict=True)) | solved)
 
 
-def _parameters(module: ModuleType, given: Mapping[str, Any], constants: tuple[str, ...]) -> dict[str, float]:
+def checked_parameters(
+    module: ModuleType, given: Mapping[str, Any], constants: tuple[str, ...]
+) -> dict[str, float]:
     """A fit's `params` can be passed as they are, so noise parameters and `let`s are let through."""
     bounds = {
         name: (metadata["lower"], metadata["upper"])

@@ -121,6 +121,12 @@ class KernelField:
             jacobian[:, part] = -factor.whitened[:, :-1].T @ white
         return variance, jacobian
 
+    def covariance(self, first: Side, second: Side) -> Array:
+        """Of two sets of sums of derivatives, at known unknowns."""
+        factor = self.factor
+        white = [factor.whiten(factor.covariance(side, factor.side).T) for side in (first, second)]
+        return factor.covariance(first, second) - white[0].T @ white[1]
+
 
 def kernel_hyperprior(problem: Problem) -> Hyperprior:
     """For each field: its variance over its spread squared, then its lengths."""

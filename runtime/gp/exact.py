@@ -120,6 +120,16 @@ class ExactField:
                 )
         return variance, jacobian
 
+    def covariance(self, first: Sum, second: Sum) -> Array:
+        """Of two sets of sums of derivatives, at known parameters."""
+        white = [
+            whitened(self._factor, self.process.covariance(side, self.side).T) for side in (first, second)
+        ]
+        left = self.process.covariance(first, second) - white[0].T @ white[1]
+        if self.precision is None:
+            return left
+        return left + whitened(self.precision, white[0]).T @ whitened(self.precision, white[1])
+
     def _sum(self, process: Process, weights: Array, side: Sum) -> Array:
         own, parts = (self.side[0], weights, self.side[2]), panels(len(side[2]), _PANEL)
         return np.concatenate(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,12 @@ def solve_at(
     spec: Spec, named: Mapping[str, float], given: Mapping[str, Logged | float], points: Array
 ) -> dict[str, Array]:
     """Each field, and each `let` that depends on one, at the (n, coordinates) points."""
+    stage = solved(spec, named, given, points)
+    return dict(zip([one.name for one in stage.discrete.problem.observed], stage.values, strict=True))
+
+
+def solved(spec: Spec, named: Mapping[str, float], given: Mapping[str, Logged | float], points: Array) -> Any:
+    """The last stage of that simulation."""
     places = dict.fromkeys(spec.fields, points)
     for let in (spec.relations[index] for index in spec.lets.values() if spec.relations[index].terms):
         places[let.name] = points.copy()
@@ -43,13 +50,7 @@ def solve_at(
         )
     try:
         with np.errstate(all="ignore"):
-            return dict(
-                zip(
-                    places,
-                    refine_until(forward(replace(problem, parameters=stable), params)).values,
-                    strict=True,
-                )
-            )
+            return refine_until(forward(replace(problem, parameters=stable), params))
     except Misplaced as failure:
         raise DataError(f"{failure}.") from None
     except Unsolved as failure:

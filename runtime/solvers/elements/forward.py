@@ -13,6 +13,7 @@ from pdekern.runtime.solvers.elements.error import (
     rough_steps,
     worst_error,
 )
+from pdekern.runtime.solvers.elements.marginal import ElementState
 from pdekern.runtime.solvers.elements.state import Discrete
 from pdekern.runtime.solvers.readings import stacked
 from pdekern.runtime.solvers.tuning import ACCEPTED_ERROR
@@ -42,6 +43,11 @@ class Forward:
             None if self.error * wanted <= ACCEPTED_ERROR else "a finer mesh still changes the solution"
         )
         self.fault = fault_at_infinity(discrete) or self.fault
+
+    @property
+    def state(self) -> ElementState:
+        """For its sensitivities."""
+        return ElementState(self.discrete, np.zeros(0), None)
 
     def refined(self) -> "Forward":
         return Forward(refined(self.discrete, self._checks))

@@ -11,6 +11,7 @@ from pdekern.runtime.solvers.readings import Readings, stacked
 from pdekern.runtime.solvers.spline.error import check_mesh, refined, worst_error
 from pdekern.runtime.solvers.spline.faces import Faces
 from pdekern.runtime.solvers.spline.mesh import first_mesh
+from pdekern.runtime.solvers.spline.solver import SplineSolver, SplineState
 from pdekern.runtime.solvers.spline.space import Space
 from pdekern.runtime.solvers.spline.state import Discrete
 from pdekern.runtime.solvers.spline.stepping import Control
@@ -45,6 +46,11 @@ class Forward:
         faces = Faces.of(structure, problem.widths)
         discrete = Discrete.of(structure, params, mesh, faces, control, None)
         return cls(discrete.solved(False, repairs=4))
+
+    @property
+    def state(self) -> SplineState:
+        """For its sensitivities."""
+        return SplineState(SplineSolver(self.discrete.structure.time, ()), self.discrete, np.zeros(0), None)
 
     def refined(self) -> "Forward":
         discrete = self.discrete

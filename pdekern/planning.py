@@ -85,8 +85,8 @@ def design(
     """
     if not isinstance(params, Mapping):
         raise DataError('params maps each parameter to a likely value, as in {"D": 0.1}.')
-    options = {"inputs": inputs, "columns": columns, "date_format": date_format, "table": table}
-    return plan(compile(model), params, None, candidates, count, noise, by=by, of=of, **options)
+    options: dict[str, Any] = {"inputs": inputs, "columns": columns, "date_format": date_format}
+    return plan(compile(model), params, None, candidates, count, noise, by=by, of=of, table=table, **options)
 
 
 def plan(
@@ -106,19 +106,13 @@ def plan(
 ) -> Plan:
     """From likely parameters, or from what gives a fit's findings, with the readings that it has."""
     module = model.module
-    layout = layout_of(module, date_format or (earlier and earlier.date_format), table)
+    layout = layout_of(module, date_format or (earlier.date_format if earlier else None), table)
     sizes, by, of = _sizes(noise, layout), _names("by", by), _names("of", of)
     read = [one.name for run in earlier.runs for one in run.series] if earlier else list(module.NOISE)
     offer = read_candidates(candidates, layout, sizes, dict.fromkeys(read), by, columns, inputs, earlier)
-    total = int(offer.groups.max()) + 1
-    count = total if count is None else count
-    if not isinstance(count, Integral) or isinstance(count, bool) or not 1 <= count <= total:
-        what = f"values of {' and '.join(by)}" if by else "rows"
-        raise DataError(
-            f"count must be a whole number from 1 to {total}, the candidates' {what}, not {count!r}."
-            + " To allow repeats, list a row several times." * (not by)
-        )
-    request, before = Request(offer.runs, offer.groups, int(count), sizes, of), {}
+    if count is not None and (not isinstance(count, Integral) or isinstance(count, bool) or count < 1):
+        raise DataError(f"count must be a whole number from 1 up, or None for all, not {count!r}.")
+    request, before = Request(offer.runs, offer.groups, count, sizes, of, np.arange(len(offer.rows))), {}
     with one_thread(), np.errstate(all="ignore"):
         if isinstance(known, Mapping):
             found = _from_values(model, layout, known, request)
@@ -133,16 +127,16 @@ def plan(
             runs = [replace(run, label=find_label(run.label, labels) or run.label) for run in offer.runs]
             found = after_fit(findings, earlier.runs, replace(request, runs=runs))
             before = found.before | {k: one.sd for k, one in findings.estimates.items() if k in found.sd}
-    rows, first = np.unique(offer.rows, return_index=True)
-    frame, groups = pd.DataFrame(offer.columns).iloc[rows], offer.groups[first]
-    gain, chosen = pd.Series(found.gains[groups], frame.index), frame[np.isin(groups, found.chosen)]
+    rows, first = np.unique(offer.rows[found.places], return_index=True)
+    frame = pd.DataFrame(offer.columns).iloc[rows]
+    gain, chosen = pd.Series(found.gains[first], frame.index), frame[found.chosen[first]]
     places = pd.DataFrame({name: values[rows] for name, values in offer.places.items()}, frame.index)
     return Plan(chosen, found.sd, found.values, before, list(found.warnings), frame, gain, places)
 
 
 def _from_values(model: Model, layout: Layout, params: Mapping[str, Any], request: Request) -> Design:
     """A parameter or a const may have one value for all runs, or one for each, as "v[A]"."""
-    module, named, runs = model.module, [], []
+    module, named, runs = model.module, {}, []
     for name in layout.unknowns:
         raise DataError(
             f"'{name}' is an unknown function, and a plan needs its likely values. Declare it as an 'input' "
@@ -164,7 +158,7 @@ def _from_values(model: Model, layout: Layout, params: Mapping[str, Any], reques
         own |= {name: run.given[name] for name in layout.constants if name in run.given}
         values = checked_parameters(module, own, layout.constants)
         sizes = {name: own[name] for name in module.PARAMETERS if name in own.keys() - values.keys()}
-        named.append(values | {name: _size(name, size) for name, size in sizes.items()})
+        named[run.label] = values | {name: _size(name, size) for name, size in sizes.items()}
         runs.append(replace(run, given={**run.given, **{name: values[name] for name in layout.constants}}))
     try:
         return before_fit(spec_of(module), named, replace(request, runs=runs))
@@ -179,7 +173,7 @@ def _sizes(noise: Any, layout: Layout) -> dict[str, float]:
     if not isinstance(noise, Mapping | None):
         example = f'{{"{layout.fields[0]}": 0.01}}'
         raise DataError(f"noise maps each quantity that is measured to its sd, as in {example}.")
-    known, sizes = (*layout.fields, *layout.lets), {}
+    known, sizes = (*layout.fields, *layout.lets), dict[str, float]()
     for name, size in (noise or {}).items():
         if not (parts := [each for each in known if f"{each}.".startswith(f"{name}.")]):
             raise DataError(

@@ -32,7 +32,9 @@ def _draw_points(plan: "Plan", axes: Axes) -> None:
     chosen = [places[name].loc[plan.points.index] for name in names] or [plan.points.index]
     if len(names) == 2:
         size = float(np.clip(4e4 / len(gain), 2, 40))
-        dots = axes.scatter(*shown, size, gain, marker="s", cmap="Blues", linewidths=0, rasterized=True)
+        dots = axes.scatter(
+            shown[0], shown[1], size, gain, marker="s", cmap="Blues", linewidths=0, rasterized=True
+        )
         axes.figure.colorbar(dots, ax=axes, label=_GAIN)
     else:
         axes.plot(shown[0], gain, ".", color=COLOURS[0], markersize=3, rasterized=True)
@@ -59,7 +61,7 @@ def _draw_sds(plan: "Plan", axes: Axes) -> None:
     ]
     axes.set_yticks(range(len(names)), [plain(name + own) for name, own in zip(names, notes, strict=True)])
     axes.set_ylim(len(names) - 0.5, -0.5)
-    axes.set_xlim(left=0)
+    axes.set_xlim(0, 1.08 * axes.get_xlim()[1])
     axes.grid(axis="y", alpha=0.3)
     label(axes, "Uncertainty", "sd, in % of the value")
     legend(axes, handles, list(each))

@@ -57,7 +57,7 @@ def read_candidates(
 
     If such a column has any cell filled, only the filled rows read it. `earlier` is what a fit has read.
     """
-    columns, clock = checked_choices(columns), earlier and (earlier.clock or {})
+    columns, clock = checked_choices(columns), (earlier.clock or {}) if earlier else None
     inputs = checked_inputs(inputs, replace(layout, inputs={**layout.shapes, **layout.inputs}, shapes={}))
     usual = earlier.columns if earlier else {}
     table = _rows_of(data, layout, columns, usual)
@@ -90,7 +90,7 @@ def read_candidates(
             for name in constants:
                 whole = np.flatnonzero(labels.codes == code)
                 given[name] = constant_of(name, found[name], numbers.values[name], whole, label)
-            runs.append(Run(label, tuple(_part_of(one, own) for one, _, own in each), given))
+            runs.append(Run(label, tuple(one.at(own) for one, _, own in each), given))
             taken += [rows[own] for _, rows, own in each]
     rows, names = np.concatenate(taken), {column: name for name, column in found.items()}
     shown = {names.get(column, column.header): column.cells for column in table.columns if column.header}
@@ -144,11 +144,6 @@ def _filled(cells: NDArray[Any]) -> NDArray[np.bool_]:
     if cells.dtype.kind in "fiuc":
         return np.isfinite(cells)
     return cells if cells.dtype.kind == "b" else np.array([not is_blank(cell) for cell in cells])
-
-
-def _part_of(series: Series, own: NDArray[np.bool_]) -> Series:
-    sd = None if series.sd is None else series.sd[own]
-    return Series(series.name, series.points[own], series.values[own], sd)
 
 
 def _groups(by: Sequence[str], rows: Rows, table: Table, matching: Matching, numbers: Numbers) -> Rows:

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.steps import compressed
 
 _WORK = 4e8  # operations in one pass of exchanges, past which the groups are shortlisted
 _OVERHEAD = 50  # for each row, beside the products, in operations
@@ -54,12 +55,12 @@ class Pool:
         flags[chosen] = True
         return np.flatnonzero(flags[self.groups])
 
-    def compressed(self) -> "Pool":
+    def thinner(self) -> "Pool":
         """Under white noise, a group needs no more rows than there are unknowns."""
         width = self.rows.shape[1]
         if self.noise or self._sizes.max() <= width:
             return self
-        blocks = [np.linalg.qr(self.rows[readings], mode="r") for _, readings in self._by_size]
+        blocks = [np.asarray(np.linalg.qr(self.rows[readings], mode="r")) for _, readings in self._by_size]
         groups = [own.repeat(block.shape[1]) for (own, _), block in zip(self._by_size, blocks, strict=True)]
         return Pool(
             np.vstack([block.reshape(-1, width) for block in blocks]), np.hstack(groups), self.nuisance
@@ -99,7 +100,7 @@ class Pool:
             self.labels,
         )
         if noise is None or labels is None or not len(taken):
-            return np.linalg.qr(np.vstack([self.rows[taken], unit]), mode="r"), lambda: self.rows
+            return compressed(np.vstack([self.rows[taken], unit])), lambda: self.rows
         lower = np.linalg.cholesky(noise(labels[taken], labels[taken]))
         white = solve_triangular(lower, self.rows[taken], lower=True)
 
@@ -112,7 +113,7 @@ class Pool:
             out[taken] = 0.0
             return out
 
-        return np.linalg.qr(np.vstack([white, unit]), mode="r"), innovations
+        return compressed(np.vstack([white, unit])), innovations
 
 
 def best_groups(pool: Pool, count: int) -> Array:

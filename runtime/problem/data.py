@@ -1,7 +1,7 @@
 """Measured values, as the runtime receives them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pdekern.runtime.numerics.arrays import Array
 
@@ -14,6 +14,10 @@ class Series:
     points: Array  # (rows, coordinates)
     values: Array  # (rows,)
     sd: Array | None = None  # (rows,), positive, where the model takes the noise from a column
+
+    def at(self, rows: Array) -> "Series":
+        """Only these readings."""
+        return replace(self, **{k: v[rows] for k, v in vars(self).items() if k != "name" and v is not None})
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -65,7 +66,7 @@ class Serial:
         for series in (series for run in runs for series in run.series):
             fit, count = fits.get(series.name), len(series.points)
             noise = fit and peak.examination.likeliest.get(fit.key)
-            own = [np.arange(count), np.zeros(count), 0.0, 1.0]
+            own: list[Any] = [np.arange(count), np.zeros(count), 0.0, 1.0]
             if fit and fit.tracks and noise and noise.share:
                 places = np.where(np.arange(series.points.shape[1]) == fit.tracks.axis, 0.0, series.points)
                 times = series.points[:, fit.tracks.axis] / noise.length

@@ -9,13 +9,12 @@ from scipy.linalg import solve_triangular
 from pdekern.errors import DataError
 from pdekern.runtime.gp.covariance import panels
 from pdekern.runtime.gp.dense import KernelField
-from pdekern.runtime.gp.exact import ExactField
+from pdekern.runtime.gp.exact import ExactField, Sum
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import thinned
 from pdekern.runtime.problem.data import Series
 from pdekern.runtime.problem.domain import require_inside
 from pdekern.runtime.problem.observed import Observed
-from pdekern.runtime.problem.spec import Side
 from pdekern.runtime.results.outcome import Outcome
 from pdekern.runtime.solvers.direct import require_within
 
@@ -95,11 +94,11 @@ def _through_kernel(outcome: Outcome, part: int, wanted: list[Observed]) -> Resp
     return Response(np.concatenate([q.value for q in each]), jacobian, _root(field, side))
 
 
-def _root(field: KernelField | ExactField, side: Side) -> Array:
+def _root(field: KernelField | ExactField, side: Sum) -> Array:
     """Nyström's, from the pivots of a Cholesky factor among some of the readings."""
     from scipy.linalg.lapack import dpstrf
 
-    def some(rows: Array | slice) -> Side:
+    def some(rows: Array | slice) -> Sum:
         return side[0], side[1][:, rows], side[2][rows]
 
     landmarks = thinned(len(side[2]), _LANDMARKS)

@@ -19,7 +19,7 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.exchange import Pool, best_groups
 from pdekern.runtime.numerics.steps import compressed
 from pdekern.runtime.problem.data import Run
-from pdekern.runtime.problem.spec import Spec
+from pdekern.runtime.problem.spec import Noise, Spec
 from pdekern.runtime.problem.study import MAX_RUNS, Study
 from pdekern.runtime.results.expectation import Expectation, Knowledge
 from pdekern.runtime.results.future_noise import Serial, weights_of
@@ -62,7 +62,13 @@ class Design:
 def before_fit(spec: Spec, named: Mapping[str, Mapping[str, float]], request: Request) -> Design:
     """`named` has each run's parameters."""
     request = _checked(spec, request, np.zeros((0, len(spec.names))))
-    found = [simulated(spec, named[run.label], run) for run in request.runs]
+    noise = {name: one.size for name, one in spec.noise.items() if isinstance(one.size, float)}
+    noise = {
+        name: size
+        for name, size in {**noise, **request.noise}.items()
+        if spec.noise.get(name, Noise()).family != "lognormal"
+    }
+    found = [simulated(spec, named[run.label], run, noise) for run in request.runs]
     pairs = zip(request.runs, found, strict=True)
     study = Study.of(spec, [_expecting(run, np.abs(one.values) + 1e-300) for run, (one, _) in pairs])
     params, scales, responses = np.zeros(study.size), np.full(study.size, np.inf), []

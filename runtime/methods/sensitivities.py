@@ -3,57 +3,83 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from pdekern.errors import DataError, FitError, ModelError
+from pdekern.runtime.inference.objective import FAILURES
+from pdekern.runtime.inference.refinement import refine_until
 from pdekern.runtime.methods.simulate import solved
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.points import thinned
 from pdekern.runtime.problem.data import Logged, Run
 from pdekern.runtime.problem.domain import inside
-from pdekern.runtime.problem.observed import distinct_sites, pooled
+from pdekern.runtime.problem.observed import pooled
 from pdekern.runtime.problem.problem import Problem, box_of
 from pdekern.runtime.problem.spec import Spec
 from pdekern.runtime.problem.study import Study
 from pdekern.runtime.results.outcome import Outcome
 from pdekern.runtime.results.responses import Response, on_fitted_field
-from pdekern.runtime.solvers.base import TooLarge, Unsolved
+from pdekern.runtime.solvers.base import TooLarge
 from pdekern.runtime.solvers.tuning import MOST_RESPONSES
 
 Given = Mapping[str, Logged | float]
 
+_WATCHED = 200  # points at which a field that is not measured is solved for
+_HIDDEN, _NUDGE = 1e-3, 1e-2  # a parameter's effect over the readings' spread: what a mesh misses, and heeds
+
 
 def simulated(
-    spec: Spec, named: Mapping[str, float], run: Run, further: Sequence[Array] = ()
+    spec: Spec,
+    named: Mapping[str, float],
+    run: Run,
+    noise: Mapping[str, float],
+    further: Sequence[Array] = (),
 ) -> tuple[Response, Array]:
     """By one run's own parameters, with their scales. The domain also holds the `further` points."""
-    located = [one.points for one in run.series if not _is_integral(spec, one.name)]
-    anywhere, each = np.vstack([*located, *further, _finite(run.series[0].points)])[0], []
-    for one in run.series:  # an integral stands at its lower limits, which may be outside a shape
-        limits = spec.relations[spec.lets[one.name]].limits if one.name in spec.lets else ()
-        each.append(
-            np.where(np.isin(np.arange(len(anywhere)), [axis for axis, *_ in limits]), anywhere, one.points)
-        )
-    points, site = distinct_sites(np.vstack([*each, *further]))
-    stage = solved(spec, named, run.given, points)
+    located = [*(one.points for one in run.series if not _is_integral(spec, one.name)), *further]
+    anywhere = np.vstack(located or [_finite(run.series[0].points)])
+    watched = np.vstack([anywhere[thinned(len(anywhere), _WATCHED)], *further])
+    places = dict.fromkeys(spec.fields, watched)
+    for one in run.series:  # an integral stands at its lower limits, which may be infinite
+        own = np.where(np.isfinite(one.points), one.points, watched[0])
+        places[one.name] = np.vstack([own, watched]) if one.name in spec.fields else own
+    try:
+        stage = solved(spec, named, run.given, places)
+    except FitError as error:
+        zeros = " and ".join(name for name, value in named.items() if not value)
+        raise FitError(
+            f"{error}" + f" If it is zero, give {zeros} a likely size instead." * bool(zeros)
+        ) from None
+    try:
+        jacobian, scales = _linearised(stage, run, noise)
+        # A mesh is refined for the solution, in which a term with a coefficient near zero does not show.
+        params, problem = stage.discrete.unknowns, stage.discrete.problem
+        spreads = np.repeat([np.ptp(own) + 1e-300 for own in stage.values], list(map(len, stage.values)))
+        sizes = np.minimum(scales, 1 / np.abs(jacobian / spreads[:, None]).max(axis=0))
+        if (hidden := (np.abs(params) < _HIDDEN * sizes) & (sizes < np.inf)).any():
+            nudged = params + np.where(hidden, _NUDGE * sizes, 0.0) * np.where(params < 0, -1, 1)
+            nudged = np.where(problem.parameters.inside(nudged), nudged, 2 * params - nudged)
+            stage = refine_until(stage.at(nudged)).at(params)
+            jacobian, scales = _linearised(stage, run, noise)
+    except FAILURES as failure:
+        raise FitError(f"the sensitivities could not be found: {failure}. Give fewer candidates.") from None
+    starts = dict(zip(places, np.cumsum([0, *map(len, stage.values)]), strict=False))
+    rows = np.concatenate([starts[one.name] + np.arange(len(one.points)) for one in run.series])
+    return Response(np.concatenate(stage.values)[rows], jacobian[rows], np.zeros((len(rows), 0))), scales
+
+
+def _linearised(stage: Any, run: Run, noise: Mapping[str, float]) -> tuple[Array, Array]:
+    """The Jacobian of a simulation's values, and the scales that a fit to noisy readings would find."""
     problem, params = stage.state.problem, stage.discrete.unknowns
     observed = [replace(one, values=own) for one, own in zip(problem.observed, stage.values, strict=True)]
-    sizes = Problem.of(spec, observed, run.given, problem.box, problem.core).scales
-    try:
-        linear = stage.state.with_problem(
-            replace(problem.with_series(observed), scales=sizes), params
-        ).linearise()
-    except Unsolved as failure:
-        raise FitError(f"the sensitivities could not be found: {failure}. Give fewer candidates.") from None
-    sites, names = (
-        linear.condition(np.ones(len(observed)), np.zeros(0)).at_sites(0 * params),
-        [one.name for one in observed],
-    )
-    blocks = np.repeat([names.index(one.name) for one in run.series], list(map(len, each)))
-    rows = blocks * len(points) + site[: len(blocks)]
-    return Response(
-        np.concatenate(stage.values)[rows], sites.jacobian[rows], np.zeros((len(rows), 0))
-    ), linear.scales
+    sizes = Problem.of(problem.spec, observed, run.given, problem.box, problem.core).scales
+    sizes[:, 1] = np.hypot(sizes[:, 1], [noise.get(name, 0.0) for name in problem.spec.fields])
+    linear = stage.state.with_problem(
+        replace(problem.with_series(observed), scales=sizes), params
+    ).linearise()
+    return linear.condition(np.ones(len(observed)), np.zeros(0)).at_sites(0 * params).jacobian, linear.scales
 
 
 def completed(study: Study, run: Run, earlier: Given | None) -> Run:
@@ -79,7 +105,7 @@ def after(outcome: Outcome, run: Run, earlier: Given | None) -> Response:
         ]
         named = dict(zip(part.problem.parameters.names, outcome.params[part.columns], strict=True))
         with suppress(ModelError):  # which says that a condition is missing
-            return placed(simulated(study.spec, named, run, ends)[0], part.columns, study.size)
+            return placed(simulated(study.spec, named, run, {}, ends)[0], part.columns, study.size)
     if earlier is None or not all(_is_same(value, earlier[name]) for name, value in run.given.items()):
         raise DataError(
             "this model leaves a condition or a function unknown, so only the runs that were fitted can be "

@@ -23,22 +23,23 @@ def solve_at(
     spec: Spec, named: Mapping[str, float], given: Mapping[str, Logged | float], points: Array
 ) -> dict[str, Array]:
     """Each field, and each `let` that depends on one, at the (n, coordinates) points."""
-    stage = solved(spec, named, given, points)
-    return dict(zip([one.name for one in stage.discrete.problem.observed], stage.values, strict=True))
-
-
-def solved(spec: Spec, named: Mapping[str, float], given: Mapping[str, Logged | float], points: Array) -> Any:
-    """The last stage of that simulation."""
     places = dict.fromkeys(spec.fields, points)
     for let in (spec.relations[index] for index in spec.lets.values() if spec.relations[index].terms):
         places[let.name] = points.copy()
         for axis, place, _ in (*let.region, *let.limits):
             places[let.name][:, axis] = place if np.isfinite(place) else points[0, axis]
+    return dict(zip(places, solved(spec, named, given, places).values, strict=True))
+
+
+def solved(
+    spec: Spec, named: Mapping[str, float], given: Mapping[str, Logged | float], places: Mapping[str, Array]
+) -> Any:
+    """The last stage of a simulation. `places` has the points of every field, then those of any `let`s."""
     series = [Observed(name, own, np.zeros(len(own)), np.ones(len(own)), 0.0) for name, own in places.items()]
     box = box_of(spec, np.vstack(list(places.values())))
     problem = Problem.of(spec, series, given, box, box)
     problem = replace(problem, box=enclosing_box(problem))
-    require_inside(problem, points, "the point")
+    require_inside(problem, places[spec.fields[0]], "the point")
     require_inputs(problem)
     params, stable = (
         np.array([named[name] for name in problem.parameters.names], float),

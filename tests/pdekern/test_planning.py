@@ -134,6 +134,15 @@ def test_elements_on_a_grid_that_overhangs_the_shape():
     assert plan.sd["k"] == pytest.approx(0.01 / np.linalg.norm(slopes[-4:]), rel=0.01)
 
 
+def test_a_narrow_source_that_may_be_absent():
+    """The mesh must resolve a term that does not show in the solution. Its effect is a sum of modes."""
+    model = "const D = 0.05; " + SLAB.replace("u_xx", "u_xx + q*exp(-(x - 0.47)^2/3e-5)")
+    plan = pdekern.design(model, {"q": 0}, grid(t=[1.0], x=linspace(0, 1, 101)), 1, {"u": 0.01})
+    n = pi * np.arange(1, 2000)
+    modes = 2 * np.sqrt(pi * 3e-5) * exp(-3e-5 * n**2 / 4) * sin(0.47 * n) ** 2
+    assert plan.sd["q"] == pytest.approx(0.01 / (modes @ (-np.expm1(-0.05 * n**2) / (0.05 * n**2))), rel=0.02)
+
+
 def test_what_is_left_unidentifiable_is_named():
     plan = pdekern.design("c_t = -k*m*c; c = a at t = 0", {"k": 2, "m": 0.5, "a": 2}, TIMES, 4, {"c": 0.1})
     assert plan.sd["k"] == plan.sd["m"] == np.inf

@@ -1,10 +1,12 @@
 """A solution at known parameters, with the error of its mesh at the problem's points."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy import sparse
 
+from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.solvers.direct import sizes_of, worst_points
 from pdekern.runtime.solvers.elements.error import (
     check_mesh,
@@ -48,6 +50,10 @@ class Forward:
     def state(self) -> ElementState:
         """For its sensitivities."""
         return ElementState(self.discrete, np.zeros(0), None)
+
+    def at(self, params: Array) -> "Forward":
+        """On this mesh, at other parameters."""
+        return Forward(replace(self.discrete, unknowns=params).solved(True))
 
     def refined(self) -> "Forward":
         return Forward(refined(self.discrete, self._checks))

@@ -1,5 +1,6 @@
 """A solution at known parameters, with the error of its mesh at the problem's points."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -51,6 +52,10 @@ class Forward:
     def state(self) -> SplineState:
         """For its sensitivities."""
         return SplineState(SplineSolver(self.discrete.structure.time, ()), self.discrete, np.zeros(0), None)
+
+    def at(self, params: Array) -> "Forward":
+        """On this mesh, at other parameters."""
+        return Forward(replace(self.discrete, unknowns=params).solved(True))
 
     def refined(self) -> "Forward":
         discrete = self.discrete

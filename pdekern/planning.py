@@ -144,6 +144,8 @@ def _from_values(model: Model, layout: Layout, params: Mapping[str, Any], reques
         )
     pairs = zip(module.PARAMETERS, module.PARAMETER_FACTS, strict=True)
     separate = [*layout.constants, *(name for name, facts in pairs if facts["per_run"])]
+    spec = spec_of(module)
+    sizing = [name for k, name in enumerate(module.PARAMETERS) if k not in spec.in_formulas]
     keyed = {key: key.removesuffix("]").partition("[")[::2] for key in params if str(key).endswith("]")}
     for key, (name, _) in keyed.items():
         if name in module.PARAMETERS and name not in separate:
@@ -157,11 +159,11 @@ def _from_values(model: Model, layout: Layout, params: Mapping[str, Any], reques
         own |= {name: params[key] for key, (name, label) in keyed.items() if find_label(label, [run.label])}
         own |= {name: run.given[name] for name in layout.constants if name in run.given}
         values = checked_parameters(module, own, layout.constants)
-        sizes = {name: own[name] for name in module.PARAMETERS if name in own.keys() - values.keys()}
-        named[run.label] = values | {name: _size(name, size) for name, size in sizes.items()}
+        named[run.label] = {name: value for name, value in values.items() if name in own}
+        named[run.label] |= {name: _size(name, own[name]) for name in sizing if name in own}
         runs.append(replace(run, given={**run.given, **{name: values[name] for name in layout.constants}}))
     try:
-        return before_fit(spec_of(module), named, replace(request, runs=runs))
+        return before_fit(spec, named, replace(request, runs=runs))
     except ModelError as error:
         cause = error.cause.replace("to simulate", "to plan before a fit")
         fix = error.fix.replace("pass it to 'fit', whose kernel solver takes more", _AFTER_A_PILOT)

@@ -82,7 +82,7 @@ def _layout(head: list[str], expected: Expected) -> tuple[str, SplitRows, Header
     rows = {mark: SplitRows(head, partial(_split, separator=mark)) for mark in marks}
     headers = {mark: best_header(rows[mark], expected, partial(_split_header, head, mark)) for mark in marks}
     # Spaces also occur inside names and dates, so they separate only where nothing else does.
-    parting = [mark for mark in marks[:-1] if headers[mark].score[0] and len(headers[mark].cells) > 1]
+    parting = [m for m in marks[:-1] if headers[m].score[0] and len(headers[m].cells) > 1 and m in head[-1]]
     splitting = [mark for mark in marks[:-1] if max(headers[mark].score) > 1] or parting
     named = [mark for mark in splitting if headers[mark].score[0] > 0]
     if not named and headers[" "].score[0] > 1:

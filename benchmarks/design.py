@@ -3,15 +3,20 @@
     python benchmarks/design.py [--draws 400] [NAME ...]
 
 Every draw has fresh noise, on any pilot readings too, and is fitted by `pdekern.fit`.
+With `--draws 0`, it times a plan among 100,000 candidates instead.
 """
 
 import argparse
 from dataclasses import dataclass
+from functools import partial
+from time import process_time
 
 import numpy as np
 import pandas as pd
 
 import pdekern
+
+MANY = 100_000  # candidates, for the cost
 
 
 def grid(**axes):
@@ -95,7 +100,7 @@ CASES = {
 
 
 def study(case, draws, rng):
-    """The plan's sds, and the RMS errors of fits at its points and at even ones."""
+    """The plan's sds, and the RMS errors of fits at its points and at even ones. With no draws, its cost."""
     starts = "".join(f"param {name} = {1.2 * value}; " for name, value in case.truth.items())
     stated = "".join(f"; noise {name} ~ normal({sd})" for name, sd in case.noise.items())
     model = pdekern.compile(starts + case.model + stated)
@@ -113,10 +118,13 @@ def study(case, draws, rng):
         )
 
     count, options = case.ranges[case.by][3] if case.by else len(even), {"by": case.by, "of": case.of}
-    if case.pilot is None:
-        plan = pdekern.design(model, case.truth, candidates, count, **options)
-    else:
-        plan = fitted(exact(None)).design(candidates, count, **options)
+    design = partial(pdekern.design, model, case.truth) if case.pilot is None else fitted(exact(None)).design
+    plan = design(candidates, count, **options)
+    if not draws:
+        side = round(MANY ** (1 / len(case.ranges)))
+        many, start = grid(**{a: cells(*own[:2], side) for a, own in case.ranges.items()}), process_time()
+        design(many, count, **options)
+        return process_time() - start
     names, errors = case.of or list(case.truth), []
     for table in (exact(plan.points), exact(even)):
         fits = (fitted(table).params for _ in range(round(draws * case.share)))
@@ -131,17 +139,21 @@ def main():
     parser.add_argument("names", nargs="*", help="how the problems' names begin")
     parser.add_argument("--draws", type=int, default=400)
     arguments = parser.parse_args()
+    chosen = {name: case for name, case in CASES.items() if name.startswith(tuple(arguments.names) or "")}
+    if not arguments.draws:
+        for name, case in chosen.items():
+            print(f"{name}: {study(case, 0, np.random.default_rng(0)):.1f} s", flush=True)
+        return
     print("| Problem | Rows | Draws | RMS error over predicted sd | Even grid's RMS error over the plan's |")
     print("|---|---|---|---|---|")
-    for name, case in CASES.items():
-        if name.startswith(tuple(arguments.names) or ""):
-            names, rows, sd, planned, even = study(case, arguments.draws, np.random.default_rng(0))
-            ratios = [
-                ", ".join(f"{n} {r:.2f}" for n, r in zip(names, own, strict=True))
-                for own in (planned / sd, even / planned)
-            ]
-            draws = round(arguments.draws * case.share)
-            print(f"| {name} | {rows} | {draws} | {' | '.join(ratios)} |", flush=True)
+    for name, case in chosen.items():
+        names, rows, sd, planned, even = study(case, arguments.draws, np.random.default_rng(0))
+        ratios = [
+            ", ".join(f"{n} {r:.2f}" for n, r in zip(names, own, strict=True))
+            for own in (planned / sd, even / planned)
+        ]
+        draws = round(arguments.draws * case.share)
+        print(f"| {name} | {rows} | {draws} | {' | '.join(ratios)} |", flush=True)
 
 
 if __name__ == "__main__":

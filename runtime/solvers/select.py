@@ -16,13 +16,14 @@ from pdekern.runtime.solvers.kernel.solver import KernelSolver
 from pdekern.runtime.solvers.spline.forward import Forward
 from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.structure import Structure
-from pdekern.runtime.solvers.tuning import DEAR, FEW_SITES, FEW_STEADY_SITES, PILOT_POINTS, RELAXATIONS
+from pdekern.runtime.solvers.tuning import EXPENSIVE, FEW_SITES, FEW_STEADY_SITES, PILOT_POINTS, RELAXATIONS
 
 if TYPE_CHECKING:
     from pdekern.runtime.solvers.elements.solver import ElementSolver
 
 SOLVERS = ("spline", "kernel", "elements")
-_BEYOND_KERNEL = (Feature.INFINITE, Feature.LAYERS, Feature.INTEGRAL, Feature.WEAK)
+_SUDDEN = (Feature.IMPULSE, Feature.MOVING)
+_BEYOND_KERNEL = (Feature.INFINITE, Feature.LAYERS, Feature.INTEGRAL, Feature.WEAK, *_SUDDEN)
 _SERVED = {"auto": set(Feature), "pigpi": set(), "two-stage": set()}  # the other methods serve an 'inf' end
 _DIRECT = Budget(whole=20_000, first=4096, most=32_000, finest=np.inf)
 
@@ -48,7 +49,11 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
     if options.collocation is not None and named not in (None, "kernel"):
         raise FitError(f"the {named} solver takes no collocation points. Leave 'solver' out.")
     # The images of a periodic kernel cost time, so the other solvers come first.
-    reasons, needed = {}, bool(named or beyond) or Feature.PERIODIC in features_of(problem)
+    slow = {Feature.PERIODIC, Feature.LUMPED, Feature.CALL}.intersection(features_of(problem))
+    parts = any(problem.spec.parts_of(index) for index in problem.spec.lets.values())
+    reasons, needed = {}, bool(named or beyond or slow or parts)
+    # Soft versions of the equations would miss a jump, and are slow to keep a field level.
+    rough = () if {*_SUDDEN, Feature.LUMPED} & {*beyond, *slow} else relaxations
     for name in (
         _in_order(problem) if not named and options.collocation is None else {named} - {"kernel", None}
     ):
@@ -56,14 +61,14 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
             if name == "spline":
                 structure = Structure(problem, params)
                 _require_many(problem, structure, needed)
-                return Choice(SplineSolver(structure.time, structure.free_axes), relaxations, _DIRECT)
+                return Choice(SplineSolver(structure.time, structure.free_axes), rough, _DIRECT)
             solver = _element_solver(problems, params)
             if solver.free_axes and not (needed or problem.curves) and not _suits_elements(problem):
                 raise Unsuited("its conditions are missing")
             # With hundreds of unknowns, each row of a long table costs as much as the solution does.
             wide = bool(solver.free_axes or problem.curves)
             budget = replace(_DIRECT, whole=5000) if wide else _DIRECT
-            return Choice(solver, (), replace(budget, thrifty=solver.effort * len(problems) > DEAR))
+            return Choice(solver, (), replace(budget, expensive=solver.effort * len(problems) > EXPENSIVE))
         except Unsuited as reason:
             reasons[name] = reason
     if named in reasons:
@@ -76,7 +81,8 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
         raise FitError(f"the kernel solver does not serve {what}, and {'; '.join(others)}.")
     budget = Budget(whole=2000, first=800, most=1600, finest=1200)
     pilot = KernelSolver(axes, most=PILOT_POINTS, rough=True) if options.collocation is None else None
-    return Choice(KernelSolver(axes, options.collocation), relaxations[:1], budget, pilot)
+    soft = replace(relaxations[0], guarded=True)  # no tighter one follows it
+    return Choice(KernelSolver(axes, options.collocation), (soft,), budget, pilot)
 
 
 def forward(problem: Problem, params: Array) -> Any:
@@ -121,9 +127,13 @@ def _require_many(problem: Problem, structure: Structure, needed: bool) -> None:
 
 
 def _suits_elements(problem: Problem) -> bool:
-    """With conditions missing: one equation, on a shape or a long table, where the kernel solver is slow."""
+    """With conditions missing: one equation, on a shape or a long table, where the kernel solver is slow.
+
+    Not a wave, which carries all the detail of its unknown walls inside.
+    """
     spec, sites = problem.spec, len(problem.sites)
-    if len(spec.fields) > 1 or len(spec.names) > 3:
+    wave = spec.time is not None and spec.terms[:, 1 + spec.time].max() > 1
+    if len(spec.fields) > 1 or len(spec.names) > 3 or wave:
         return False
     return sites > (FEW_SITES if spec.wheres else FEW_STEADY_SITES)
 

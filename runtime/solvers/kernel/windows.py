@@ -22,9 +22,9 @@ from pdekern.runtime.solvers.kernel.collocation import (
     Residual,
     capped,
     followed,
-    frugal,
     placed,
     squares_between,
+    window_counts,
 )
 from pdekern.runtime.solvers.kernel.field import Joined, Piece, WindowedField
 from pdekern.runtime.solvers.kernel.state import KernelLinearisation, KernelState
@@ -152,7 +152,9 @@ class WindowedState:
             raise TooLarge(f"{len(problem.sites)} sites lie too close together to be cut into windows")
         # It may have short lengths, or too few readings to be cut further.
         most = max(min(1.5 * self.rows, MOST_WINDOW_ROWS) - len(problem.sites), WINDOW_ROWS)
-        counts = capped(problem, frugal(problem, self.tiling.lengths * np.exp(stretch), self.density), most)
+        counts = capped(
+            problem, window_counts(problem, self.tiling.lengths * np.exp(stretch), self.density), most
+        )
         mean = self.mean.within(problem.box) if isinstance(self.mean, Joined) else self.mean
         places = placed(problem, counts, partly=True)
         return KernelState(
@@ -191,6 +193,7 @@ class _Summary:
     fitted: Array
     log_det: float
     leverages: Array
+    pulls: Array  # (unknowns, columns): the prior's share of the gradient
 
     def after(self, step: Array) -> Piece:
         return replace(self.piece, weights=self.piece.weights @ np.append(step, 1.0))
@@ -202,7 +205,11 @@ def _summarised(window: KernelLinearisation, noise: Array, hyper: Array) -> _Sum
     rest = factor.hyper, factor.nugget, factor.noise, factor.correlated
     weights, white = -factor.whiten(factor.whitened, True), factor.whitened[factor.rows.constraints :]
     piece = Piece(factor.spec, factor.rows, rest, marginal.means, marginal.floating, weights)
-    return _Summary(piece, white, marginal.left_over(white), marginal.log_det, marginal.leverages())
+    fitted, problem = marginal.left_over(white), window.state.problem
+    each = zip(problem.observed, problem.by_series(fitted), noise, strict=True)
+    seen = np.vstack([one.whiten(own / sd) for one, own, sd in each])
+    pulls = (white.T @ white - seen.T @ seen)[:-1]
+    return _Summary(piece, white, fitted, marginal.log_det, marginal.leverages(), pulls)
 
 
 def _root(window: KernelLinearisation, noise: Array, hyper: Array) -> Array:
@@ -246,7 +253,8 @@ class WindowedMarginal:
         columns = self._by_site([one.fitted for one in self._summaries])
         each = zip(self.state.problem.observed, self.noise, self._leverages, strict=True)
         root = np.concatenate([sd * np.sqrt(leverage / one.counts) for one, sd, leverage in each])
-        return Sites(-columns @ np.append(step, 1.0), columns[:, :-1], root[:, None], self._roots)
+        pull = sum(one.pulls for one in self._summaries) @ np.append(step, 1.0)
+        return Sites(-columns @ np.append(step, 1.0), columns[:, :-1], root[:, None], self._roots, pull)
 
     def adapted(self) -> None:
         """The field's prior covers the missing conditions."""

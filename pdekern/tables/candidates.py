@@ -70,7 +70,7 @@ def read_candidates(
     if not measured:
         example = f'noise={{"{layout.fields[0]}": 0.01}} (--noise {layout.fields[0]}=0.01)'
         raise DataError(f"say what will be measured and with what sd, as in {example}.")
-    logged = [name for name in layout.inputs if name in found]
+    logged = [name for name in layout.inputs if name in found and layout.seen_by(name) is layout]
     axes = [a for a in layout.coordinates if any(a in layout.axes_of(n) for n in (*measured, *logged))]
     require_columns((*axes, *layout.runs), table, matching)
     sizes = {n: size for n, size in layout.noise_columns.items() if n in measured and size in found}
@@ -79,7 +79,7 @@ def read_candidates(
         raise DataError("there are no candidates: the table has no rows.")
     numbers = Numbers(table, matching, layout, [*axes, *sizes.values(), *logged, *constants], clock)
     series = {name: _readings(name, sizes.get(name), numbers, layout) for name in measured}
-    logs = {name: logs_of(name, layout.inputs[name], numbers) for name in logged}
+    logs = {name: logs_of(name, layout.inputs[name], numbers, name in layout.pulses) for name in logged}
     for name, own in inputs.items():
         logs[name] = read_input_table(name, own, layout, clock or numbers.clock, columns)[0]
     runs, taken, labels = [], [], numbers.labels
@@ -135,7 +135,7 @@ def _readings(name: str, size: str | None, numbers: Numbers, layout: Layout) -> 
                 rows
             ]
             if axis in free
-            else layout.lets[name][axis]
+            else layout.fixed_by(name)[axis]
         )
     return Series(name, points, np.zeros(len(rows)), numbers.values[size][rows] if size else None), rows
 

@@ -147,7 +147,9 @@ def require_room(readings: int, width: int) -> None:
 
 
 def _is_integral(spec: Spec, name: str) -> bool:
-    return name in spec.lets and bool(spec.relations[spec.lets[name]].integral)
+    return name in spec.lets and bool(
+        spec.relations[spec.lets[name]].integral or spec.parts_of(spec.lets[name])
+    )
 
 
 def _finite(points: Array) -> Array:

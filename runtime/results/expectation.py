@@ -74,6 +74,10 @@ class Knowledge:
         for curve in problem.curves:
             points = spread_points(problem.core, _FUNCTION_POINTS)
             points = points[inside(problem, points)]
+            if curve.declared.over:  # a function of a field, whose basis reaches well past the readings
+                read = [one.values for one in problem.direct() if one.name == curve.declared.over]
+                levels = read[0] if read else curve.bases[0].breaks
+                points[:, 0] = np.linspace(levels.min(), levels.max(), len(points))
             _, level, by_level, stencil = problem.curve_at(curve, points, (), self.unknowns[own])
             rows = found[curve.declared.name] = np.zeros((len(points), study.size))
             rows[:, own[level]], rows[:, count:] = by_level, matrix_of(stencil, study.size - count).toarray()

@@ -30,11 +30,19 @@ def solve_at(
         places[let.name] = points.copy()
         for axis, place, _ in (*let.region, *let.limits):
             places[let.name][:, axis] = place if np.isfinite(place) else points[0, axis]
+    each = zip(places, solved(spec, named, given, places).values, strict=True)
+    return {name: values for name, values in each if name not in spec.fields[len(spec.own_fields) :]}
+
+
+def solved(
+    spec: Spec, named: Mapping[str, float], given: Mapping[str, Logged | float], places: Mapping[str, Array]
+) -> Any:
+    """The last stage of a simulation. `places` has the points of every field, then those of any `let`s."""
     series = [Observed(name, own, np.zeros(len(own)), np.ones(len(own)), 0.0) for name, own in places.items()]
     box = box_of(spec, np.vstack(list(places.values())))
     problem = Problem.of(spec, series, given, box, box)
     problem = replace(problem, box=enclosing_box(problem))
-    require_inside(problem, points, "the point")
+    require_inside(problem, places[spec.fields[0]], "the point")
     require_inputs(problem)
     params, stable = (
         np.array([named[name] for name in problem.parameters.names], float),
@@ -46,13 +54,9 @@ def solve_at(
         )
     try:
         with np.errstate(all="ignore"):
-            solved = refine_until(forward(replace(problem, parameters=stable), params))
-            require_within_laws(problem, partial(_terms_at, solved.discrete), params)
-        return {
-            name: values
-            for name, values in zip(places, solved.values, strict=True)
-            if name not in spec.fields[len(spec.own_fields) :]
-        }
+            stage = refine_until(forward(replace(problem, parameters=stable), params))
+            require_within_laws(problem, partial(_terms_at, stage.discrete), params)
+        return stage
     except Misplaced as failure:
         raise DataError(f"{failure}.") from None
     except Unsolved as failure:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pdekern.discovery import discover
     from pdekern.many import fit_many
     from pdekern.model import Model, compile
+    from pdekern.planning import Plan, design
     from pdekern.result import Fit
     from pdekern.simulation import simulate
 
@@ -24,8 +25,10 @@ __all__ = [
     "FitError",
     "Model",
     "ModelError",
+    "Plan",
     "compare",
     "compile",
+    "design",
     "designs",
     "discover",
     "fit",
@@ -43,8 +46,10 @@ if not os.path.isdir(os.path.join(__path__[0], "runtime")):
 _HOMES = {
     "Fit": "result",
     "Model": "model",
+    "Plan": "planning",
     "compare": "comparison",
     "compile": "model",
+    "design": "planning",
     "discover": "discovery",
     "fit": "api",
     "fit_many": "many",

@@ -1,8 +1,7 @@
 """The default method: choose a solver, search, refine and diagnose."""
 
-from functools import partial
-
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 

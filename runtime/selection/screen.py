@@ -106,7 +106,7 @@ class Screen:
         return sorted(trials, key=_sparing)
 
     def left_by(self, trial: Trial) -> float:
-        """The most that an equation is off, over its leading term, or a field, over its spread, beyond noise."""
+        """How far an equation is off, over its leading term, or a field beyond its noise, at most."""
         problem, lattice = self.problem, self.lattice
         at, errors = (lattice.points, lattice.values(trial.field), trial.params), lattice.reader @ trial.field
         shares = [

@@ -34,6 +34,7 @@ _MOST_FITS, _MOST_UNSOUND = 8, 3  # in all, and while each has misfit, since wro
 _MOST_TERMS = 6  # of a library, in each equation. One that needs so many is not believed
 _WORTH = 0.08  # the probability from which a form is fitted, and not only scored
 _CLOSE = 15.0  # in log probability on the lattice, which may be off by this much between orders
+_CORRELATED = 1.3  # times a variance, from which correlated noise changes the odds
 _WINDOW = 7.5  # lengths of the field in time, over which chaos multiplies an error by some tens
 _FINE = 0.03  # of a field's spread: a misfit as small as this may come of too coarse a lattice
 
@@ -44,7 +45,7 @@ log = logging.getLogger(__name__)
 class _Fitted:
     findings: Findings
     log_evidence: float
-    others: dict[Subset, Candidate]  # by linearisation about it, with itself among them
+    others: dict[Subset, Candidate]  # by linearisation about it, with their log evidence less its own
 
 
 def fit(study: Study, runs: Sequence[Run], method: str, options: Options) -> Findings:
@@ -154,7 +155,7 @@ class _Search:
         found = dict[Subset, tuple[int, float, Form]]()
         for own, one in sorted(self.fitted.items(), key=lambda pair: -pair[1].log_evidence):
             for subset, normal in one.others.items():
-                evidence = one.log_evidence + normal.log_evidence - one.others[own].log_evidence
+                evidence = one.log_evidence + normal.log_evidence
                 prior = self.choices.log_prior(subset)
                 distance = 0 if subset == own else 1 + len(subset - own)  # dropping one is the surer change
                 if subset not in found or distance < found[subset][0]:
@@ -226,11 +227,18 @@ class _Search:
         wider = probed(laplace, [self.names[k] for k in absent], effects) if absent else None
         laplace = wider or laplace
         places = [self.names.index(one.name) for one in laplace.study.parameters.each]
-        (own, readings), count = squares_of(laplace, best.peak.inflation), len(self.names)
+        (own, readings), count = squares_of(laplace), len(self.names)
         gram, params, widths = np.zeros((count + 1, count + 1)), np.zeros(count), np.ones(count)
         gram[np.ix_([*places, -1], [*places, -1])], params[places] = own, laplace.params
         widths[places] = widths_of(laplace.study, best.fields, laplace.iterate.unknowns)
-        found = Subsets(self.study.parameters, params, gram, widths, readings).likely(choices, [subset])
+        found = dict[Subset, Candidate]()
+        # Correlated residuals may be noise, or the mark of a missing term. Each form gets the kinder reading.
+        for factor in (1.0, best.peak.inflation)[: 1 + (best.peak.inflation > _CORRELATED)]:
+            subsets = Subsets(self.study.parameters, params, gram / factor, widths, readings / factor)
+            each_form = subsets.likely(choices, [subset])
+            for other, one in each_form.items():
+                one = replace(one, log_evidence=one.log_evidence - each_form[subset].log_evidence)
+                found[other] = max(found.get(other, one), one, key=lambda form: form.log_evidence)
         return {other: one for other, one in found.items() if wider or other <= subset}
 
     def _effects(

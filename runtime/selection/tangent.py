@@ -62,15 +62,15 @@ def probed(laplace: Laplace, names: Sequence[str], effects: Sequence[Effects]) -
     return replace(iterate, unknowns=unknowns, tilt=None).with_study(study).linearised()
 
 
-def squares_of(laplace: Laplace, inflation: float) -> tuple[Array, float]:
-    """The Gram matrix and the readings, as `Subsets` takes them. Correlated noise makes both less."""
+def squares_of(laplace: Laplace) -> tuple[Array, float]:
+    """The Gram matrix and the readings, as `Subsets` takes them."""
     white, study = laplace.functions.white, laplace.study
     gram, noise = white.T @ white, np.max(laplace.noise[0] / study.spreads[study.key_of[0]])
     if study.known.all() and noise > _LEAST_NOISE:
-        return gram / inflation, np.inf
+        return gram, np.inf
     gram *= min(noise / _LEAST_NOISE, 1.0) ** 2
     gram[-1, -1] = max(gram[-1, -1], study.readings - len(gram))  # repeats, bins and that floor hold the rest
-    return gram / inflation, gram[-1, -1] / inflation
+    return gram, gram[-1, -1]
 
 
 @dataclass(frozen=True)

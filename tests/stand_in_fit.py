@@ -47,11 +47,11 @@ class StandInFit:
             ],
             NOISE={name: {"family": kind, "size": size, "df": 4} for name, (kind, size) in noises.items()},
         )
-        self.model = SimpleNamespace(module=module, text="u_t = D*u_xx")
+        self.model = SimpleNamespace(module=module, text="u_t = D*u_xx", labels={})
         self.layout, self.formulas, self.inside, self.size = layout_of(module), formulas, inside, sd
         self.box = np.array([[sites[name].min(), sites[name].max()] for name in names], float).T
         self.params, self.sd, self.warnings = {"D": 0.13047}, {"D": 0.0052}, []
-        self.noise, self.points_predicted = {}, 0
+        self.noise, self.inclusion, self.points_predicted = {}, {}, 0
         rng, table = np.random.default_rng(0), dict(sites)
         for name in read or module.FIELDS:
             truth = formulas[name](

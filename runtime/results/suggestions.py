@@ -21,6 +21,7 @@ _MOST_TERMS = 80  # the simplest, over all the equations
 _NEIGHBOURS = 4  # of each site, with whose residuals its own is compared
 _ONE, _TWO = 0.9, 0.75  # of the misfit: one term that removes so much needs no second; the least for any
 _CLEAR = 20.0  # the least fall in chi-square for each term, which the best of 80 reaches once in 1,500 fits
+_ALIKE = 0.03  # of the misfit: a runner-up that removes so little less is named too
 _SIMPLER = 0.02  # of the misfit: what each further factor or order of derivative must remove
 
 log = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ def _advice(laplace: Laplace, findings: Findings) -> str:
         return ""
     first, white, rough = len(study.parameters.names), wider.functions.white, _shared_squares(wider)
     own = np.setdiff1d(np.arange(len(wider.params)), first + np.arange(len(terms)))
-    sizes = np.linalg.norm(white, axis=0) + 1e-300
+    sizes = np.linalg.norm(white, axis=0) + 1e-150
     gram = white.T @ white / np.outer(sizes, sizes)
 
     def step_for(chosen: tuple[int, ...]) -> Array:
@@ -74,17 +75,28 @@ def _advice(laplace: Laplace, findings: Findings) -> str:
             break
     if not ranked or before[1] <= 0:
         return ""
-    _, share, chosen, step = max(ranked, key=lambda one: one[0])
+    ranked.sort(key=lambda one: -one[0])
+    _, share, chosen, _ = ranked[0]
+    texts = [
+        _phrase(spec, [(terms[k], step[first + k] * sizes[-1] / sizes[first + k]) for k in own])
+        for score, _, own, step in ranked[:2]
+        if len(own) == len(chosen) and score > ranked[0][0] - _ALIKE
+    ]
+    advice = f" Adding {texts[0]} would remove about {min(share, 0.99):.0%} of the misfit."
+    return advice + "".join(f" Adding {text} would do about as well." for text in texts[1:])
+
+
+def _phrase(spec: Spec, terms: list[tuple[Term, float]]) -> str:
     added: dict[int, list[str]] = {}
-    for k in chosen:
-        coefficient = step[first + k] * sizes[-1] / sizes[first + k]
-        added.setdefault(terms[k][0], []).append(f"{coefficient:+.2g}" + _written(spec, terms[k][1]))
-    places = [
-        f"{' '.join(f'{text[0]} {text[1:]}' for text in texts)!r} to the right side"
+    for (index, factors), size in terms:
+        added.setdefault(index, []).append(
+            f"{'-' if size < 0 else '+'} {abs(size):.2g}{_written(spec, factors)}"
+        )
+    return " and ".join(
+        f"'{' '.join(texts)}' to the right side"
         + f" of '{spec.relations[index].name}'" * (len(spec.equations) > 1)
         for index, texts in added.items()
-    ]
-    return f" Adding {' and '.join(places)} would remove about {min(share, 0.99):.0%} of the misfit."
+    )
 
 
 def _simple_terms(spec: Spec) -> list[Term]:

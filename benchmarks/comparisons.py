@@ -37,7 +37,7 @@ def growth(rng, count):
         "u_t = r*(K - u)": 1 - (1 - first) * np.exp(-0.6 * r * t),
         "u_t = r*u*(1 - (u/K)^2)": (1 + (first**-2 - 1) * np.exp(-1.4 * r * t)) ** -0.5,
     }
-    return {"t": t}, truths, "; param K > 0"
+    return {"t": t}, truths, "; param r, K > 0"
 
 
 def ring(rng, count):

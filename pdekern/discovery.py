@@ -18,8 +18,8 @@ from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.spec import spec_of
 from pdekern.runtime.problem.study import Study
 from pdekern.runtime.results.outcome import Notice
-from pdekern.runtime.selection.screen import can_screen, detailed_guess
-from pdekern.tables import read_measurements
+from pdekern.runtime.selection.screen import LEAST_PLACES, LEAST_TIMES, can_screen, detailed_guess
+from pdekern.tables import Reading, read_measurements
 from pdekern.tables.columns import checked_choices, match_columns
 from pdekern.tables.sources import load_table
 
@@ -32,10 +32,6 @@ _FACTOR = (
 _ABOVE_NOISE = 1.4  # times what regression on the data alone leaves, which is known to about a tenth
 _NO_SIGNAL = 0.95  # of a field's spread: the noise from which an equation explains nothing
 _NAME = re.compile(r"[^\W\d_][^\W_]*")
-_ADVICE = (
-    "Raise 'order' or 'degree', or name further 'terms'. A coefficient may also vary with place or time, "
-    "or a field that drives this one may be missing."
-)
 
 
 def discover(
@@ -79,14 +75,15 @@ def discover(
     problem = Study.of(spec_of(model.module), reading.runs).first
     if not can_screen(problem) or min(len(one.points) for one in problem.direct()) < LEAST_READINGS:
         raise DataError(
-            f"to find an equation, every field must be read at {LEAST_READINGS} sites or more, with over "
-            "five values of each coordinate. With fewer, write the rival models and use 'compare'."
+            f"to find an equation, every field must be read at {LEAST_READINGS} sites or more, over "
+            f"{LEAST_TIMES} times and {LEAST_PLACES} places along each coordinate of space. With fewer, write "
+            "the rival models and use 'compare'."
         )
     options = Options(seed, progress=report, library=costs)
     try:
         fit = fit_reading(model, reading, "auto", options, {})
     except FitError as failure:
-        raise FitError(f"no equation in the library describes the data. {_ADVICE}") from failure
+        raise FitError(f"no equation in the library describes the data. {_advice(reading)}") from failure
     with one_thread():
         alone = detailed_guess(replace(problem, box=problem.span)).noise
     return _judged(fit, alone, dict(zip(fields, problem.scales[:, 1], strict=True)))
@@ -109,10 +106,20 @@ def _judged(fit: Fit, alone: Mapping[str, float], spreads: Mapping[str, float]) 
         return fit
     message = (
         "no equation in the library describes the data, so do not trust these terms. With the closest, "
-        f"{causes[0]} {_ADVICE}"
+        f"{causes[0]} {_advice(fit.reading)}"
     )
     warnings = (Notice("misfit", message), *(one for one in fit.warnings if one.code != "misfit"))
     return Fit(fit.model, fit.reading, replace(fit.findings, warnings=warnings), fit.options, fit.settings)
+
+
+def _advice(reading: Reading) -> str:
+    ignored = [line.partition(": ")[2] for line in reading.summary if line.startswith("Columns ignored")]
+    return (
+        "Raise 'order' or 'degree', name further 'terms', or ask for 'u_tt'. A coefficient may also vary with "
+        "place or time, a field that drives this one may be missing, or the readings may be too sparse."
+    ) + "".join(
+        f" If any of {names} is a coordinate, say so as in columns={{'x': ...}}." for names in ignored
+    )
 
 
 def _library(
@@ -163,7 +170,7 @@ def _library(
         costs |= {labels[name]: library[term] for name, term in own.items()}
         equations.append(f"{lead} = " + " + ".join(name + _as_factor(term) for name, term in own.items()))
     # Only what the equations would not imply is declared, so that the result reads as it would be written.
-    usual = axes == list(_USUAL[: len(axes)]) and not set(fields) & {*_USUAL, "r", "s"}
+    usual = axes == list(_USUAL[: len(axes) if order else 1]) and not set(fields) & {*_USUAL, "r", "s"}
     domain = [f"domain {', '.join(axes)}"] * (not usual and not re.search(r"\bdomain\b", given))
     lines = [*domain, given, f"param {', '.join(labels)} optional", *equations]
     return Model("\n".join(filter(None, lines)), labels=labels), costs

@@ -21,6 +21,7 @@ from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.selection.lattice import Lattice, LatticeField, Softened, effort_of
 from pdekern.runtime.selection.subsets import Choices, Subset, Subsets
 
+LEAST_TIMES, LEAST_PLACES = 4, 6  # that are read, along each coordinate: fewer show no derivative
 _MOST_SITES = 10_000  # of each field
 _CHEAP, _DEAR, _DEAREST = 1e8, 1.5e9, 4e10  # operations in one factor: about 5 ms, 50 ms and a second
 _CELLS = {1: 6.0, 2: 3.0, 3: 1.8}  # in one length of the field, by the number of coordinates
@@ -59,7 +60,9 @@ def can_screen(problem: Problem) -> bool:
     if problem.curves or spec.needs_weak or spec.wheres or spec.fluxes or len(spec.names) not in _CELLS:
         return False
     whole = bool(spec.equations) and not any(spec.relations[index].region for index in spec.equations)
-    return whole and len(problem.direct()) == len(spec.fields) and not problem.few_sensors
+    places = np.array([len(np.unique(column)) for column in problem.sites.T])
+    enough = np.all(places >= np.where(np.arange(len(places)) == spec.time, LEAST_TIMES, LEAST_PLACES))
+    return bool(whole and enough and len(problem.direct()) == len(spec.fields))
 
 
 class Screen:

@@ -76,8 +76,8 @@ def discover(
     if not can_screen(problem) or min(len(one.points) for one in problem.direct()) < LEAST_READINGS:
         raise DataError(
             f"to find an equation, every field must be read at {LEAST_READINGS} sites or more, over "
-            f"{LEAST_TIMES} times and {LEAST_PLACES} places along each coordinate of space. With fewer, write "
-            "the rival models and use 'compare'."
+            f"{LEAST_TIMES} times and {LEAST_PLACES} places along each coordinate of space. With fewer, "
+            "write the rival models and use 'compare'."
         )
     options = Options(seed, progress=report, library=costs)
     try:
@@ -115,8 +115,8 @@ def _judged(fit: Fit, alone: Mapping[str, float], spreads: Mapping[str, float]) 
 def _advice(reading: Reading) -> str:
     ignored = [line.partition(": ")[2] for line in reading.summary if line.startswith("Columns ignored")]
     return (
-        "Raise 'order' or 'degree', name further 'terms', or ask for 'u_tt'. A coefficient may also vary with "
-        "place or time, a field that drives this one may be missing, or the readings may be too sparse."
+        "Raise 'order' or 'degree', name further 'terms', or ask for 'u_tt'. A coefficient may also vary "
+        "with place or time, a field that drives this one may be missing, or the readings may be too sparse."
     ) + "".join(
         f" If any of {names} is a coordinate, say so as in columns={{'x': ...}}." for names in ignored
     )

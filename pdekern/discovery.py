@@ -27,7 +27,7 @@ MAX_TERMS, MAX_ORDER, MAX_DEGREE = 150, 4, 5
 LEAST_READINGS = 15  # of each field
 _USUAL = ("t", "x", "y", "z")
 _FACTOR = (
-    1.0  # each factor after a term's first, and each order after the second, divides its prior odds by e
+    1.0  # each factor of a term, and each order after the second, divides its prior odds by e
 )
 _ABOVE_NOISE = 1.4  # times what regression on the data alone leaves, which is known to about a tenth
 _NO_SIGNAL = 0.95  # of a field's spread: the noise from which an equation explains nothing
@@ -167,7 +167,7 @@ def _library(
     for lead in leads:
         own = {next(names): term for term in library}
         labels |= {name: f"{lead}: " * (len(leads) > 1) + term for name, term in own.items()}
-        costs |= {labels[name]: library[term] for name, term in own.items()}
+        costs |= {labels[name]: _FACTOR + library[term] for name, term in own.items()}
         equations.append(f"{lead} = " + " + ".join(name + _as_factor(term) for name, term in own.items()))
     # Only what the equations would not imply is declared, so that the result reads as it would be written.
     usual = axes == list(_USUAL[: len(axes) if order else 1]) and not set(fields) & {*_USUAL, "r", "s"}

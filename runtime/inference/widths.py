@@ -11,6 +11,9 @@ from pdekern.runtime.problem.domain import places_of
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.problem.study import Study
 
+# Of `widths_in`: the sd of the default prior. Terms in doubt are mostly small, and a prior that expects large
+# ones is sure too soon that a faint term is absent.
+SHARE = 0.25
 _POINTS = 200  # at which a relation is taken
 
 
@@ -31,7 +34,7 @@ def widths_in(problem: Problem, index: int, points: Array, values: Array, unknow
 
 
 def widths_of(study: Study, means: Sequence[Mean], unknowns: Array) -> Array:
-    """The least over the equations, conditions and readings, with these fields for the study's parts."""
+    """The priors' sds, by the relation that each parameter alters most, with these fields for the parts."""
     logs = np.full((len(study.parts), len(study.parameters)), np.nan)
     for part, mean, own, row in zip(study.parts, means, study.columns, logs, strict=True):
         problem, spec = part.problem, study.spec
@@ -50,4 +53,4 @@ def widths_of(study: Study, means: Sequence[Mean], unknowns: Array) -> Array:
         widths = np.exp(np.nansum(logs, axis=0) / np.sum(np.isfinite(logs), axis=0))
     # One that no such relation holds, as the place of a source, has only its own size to go by.
     params = unknowns[: len(widths)]
-    return np.where(np.isfinite(widths), widths, np.abs(params) + (params == 0))
+    return SHARE * np.where(np.isfinite(widths), widths, np.abs(params) + (params == 0))

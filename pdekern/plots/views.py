@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.data import Run, Series
 from pdekern.runtime.problem.observed import distinct_sites
-from pdekern.runtime.results.prediction import Prediction
+from pdekern.runtime.results.prediction import Prediction, shown_range
 from pdekern.tables import Layout
 from pdekern.tables.points import OwnNames
 
@@ -41,6 +41,8 @@ class View:
     """A field, a `let` or an unknown function in one run. Points have a column for every coordinate."""
 
     def __init__(self, fit: "Fit", layout: Layout, name: str, run: Run) -> None:
+        self.is_law = layout.seen_by(name) is not layout  # a function of a field, drawn along that field
+        layout = layout.seen_by(name)
         self.fit, self.layout, self.name, self.run = fit, layout, name, run
         self.axes = [layout.coordinates.index(axis) for axis in layout.axes_of(name)]
         self.series = next((each for each in run.series if each.name == name), None)
@@ -56,6 +58,8 @@ class View:
     def box(self) -> Array:
         """Readings on the one face of a half-line give it no length, so it is drawn over a unit of it."""
         box = self.fit.box.copy()
+        if self.is_law:
+            box[:, 0] = shown_range(self.fit.findings.outcomes[0], self.name)
         for axis in np.flatnonzero(box[0] == box[1]):
             is_open_below = (self.layout.ranges[axis] or [None])[0] == -np.inf
             box[:, axis] += (-1, 0) if is_open_below else (0, 1)
@@ -64,6 +68,8 @@ class View:
     @cached_property
     def sites(self) -> Array:
         """A sample of where this quantity was read or, if it never was, of where the others were."""
+        if self.is_law:
+            return np.linspace(*self.box, 20)
         parts = [self.series] if self.series else self.run.series
         return np.vstack([each.points[thinned(len(each.points), 20_000)] for each in parts])
 
@@ -72,6 +78,10 @@ class View:
         """A sample of the sites that inform it: for an unknown function, those of all series and runs."""
         if self.series:
             return self.sites
+        if self.is_law:
+            read = [each.values for run in self.fit.reading.runs for each in run.series if each.name == self.layout.coordinates[0]]
+            values = np.concatenate([np.zeros(0), *read])
+            return np.tile(values[thinned(len(values), 20_000), None], len(self.layout.coordinates))
         runs = self.fit.reading.runs if self.name in self.layout.unknowns else [self.run]
         placed = [each for run in runs for each in run.series if each.name not in self._integrals]
         parts = [each.points[thinned(len(each.points), 20_000)] for each in placed]
@@ -156,7 +166,7 @@ class View:
 
     @property
     def _integrals(self) -> set[str]:
-        return {r["name"] for r in self.fit.model.module.RELATIONS if r["integral"]}
+        return set(filter(self.fit.findings.study.first.is_integral, self.layout.lets))
 
     @cached_property
     def bounds(self) -> tuple[float, float]:

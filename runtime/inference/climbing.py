@@ -13,7 +13,7 @@ import numpy as np
 from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.inference import tuning
 from pdekern.runtime.inference.beginning import Beginning, guesses_of
-from pdekern.runtime.inference.descent import descend
+from pdekern.runtime.inference.descent import descend, levelled
 from pdekern.runtime.inference.objective import FAILURES, Laplace
 from pdekern.runtime.inference.peak import Peak, Spurious
 from pdekern.runtime.inference.quality import (
@@ -92,6 +92,7 @@ class Climber:
         try:
             iterate = self.begin.iterate(start.params, start.share, start.guesses, start.patient, relaxation)
             iterate = replace(iterate, least_noise=least)
+            iterate = levelled(iterate) if steps and not relaxation else iterate
             checked = start.checked and not soft and start.share <= self.begin.opening
             first = self.begin.resolved(iterate) if checked else iterate
             return descend(first, steps, 1.0 if soft else tuning.ROUGH_TOLERANCE, self._is_known)[0]

@@ -10,13 +10,14 @@ from pdekern.runtime.inference.appraisal import Appraisal
 from pdekern.runtime.inference.objective import FAILURES, Iterate, Laplace
 from pdekern.runtime.inference.refinement import refine_until
 from pdekern.runtime.inference.tuners import tuner_for
-from pdekern.runtime.inference.tuning import SAMPLE_ROUNDS, SAMPLE_STEPS, SAMPLE_TOLERANCE
+from pdekern.runtime.inference.tuning import SAMPLE_ROUNDS, SAMPLE_STEPS, SAMPLE_TOLERANCE, STEPS
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.least_squares import Quadratic, gauss_newton
 from pdekern.runtime.problem.patch import part_for
 from pdekern.runtime.solvers.base import Windowed
 
 Penalty = Callable[[Array], tuple[Array, Array]]  # from the parameters: more residuals, and their Jacobian
+_FLAT = 1e-12  # a function's variance, over its unit squared, at which it has no shape
 log = logging.getLogger(__name__)
 
 
@@ -87,6 +88,23 @@ def descend(
         laplace = laplace.at_hyper(laplace.hyper)
         laplace.quadratic = replace(laplace.quadratic, stationary=True)
     return laplace, converged
+
+
+def levelled(iterate: Iterate) -> Iterate:
+    """After a fit in which each function of a field is a constant.
+
+    From a level that is far off, its shape would take up the gap, and bend the field out of all reach.
+    """
+    flat, first = iterate.hyper.copy(), len(iterate.hyper) - len(iterate.split(iterate.hyper)[2])
+    for prior in iterate.priors:
+        if prior.curve and prior.curve.declared.over:
+            flat[first] = np.log(_FLAT)
+        first += prior.count
+    if np.array_equal(flat, iterate.hyper):
+        return iterate
+    descent = Descent(replace(iterate, hyper=flat), None)
+    gauss_newton(descent, STEPS, 0.01 * descent.laplace.merit / iterate.study.readings + 1.0)
+    return replace(descent.laplace.iterate, hyper=iterate.hyper)
 
 
 class _Sampled:

@@ -8,6 +8,7 @@ from scipy import sparse
 from pdekern.errors import DataError
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.splines import matrix_of
+from pdekern.runtime.problem.laws import argument_range
 from pdekern.runtime.problem.spec import Spec
 from pdekern.runtime.results.outcome import Findings, Outcome
 
@@ -37,6 +38,13 @@ def predict(findings: Findings, run: str, name: str, points: Array) -> Predictio
         for outcome, (values, spread) in zip(findings.outcomes, each, strict=True):
             variance[here] += outcome.weight * (spread + (values - each[0][0]) ** 2)
     return Prediction(mean, np.sqrt(variance))
+
+
+def shown_range(outcome: Outcome, name: str) -> Array:
+    """The ends of the values that the argument of this function of a field is known to take."""
+    study = outcome.study
+    curve = next(curve for curve in study.first.curves if curve.declared.name == name)
+    return argument_range([part.problem for part in study.parts], curve, outcome.params[study.columns[0]])
 
 
 def _predicted(outcome: Outcome, part: int, name: str, points: Array) -> tuple[Array, Array]:

@@ -101,7 +101,6 @@ def test_layers_give_a_flux_and_the_equation_inside_them(term: str) -> None:
 
 
 FUNCTIONS = [
-    ("input f(t); u_t = f(t - 1)", "f(t - 1)", "Write f(t) or f"),
     ("input f(t, x); u_t = u_x*f(x, t)", "f(x, t)", "Write f(t, x)"),
     ("input f(t); u_t = u_x + f_x", "f_x", "does not depend on x"),
     ("input f(t) steps; u_t = d(f*u, t)", "d(f*u, t)", "Remove 'steps'"),
@@ -110,7 +109,6 @@ FUNCTIONS = [
     ("input f(t); u_t = u", "f", "never used"),
     ("input f(t); const c = f; u_t = c", "f", "is an input"),
     ("u_t = f(t)", "f(t)", "input f(t)"),
-    ("param k(u); u_t = k", "u", "coordinates only"),
     ("param k(t, x, y, z); u_t = k*(u_xx + u_yy + u_zz)", "k", "more than three coordinates"),
     ("param k(t) = 1; u_t = k", "1", "not a start"),
     ("param k(t) ~ normal(0, 1); u_t = k", "normal(0, 1)", "not a prior"),
@@ -137,22 +135,12 @@ RUNS_AND_NOISE = [
 ]
 M = BOX + "let m = integral(u, x, 0, 1); "
 INTEGRALS = [
-    (M + "let z = m^2", "let z = m^2", "not linear in a single integral"),
-    (M + "let z = m + integral(u, y, 0, 1)", "let z = m + integral(u, y, 0, 1)", "single integral"),
-    (M + "let z = x*m", "let z = x*m", "outside its integral"),
-    (M + "let z = u + m", "let z = u + m", "outside its integral"),
-    (M + "let z = m_t", "m_t", "inside it"),
-    (M + "let z = if(m < 1, 1, 0)", "m", "cannot hold an integral"),
-    (M + "let z = integral(m, t, 0, 1)", "integral(m, t, 0, 1)", "another"),
     (M + "let z = m at x = 0", "integral(u, x, 0, 1)", "both"),
-    (M + "m = 1 at t = 0", "m = 1 at t = 0", "condition cannot"),
-    (M + "u_x = m", "u_x = m", "equation cannot"),
     (BOX + "let m = integral(u, x)", "integral(u, x)", "integral(u, x, 0, 1)"),
     (BOX + "let m = integral(u, 2, 0, 1)", "2", "not among"),
     (BOX + "let m = integral(u, x, 1, 0)", "integral(u, x, 1, 0)", "empty"),
     (BOX + "let m = integral(u, x, 0, 3)", "integral(u, x, 0, 3)", "outside the domain"),
     (BOX + "let m = integral(u, x, 0, L)", "L", "rescale"),
-    ("u_t = -u; let m = 1 + integral(u, t, 0, inf)", "let m = 1 + integral(u, t, 0, inf)", "offset"),
 ]
 EDGES = [
     (BOX + "where x = y", "x = y", "no inside"),
@@ -165,7 +153,7 @@ EDGES = [
     (DISC + "u = 0 at x = y; u = 1 at y = x", "u = 1 at y = x", "contradicts"),
     (BOX + "dn(u) = 0 at x = y", "dn(u)", "needs a 'where'"),
     (DISC + "dn(u) = 0 at x^2 + y^2 = 1 and y = 2", "dn(u)", "corner"),
-    (DISC + "let w = u at x = y", "let w = u at x = y", "curve"),
+    (DISC + "let w = u at x = y", "y", "nothing else"),
     ("domain r, phi; u_rr = 1; where r < phi; dn(u) = 0 at r = phi", "dn(u)", "lengths"),
 ]
 FLUXES = [

@@ -83,7 +83,7 @@ def test_the_new_words_are_still_names_wherever_they_were():
         (BOX + "u_t = lap(u) + delta(x - t, y)", "delta(x - t, y)", "one coordinate"),
         (BOX + "u_t = lap(u) + delta(x, y)^2", "delta(x, y)", "not linear"),
         (BOX + "u_t = lap(u) + u*delta(x, y)", "delta(x, y)", "infinite"),
-        ("u_t = u_xx + delta(x - 1)", "delta(x - 1)", "narrow pulse"),
+        ("u_t = u_xx + u_yy + delta(x - 1)", "delta(x - 1)", "narrow band"),
         (BOX + "u_t = -lap(lap(u)) + delta(x, y)", "u_t = -lap(lap(u)) + delta(x, y)", "second order"),
         (BOX + "param k(x, y) ~ gp(1, 2); u_t = k*lap(u)", "1", "by name"),
         (BOX + "param k(x, y) ~ gp(sd=-1); u_t = k*lap(u)", "sd=-1", "positive"),

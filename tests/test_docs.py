@@ -56,6 +56,15 @@ def test_readme():
     np.testing.assert_allclose(names["guess"].mean, truth, atol=0.1 * np.ptp(truth))
 
 
+def test_choosing():
+    names = run(text_of("docs/choosing.md"))
+    assert "*u' to the right side" in names["first"].warnings[0].message
+    assert names["ranking"].index[0] == "fading"
+    assert_covers(names["fit"], D=0.5, k=0.15)
+    assert_covers(names["found"], u_xx=0.5, u=-0.15)
+    assert len(names["plan"].points) == 10
+
+
 def test_tutorial(monkeypatch, capsys):
     page = text_of("docs/tutorial.md")
     names, printed = run(page), capsys.readouterr().out

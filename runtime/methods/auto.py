@@ -1,5 +1,6 @@
 """The default method: choose a solver, search, refine and diagnose."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -7,28 +8,36 @@ import numpy as np
 from pdekern.errors import FitError
 from pdekern.runtime.gp.prior import MOST_NODES
 from pdekern.runtime.inference.beginning import Beginning
-from pdekern.runtime.inference.climbing import Climber
+from pdekern.runtime.inference.climbing import Climber, Start
 from pdekern.runtime.inference.modes import weighed
 from pdekern.runtime.inference.patches import PatchBeginning
 from pdekern.runtime.inference.quality import above_noise, unexplained
 from pdekern.runtime.inference.search import Search
-from pdekern.runtime.inference.starts import ordinary
+from pdekern.runtime.inference.starts import natural, ordinary
 from pdekern.runtime.inference.tuning import ABOVE_NOISE, NEAR, UNEXPLAINED
 from pdekern.runtime.methods import exact
 from pdekern.runtime.problem.angles import with_angles
 from pdekern.runtime.problem.laws import require_within_laws
 from pdekern.runtime.problem.options import Options
+from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.problem.signs import with_stable_signs
 from pdekern.runtime.problem.study import Study
 from pdekern.runtime.results.estimates import findings_of
 from pdekern.runtime.results.outcome import Findings
+from pdekern.runtime.results.suggestions import with_missing_terms
 from pdekern.runtime.solvers.select import choose
 
 
 def fit(study: Study, options: Options) -> Findings:
     with np.errstate(all="ignore"):
-        if findings := exact.attempt(study, options):
+        forgone = options.comparable and study.spec.equations and study.spec.kernel != "exact"
+        if not forgone and (findings := exact.attempt(study, options)):
             return findings
+    return with_missing_terms(searched(study, options))
+
+
+def searched(study: Study, options: Options, start: Start | None = None) -> Findings:
+    """On a solver. It searches for the peaks, unless it is given the one `start` to try."""
     reciprocal = study.first.bends(ordinary(study.first))[1]
     study = study.with_parameters(with_stable_signs(study.first).with_reciprocals(reciprocal))
     study = with_angles(study, ordinary(study.first))
@@ -37,7 +46,12 @@ def fit(study: Study, options: Options) -> Findings:
         given = study, choice.solver, choice.budget
         beginning = PatchBeginning(*given, choice.pilot) if choice.pilot else Beginning(*given)
         search = Search(beginning, choice.relaxations, options)
-        search.run()
+        if start:
+            search.climber.unique = search.shown and _is_linear(study.first)
+            search.climber.climb(_suited(start, beginning))
+            search.climber.finish()
+        else:
+            search.run()
         if not (climber := search.climber).peaks:
             stage = (
                 f"refining the {choice.solver.name} solver's fit" if climber.closest else "finding a start"
@@ -52,6 +66,30 @@ def fit(study: Study, options: Options) -> Findings:
         for part, own, field in zip(best.study.parts, best.study.columns, best.fields, strict=True):
             require_within_laws(part.problem, partial(field.values, study.spec.terms), best.params[own])
     return findings
+
+
+def _suited(start: Start, beginning: Beginning) -> Start:
+    """Within the bounds, and with a guess for each part. One guess may serve every window."""
+    study, guesses = beginning.study, list(start.guesses)
+    params = np.where(
+        study.parameters.inside(start.params), start.params, study.spread_out(natural(study.first))
+    )
+    if len(guesses) == 1 and len({part.label for part in study.parts}) == 1:
+        guesses *= len(study.parts)
+    if len(guesses) != len(study.parts):
+        guesses = beginning.survey.guesses(study, beginning.survey.lengths)
+    return replace(start, params=params, guesses=guesses)
+
+
+def _is_linear(problem: Problem) -> bool:
+    """In its parameters, so that one field has only one set of them."""
+    points, params = problem.sites[:8], ordinary(problem)
+    at = points, problem.typical_values(len(points))
+    each = (
+        [problem.relation(k, *at, own).by_params for own in (params, 0.7 * params)]
+        for k in problem.constraints
+    )
+    return all(np.allclose(first, second, 1e-9, 0) for first, second in each)
 
 
 def _require_explained(climber: Climber, limit: float) -> None:

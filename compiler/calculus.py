@@ -6,6 +6,7 @@ from itertools import combinations
 
 import sympy as sp
 
+from pdekern.compiler.continuity import meets, own_tests
 from pdekern.compiler.system import axes_of, coordinate_symbol, givens_in, jets_in
 
 
@@ -22,7 +23,7 @@ def total_derivative(expression: sp.Expr, axis: int, within_cases: bool = False)
 
     `Abs` gives `sign`, and `Min` and `Max` give `Heaviside`. Unlike `sympy.diff`, this takes every value
     as real, and raises `JumpError` where a delta function would arise. With `within_cases`, an `if` is
-    differentiated away from its switch.
+    differentiated away from its switch, as it always is where its branches meet.
     """
     return _derivative(expression, _rates(expression, axis), (sp.Piecewise,) if within_cases else ())
 
@@ -35,7 +36,7 @@ def slope(expression: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
 def is_layered_flux(expression: sp.Expr, axis: int) -> bool:
     """Whether it is of first order along a coordinate, and its `if` switches at plain numbers along it."""
     varying, x = _rates(expression, axis).keys(), coordinate_symbol(axis)
-    tests = [test for node in expression.atoms(sp.Piecewise) for _, test in node.args]
+    tests = [test for node in expression.atoms(sp.Piecewise) for test in _jumping(node)]
     crossed = [test for test in tests if test.free_symbols & varying]
     return (
         bool(crossed)
@@ -48,7 +49,7 @@ def is_layered_flux(expression: sp.Expr, axis: int) -> bool:
 def is_zoned(expression: sp.Expr, axis: int, space: Collection[int]) -> bool:
     """Whether it is at most of first order in space, and an `if` fixed there switches along an axis."""
     varying = _rates(expression, axis).keys()
-    tests = [test for node in expression.atoms(sp.Piecewise) for _, test in node.args]
+    tests = [test for node in expression.atoms(sp.Piecewise) for test in _jumping(node)]
     crossed = [test for test in tests if test.free_symbols & varying]
     fixed = all(not jets_in(test) and set(axes_of(test)) <= set(space) for test in crossed)
     return bool(crossed) and fixed and order_in(expression, space) <= 1
@@ -116,13 +117,25 @@ def period(expressions: list[sp.Expr], symbol: sp.Symbol) -> float | None:
     )
 
 
+def _jumping(node: sp.Piecewise) -> list[sp.Rel]:
+    """The tests of an `if`, less those of a field where its branches meet, which make kinks."""
+    return [test for test in own_tests(node) if not (jets_in(test) and meets(node))]
+
+
+def _meeting(expression: sp.Expr) -> set[sp.Rel]:
+    """The tests across which no `if` in it jumps."""
+    nodes = expression.atoms(sp.Piecewise)
+    return set().union(*map(own_tests, nodes)).difference(*map(_jumping, nodes))
+
+
 def _jumps(expression: sp.Expr) -> list[sp.Expr]:
-    tests = [test.lhs - test.rhs for test in expression.atoms(sp.core.relational.Relational)]
+    tests = [test.lhs - test.rhs for test in expression.atoms(sp.Rel) - _meeting(expression)]
     return tests + [node.args[0] for node in expression.atoms(sp.sign, sp.Heaviside)]
 
 
 def _kinks(expression: sp.Expr) -> list[sp.Expr]:
     gaps = [a - b for node in expression.atoms(sp.Min, sp.Max) for a, b in combinations(node.args, 2)]
+    gaps += [test.lhs - test.rhs for test in _meeting(expression)]
     return gaps + [node.args[0] for node in expression.atoms(sp.Abs)]
 
 
@@ -157,7 +170,7 @@ def _derivative(expression: sp.Expr, rates: dict[sp.Symbol, sp.Expr], ignored: t
         if node.is_Atom:
             return rates.get(node, sp.S.Zero)
         if isinstance(node, sp.Piecewise):
-            if sp.Piecewise not in ignored and any(test.free_symbols & rates.keys() for _, test in node.args):
+            if sp.Piecewise not in ignored and any(t.free_symbols & rates.keys() for t in _jumping(node)):
                 raise JumpError(node)
             return sp.Piecewise(*((rate(value), test) for value, test in node.args))
         if isinstance(node, ignored):

@@ -190,6 +190,8 @@ class System:
     noises: tuple[Noise, ...] = ()
     values: tuple[Relation, ...] = ()  # conditions on unknown functions
     weak: WeakForm = WeakForm()
+    laws: tuple[Relation, ...] = ()  # of the balance, each named for its role
+    factors: tuple[Relation, ...] = ()  # one for each law
 
     @property
     def by_kind(self) -> dict[str, tuple[Relation, ...]]:
@@ -205,6 +207,8 @@ class System:
             "source": self.weak.sources,
             "place": self.weak.places,
             "curve": self.weak.curves,
+            "law": self.laws,
+            "factor": self.factors,
         }
 
     @property

@@ -234,7 +234,8 @@ def _routine(results: list[sp.Expr]) -> Routine:
     steps: list[tuple[sp.Symbol, sp.Expr]] = []
     for result in results:
         for part in sp.postorder_traversal(result):
-            if isinstance(part, sp.Function) and part.free_symbols and part not in shared:
+            root = part.is_Pow and not part.exp.is_Integer
+            if (isinstance(part, sp.Function) or root) and part.free_symbols and part not in shared:
                 steps.append((sp.Symbol(f"e{len(steps)}"), part.xreplace(shared)))
                 shared[part] = steps[-1][0]
     return Routine(tuple(steps), tuple(result.xreplace(shared) for result in results))

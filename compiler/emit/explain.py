@@ -21,7 +21,7 @@ from pdekern.compiler.system import (
 )
 
 Line = str | tuple[sp.Expr, sp.Expr]  # a sentence, or the two sides of a formula
-_WEAK_KINDS = ("weak", "source", "place", "curve")
+_WEAK_KINDS = ("weak", "source", "place", "curve", "law", "factor")
 
 
 def explain(formulas: Formulas, latex: bool = False) -> str:

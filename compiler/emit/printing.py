@@ -63,6 +63,8 @@ class NumpyPrinter(StrPrinter):
         return f"{name} = {value}"
 
     def _print(self, expr: sp.Basic, **options: object) -> str:
+        if expr is sp.zoo:  # a division by an `if`, in a branch where that is zero
+            return self.INFINITY
         if isinstance(expr, sp.Expr) and expr.is_number:
             return self.number(float(expr.evalf(20)))
         if isinstance(expr, sp.Function) and not isinstance(expr, sp.Piecewise | sp.Heaviside):

@@ -79,6 +79,13 @@ class Arithmetic:
             raise span.error(
                 "a varying power of zero has no derivative", "Write 0, or use if(...) for a step."
             )
+        if not exponent.is_Integer and (test := _levelling_test(base)) is not None:
+            # Where the base is level, the chain rule would give zero times the infinite slope of a root.
+            cases = [(base.xreplace({test: side}), when) for side, when in ((sp.true, test), (sp.false, True))]
+            self._spend(_differentiation_work(base, set()), span)
+            nothing = sp.S.Zero if not exponent.is_number else None  # its exponent is taken to be positive
+            raised = [(case if case is nothing else self.power(case, exponent, span), t) for case, t in cases]
+            return self.checked(sp.Piecewise(*raised), span)
         factors = sp.Mul.make_args(base)
         cases = next((factor for factor in factors if isinstance(factor, sp.Piecewise)), None)
         if cases is not None and exponent.is_number and not exponent.is_Integer:
@@ -182,6 +189,13 @@ def order_too_high(span: Span) -> ModelError:
         f"this derivative's order along one coordinate is above {MAX_ORDER}",
         "Make a lower derivative a field of its own: w = u_xxxx.",
     )
+
+
+def _levelling_test(value: sp.Expr) -> sp.Rel | None:
+    """A test of a field, on one side of which the value holds no field."""
+    tests = sorted((test for test in value.atoms(sp.Rel) if jets_in(test)), key=sp.default_sort_key)
+    sides = ((test, value.xreplace({test: side})) for test in tests for side in (sp.true, sp.false))
+    return next((test for test, case in sides if not jets_in(case)), None)
 
 
 def _differentiation_work(node: sp.Basic, seen: set[sp.Basic]) -> int:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import sympy as sp
 
 from pdekern.compiler.calculus import is_layered_flux, slope
+from pdekern.compiler.read.balance import with_balance
 from pdekern.compiler.read.declarations import place_of, read_coordinates, read_functions, read_parameters
 from pdekern.compiler.read.edges import Shape
 from pdekern.compiler.read.experiment import as_noise_size, noise_parameters, read_noises, read_runs
@@ -85,6 +86,7 @@ def read(text: str) -> System:
         values=tuple(values),
     )
     system = replace(system, weak=weak_form(system, [s for s, _ in relations], evaluator, statements))
+    system = with_balance(system, [s for s, _ in relations], evaluator, statements)
     _check_all_used(system, names, statements)
     return system
 

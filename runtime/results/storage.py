@@ -25,6 +25,7 @@ from pdekern.runtime.solvers.spline.field import SplineField
 from pdekern.runtime.solvers.spline.mesh import Mesh
 from pdekern.runtime.solvers.spline.space import Space
 from pdekern.runtime.solvers.spline.structure import Structure
+from pdekern.runtime.solvers.spline.volumes.grid import Grid
 
 Plain = dict[str, Any]
 _OUTCOME = ("params", "cov", "unidentified", "freedom", "weight", "inflation")
@@ -102,6 +103,7 @@ def _pack_field(field: Field) -> Plain:
             "box": structure.problem.box,
             "params": structure.params,
             "breaks": field.space.mesh.breaks,
+            "corners": field.space.mesh.corners if isinstance(field.space, Grid) else None,
             "arrays": [field.mean, field.spread, field.jacobian],
             "corrections": [[space.mesh.breaks, *arrays] for space, *arrays in field.corrections],
         }
@@ -141,6 +143,8 @@ def _unpack_field(problem: Problem, plain: Plain) -> Field:
         structure = Structure(replace(problem, box=plain["box"]), plain["params"])
 
         def space(breaks: list[np.ndarray]) -> Space:
+            if plain.get("corners") is not None:
+                return Grid(structure, Mesh(tuple(breaks), tuple(plain["corners"])))
             return Space(structure, Mesh(tuple(breaks), ()))
 
         mean, spread, jacobian = plain["arrays"]

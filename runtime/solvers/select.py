@@ -16,6 +16,9 @@ from pdekern.runtime.solvers.kernel.solver import KernelSolver
 from pdekern.runtime.solvers.spline.forward import Forward
 from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.structure import Structure
+from pdekern.runtime.solvers.spline.volumes.choice import serves
+from pdekern.runtime.solvers.spline.volumes.forward import simulated
+from pdekern.runtime.solvers.spline.volumes.solver import VolumeSolver
 from pdekern.runtime.solvers.tuning import DEAR, FEW_SITES, FEW_STEADY_SITES, PILOT_POINTS, RELAXATIONS
 
 if TYPE_CHECKING:
@@ -56,7 +59,9 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
             if name == "spline":
                 structure = Structure(problem, params)
                 _require_many(problem, structure, needed)
-                return Choice(SplineSolver(structure.time, structure.free_axes), relaxations, _DIRECT)
+                splines = SplineSolver(structure.time, structure.free_axes)
+                own = VolumeSolver(splines, structure.time) if serves(structure) else splines
+                return Choice(own, relaxations, _DIRECT)
             solver = _element_solver(problems, params)
             if solver.free_axes and not (needed or problem.curves) and not _suits_elements(problem):
                 raise Unsuited("its conditions are missing")
@@ -128,11 +133,13 @@ def _suits_elements(problem: Problem) -> bool:
     return sites > (FEW_SITES if spec.wheres else FEW_STEADY_SITES)
 
 
-def _spline_forward(problem: Problem, params: Array) -> Forward:
+def _spline_forward(problem: Problem, params: Array) -> Any:
     structure, spec = Structure(problem, params), problem.spec
     for slot in structure.free:
         wall = f"{spec.names[slot.axis]} = {problem.box[slot.side, slot.axis]:g}"
         raise _incomplete(f"{spec.fields[slot.pin[0]]} lacks one at {wall}", wall)
+    if serves(structure):
+        return simulated(structure, lambda: Forward.first(structure, params))
     return Forward.first(structure, params)
 
 

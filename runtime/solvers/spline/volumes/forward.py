@@ -1,0 +1,44 @@
+"""A solution on the volumes at known parameters, with its error at the problem's points."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pdekern.runtime.solvers.direct import sizes_of
+from pdekern.runtime.solvers.spline.structure import Structure
+from pdekern.runtime.solvers.spline.volumes.choice import either
+from pdekern.runtime.solvers.spline.volumes.solution import Solution
+
+# Errors are shares of a quantity's range. Accuracy is bought while it is cheap, so the worst error may be this
+# much for each value of the field. A flux at the foot of a sharp front would need any amount of work.
+_FOR_EACH_VALUE = 4e-8
+_WANTED = 1e-4, 4e-3  # no less is sought; and no more is left in any RMS, or at the worst point of every quantity
+_ACCEPTED = 0.01  # in any RMS, if the limit on size comes first
+
+
+def simulated(structure: Structure, collocated: Callable[[], Any]) -> Any:
+    """The first stage of a simulation."""
+    return either(structure, lambda solution, _: Forward(solution), collocated)
+
+
+class Forward:
+    def __init__(self, solution: Solution) -> None:
+        self._solution, field = solution, solution.field
+        self.values = [one.values for one in solution.seen]
+        sizes = np.array(sizes_of(solution.seen, [field], field))
+        errors = np.abs([check.change for check in solution.checks]) / sizes[:, None]  # (2, quantities, points)
+        worst, rms = errors.sum(axis=0).max(axis=1), np.sqrt(np.mean(errors.sum(axis=0) ** 2, axis=1))
+        # The error falls as the values grow in number, so this is where the two will meet.
+        affordable = max(np.sqrt(worst.max() * _FOR_EACH_VALUE * field.size), _WANTED[0])
+        each = [
+            errors.max(axis=(1, 2)) / affordable,
+            errors[:, worst.argmin()].max(axis=1) / _WANTED[1],
+            np.sqrt(np.mean(errors**2, axis=2)).max(axis=1) / _WANTED[1],
+        ]
+        self._errors, self._where = np.max(each, axis=0), errors[0].ravel()
+        self.error = float(np.sum(each, axis=1).max())
+        self.fault = None if rms.max() <= _ACCEPTED else "a finer mesh still changes the solution"
+
+    def refined(self) -> "Forward":
+        return Forward(self._solution.refined(self._errors, self._where))

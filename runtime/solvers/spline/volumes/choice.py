@@ -20,8 +20,9 @@ def serves(structure: Structure) -> bool:
     return bool(spec.of_kind("law")) and structure.dissipative and structure.time == spec.time and not structure.free
 
 
-def either(structure: Structure, volumes: Callable[[Solution, bool], T], collocated: Callable[[], T]) -> T:
-    """A rough solution on the volumes shows what values the field takes, and so how steep the laws are.
+def either(structure: Structure, least: float, volumes: Callable[[Solution, bool], T], collocated: Callable[[], T]) -> T:
+    """A rough solution on the volumes shows what values the field takes, and so whether the laws are steeper
+    than `least`.
 
     `volumes` is given that, and whether it is by choice: if not, collocation has failed.
     """
@@ -32,17 +33,17 @@ def either(structure: Structure, volumes: Callable[[Solution, bool], T], colloca
         try:
             rough = Solution.of(structure, structure.problem, structure.params)
         except Lost as failure:
-            if failure.steepness > STEEP:
+            if failure.steepness > least:
                 raise
         except Unsolved:
             pass
-        if rough and rough.steepness() > STEEP:
+        if rough and rough.steepness > least:
             return volumes(rough, True)
     try:
         return collocated()
     except Unsolved:
         if not varying:
             rough = Solution.of(structure, structure.problem, structure.params)
-        if not (rough and rough.steepness()):
+        if not (rough and rough.steepness):
             raise
         return volumes(rough, False)

@@ -7,7 +7,7 @@ import numpy as np
 
 from pdekern.runtime.solvers.direct import sizes_of
 from pdekern.runtime.solvers.spline.structure import Structure
-from pdekern.runtime.solvers.spline.volumes.choice import either
+from pdekern.runtime.solvers.spline.volumes.choice import STEEP, either
 from pdekern.runtime.solvers.spline.volumes.solution import Solution
 
 # Errors are shares of a quantity's range. Accuracy is bought while it is cheap, so the worst error may be this
@@ -19,7 +19,7 @@ _ACCEPTED = 0.01  # in any RMS, if the limit on size comes first
 
 def simulated(structure: Structure, collocated: Callable[[], Any]) -> Any:
     """The first stage of a simulation."""
-    return either(structure, lambda solution, _: Forward(solution), collocated)
+    return either(structure, STEEP, lambda solution, _: Forward(solution), collocated)
 
 
 class Forward:

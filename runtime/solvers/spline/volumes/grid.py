@@ -44,8 +44,8 @@ def _stencil(nodes: Array, corners: Array, places: Array, order: int, side: str)
     if not order:
         share = (places - left) / (right - left)
         return (element[:, None] + [0, 1]).astype(np.int32), np.column_stack([1 - share, share])
-    ends = np.isin(nodes, corners)
-    ends[[0, -1]] = True
+    ends = np.zeros(len(nodes), bool)
+    ends[[0, -1]] = ends[nodes[:-1].searchsorted(corners)] = True
     lone = ends[element] & ends[element + 1]
     before = ends[element + 1] | (~ends[element] & (places < (left + right) / 2))
     indices = np.column_stack([element, element + 1, np.where(lone, element, element + 2 - 3 * before)])

@@ -85,29 +85,6 @@ class Frame:
         amplitudes = np.ascontiguousarray(amplitudes.swapaxes(0, 1))
         return Scheme(laws.knots, table, numbers, ranges, weights, self.clock, amplitudes, flags)
 
-    def steepness(self, laws: Laws, extremes: Array) -> float:
-        """The most that the capacity or the conductance differs by, as a ratio, between these values.
-
-        It is zero if diffusion runs backwards there.
-        """
-        knots, pieces, ratios = laws.knots, self.pieces(laws), [1.0]
-        low, high = knots.searchsorted(extremes, "right")
-        slopes, elements = laws.table[:, low : high + 1, 1], np.unique(pieces[0].laws, return_index=True)[1]
-        capacity, conductance = (
-            sum(
-                (one.weights[0, elements] * one.amplitude[:, 0].mean())[:, None] * slopes[one.laws[elements]]
-                for one in pieces
-                if one.name in names
-            )
-            * np.ones((len(elements), 1))
-            for names in (("storage", "capacity"), ("conductance",))
-        )
-        for own in np.sign(conductance.sum()) * np.array([capacity + 0 * conductance, conductance]):
-            if np.any(own.min(axis=1) < -0.01 * own.max(axis=1)):
-                return 0.0
-            ratios += list(own.max(axis=1) / np.maximum(own.min(axis=1), 1e-300))
-        return max(ratios)
-
     def start(self, problem: Problem, unknowns: Array) -> Array:
         """At a jump, the mean over the node's volume."""
         widths, axis = np.diff(self.nodes), self.structure.space[0]
@@ -121,6 +98,16 @@ class Frame:
         right, left = values.reshape(2, -1)
         share = widths[:-1] / (widths[:-1] + widths[1:])
         return np.concatenate([right[:1], right[1:] + share * (left[:-1] - right[1:]), left[-1:]])
+
+    def held(self, problem: Problem, unknowns: Array) -> Array:
+        """The values that conditions plainly give the field at the walls."""
+        values, middles = [np.zeros(0)], (self.clock[1:] + self.clock[:-1]) / 2
+        for side, ruling in enumerate(self._walls(problem)):
+            for index in set(ruling.tolist()) - {-1}:
+                if problem.spec.relations[index].linear and problem.spec.relations[index].terms == (0,):
+                    points = self.points(middles[ruling == index], self.nodes[[-side]])
+                    values.append(_root(problem, index, points, unknowns))
+        return np.concatenate([own[np.isfinite(own)] for own in values])
 
     def _walls(self, problem: Problem) -> Array:
         """For each wall and each interval, the condition that holds, or else -1."""

@@ -19,6 +19,7 @@ from pdekern.runtime.solvers.spline.volumes.grid import Grid, planned, through
 from pdekern.runtime.solvers.spline.volumes.laws import Laws
 from pdekern.runtime.solvers.spline.volumes.march import BEYOND, DONE, FULL, march, sweep
 from pdekern.runtime.solvers.spline.volumes.scheme import Frame
+from pdekern.runtime.solvers.spline.volumes.steepness import steepness
 from pdekern.runtime.solvers.tuning import MOST_RESPONSES, TOO_LARGE
 
 _FIRST_ELEMENTS, _FIRST_TOLERANCE = 24, 3e-4  # of the coarser of its two meshes, and of the local error
@@ -36,7 +37,7 @@ _AIM = 0.35  # of the tolerance, for the error along each coordinate
 
 
 class Lost(Unsolved):
-    """The march failed, among values at which the laws have this `Frame.steepness`."""
+    """The march failed, among values at which the laws have this `steepness`."""
 
     def __init__(self, cause: str, steepness: float) -> None:
         super().__init__(cause)
@@ -76,9 +77,16 @@ class Solution:
 
     @classmethod
     def of(
-        cls, structure: Structure, problem: Problem, unknowns: Array, resolution: Resolution | None = None
+        cls,
+        structure: Structure,
+        problem: Problem,
+        unknowns: Array,
+        resolution: Resolution | None = None,
+        rougher: "Solution | None" = None,
     ) -> "Solution":
-        first, (time, axis) = first_mesh(structure, unknowns, None), _axes(structure)
+        """A `rougher` solution at the same unknowns lends what does not depend on the resolution."""
+        first = rougher.first if rougher else first_mesh(structure, unknowns, None)
+        time, axis = _axes(structure)
         resolution = resolution or Resolution(_first_plan(first, axis), _FIRST_TOLERANCE)
         sites, corners, spec = problem.sites, first.corners[axis], problem.spec
         sensors = np.unique(sites[:, axis])
@@ -92,7 +100,7 @@ class Solution:
         )
         read = np.unique(sites[:, time])
         stops = _joined(frame.clock, read[: len(read) * (len(read) <= _MOST_STOPS)])[1:]
-        laws, scheme, times, field = _marched(frame, problem, unknowns, resolution, stops, True, None)
+        laws, scheme, times, field = _marched(frame, problem, unknowns, resolution, stops, True, rougher and rougher.laws)
         resolution = replace(resolution, extremes=np.array([field.min(), field.max()]))
         return cls(problem, unknowns, resolution, first, frame, laws, scheme, times, field, unknowns)
 
@@ -188,10 +196,11 @@ class Solution:
             raise TooLarge(TOO_LARGE)
         first = self.first.breaks[self.frame.structure.space[0]]
         plan = planned(self.frame.nodes, self._wanted() * self._focus(where), first, count) if in_space > 1 else old.plan
-        return Solution.of(self.frame.structure, self.problem, self.unknowns, Resolution(plan, tolerance, old.extremes))
+        return Solution.of(self.frame.structure, self.problem, self.unknowns, Resolution(plan, tolerance, old.extremes), self)
 
+    @cached_property
     def steepness(self) -> float:
-        return self.frame.steepness(self.laws, self.resolution.extremes)
+        return steepness(self.frame.pieces(self.laws), self.laws, np.array([self.field.min(), self.field.max()]))
 
     def _repeated(self, frame: Frame, times: Array, unknowns: Array) -> "Solution":
         laws = self.laws if unknowns is self.unknowns else replace(self.laws, unknowns=unknowns).refined(4.0)
@@ -227,6 +236,7 @@ class Solution:
         nodes, axis = self.frame.nodes, self.frame.structure.space[0]
         places, worst = self.problem.sites[:, axis], np.zeros(len(nodes))
         np.maximum.at(worst, nodes.searchsorted(places).clip(max=len(nodes) - 1), np.abs(where))
+        worst[[0, -1]] = worst.max()  # what enters wrongly at first is never made up
         pull, middles = np.sqrt(worst / (worst.max() + 1e-300)), (nodes[1:] + nodes[:-1]) / 2
         read, reach = np.flatnonzero(pull), _FOCUS[1] * self.problem.widths[axis]
         near = (pull[read] / (1 + np.abs(middles[:, None] - nodes[read]) / reach)).max(axis=1, initial=0)
@@ -250,7 +260,7 @@ def _marched(
     times = np.empty(_MOST_VALUES // max(nodes, 100))
     field = np.empty((len(times), nodes))
     times[0], field[0] = frame.clock[0], start
-    known = np.append(start, start if resolution.extremes is None else resolution.extremes)
+    known = np.append(start, frame.held(problem, unknowns) if resolution.extremes is None else resolution.extremes)
     reach = np.ptp(known) or 4 * (np.abs(known).max() or problem.scales[0, 1])
     extremes = np.array([known.min(), known.max()]) + reach * np.array([-1e-4, 1e-4])
     ends = extremes + reach * np.array([-0.25, 0.25])
@@ -271,7 +281,7 @@ def _marched(
     if ending != DONE:
         name = problem.spec.names[frame.structure.time or 0]
         cause = f"the solution could not be followed past {name} = {times[count - 1]:.4g}"
-        raise Lost(cause, frame.steepness(laws, seen))
+        raise Lost(cause, steepness(frame.pieces(laws), laws, seen))
     return laws, scheme, times[:count].copy(), field[:count].copy()
 
 

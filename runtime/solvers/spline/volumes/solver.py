@@ -1,6 +1,7 @@
 """The volumes behind the shared interface, and the choice between them and collocation."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -17,12 +18,16 @@ from pdekern.runtime.solvers.spline.volumes.choice import STEEP, either
 from pdekern.runtime.solvers.spline.volumes.solution import Solution
 
 
-@dataclass(frozen=True)
+_SEARCHED = 10.0  # the steepness from which the volumes are the quicker way to a peak
+
+
+@dataclass
 class VolumeSolver:
     """It leaves to `collocation` whatever is not steep."""
 
     collocation: Solver
     time: int | None
+    least: float = _SEARCHED  # after one steep start, collocation would only be slow to fail at others
     name, radius, free_axes = "spline", 1.0, ()
 
     def discretise(self, problem: Problem, unknowns: Array, guess: Guess | None, patient: bool) -> State:
@@ -30,11 +35,13 @@ class VolumeSolver:
             structure = Structure(problem, unknowns)
         except Unsuited as reason:
             raise Unsolved(str(reason)) from None
-        return either(
-            structure,
-            lambda solution, by_choice: VolumeState(self, solution, guess, by_choice),
-            lambda: self.collocation.discretise(problem, unknowns, guess, patient),
-        )
+
+        def volumes(solution: Solution, by_choice: bool) -> State:
+            self.least = 0.0
+            return VolumeState(self, solution, guess, by_choice)
+
+        collocated = partial(self.collocation.discretise, problem, unknowns, guess, patient)
+        return either(structure, self.least, volumes, collocated)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,12 +126,15 @@ class _Error:
         errors = np.abs([change @ goals(change) for change in self.changes.T])
         self._errors = errors.max(axis=1)
         # A fit may have begun where the laws are steep, and ended where collocation is far more accurate.
-        self._mild = state.by_choice and solution.steepness() < STEEP / 3
+        self._mild = state.by_choice and solution.steepness < STEEP
         self.size = max(float(errors.sum(axis=0).max()), 2.0 * self._mild)
 
     def refined(self) -> State:
         state, solution = self._state, self._state.solution
         if self._mild:
-            return state.solver.discretise(state.problem, solution.unknowns, state.began, True)
+            try:
+                return state.solver.collocation.discretise(state.problem, solution.unknowns, state.began, True)
+            except Unsolved:
+                return replace(state, by_choice=False)
         spreads = np.concatenate([np.full(len(one.points), one.spread) for one in state.problem.observed])
         return replace(state, solution=solution.refined(self._errors, self.changes[:, 0] / spreads))

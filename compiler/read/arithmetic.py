@@ -81,11 +81,12 @@ class Arithmetic:
             )
         if not exponent.is_Integer and (test := _levelling_test(base)) is not None:
             # Where the base is level, the chain rule would give zero times the infinite slope of a root.
-            cases = [(base.xreplace({test: side}), when) for side, when in ((sp.true, test), (sp.false, True))]
             self._spend(_differentiation_work(base, set()), span)
-            nothing = sp.S.Zero if not exponent.is_number else None  # its exponent is taken to be positive
-            raised = [(case if case is nothing else self.power(case, exponent, span), t) for case, t in cases]
-            return self.checked(sp.Piecewise(*raised), span)
+            then, otherwise = (  # a varying power of zero is taken to be a positive one
+                side if side == 0 and not exponent.is_number else self.power(side, exponent, span)
+                for side in (base.xreplace({test: sp.true}), base.xreplace({test: sp.false}))
+            )
+            return self.checked(sp.Piecewise((then, test), (otherwise, True)), span)
         factors = sp.Mul.make_args(base)
         cases = next((factor for factor in factors if isinstance(factor, sp.Piecewise)), None)
         if cases is not None and exponent.is_number and not exponent.is_Integer:

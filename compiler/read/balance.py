@@ -98,7 +98,9 @@ class _Balance:
     def _equation(self, value: sp.Expr) -> tuple[tuple[sp.Expr, sp.Expr], dict[str, Pieces]]:
         """The flux at no gradient and its slope by the gradient, then the pieces in each role."""
         held = [(flux, symbol, slope(value, symbol)) for flux, symbol in self._standing.held(value)]
-        diffusive = [f for flux, _, f in held if flux.axis == self._axis and order_in(flux.expression, [0, 1])]
+        diffusive = [
+            f for flux, _, f in held if flux.axis == self._axis and order_in(flux.expression, [0, 1])
+        ]
         if not diffusive or any(self._standing.held(f) or order_in(f, [0, 1]) for *_, f in held):
             raise _NoBalance
         # Whatever multiplies the flux's derivative is divided out, so that the flux is the one written.
@@ -107,7 +109,12 @@ class _Balance:
         for flux, _, factor in held:
             factor, inner = _quotient(factor, diffusive[0]), flux.expression
             plain = not jets_in(factor) and flux.axis not in axes_of(factor)
-            if plain and flux.axis != self._axis and not order_in(inner, [0, 1]) and flux.axis not in axes_of(inner):
+            if (
+                plain
+                and flux.axis != self._axis
+                and not order_in(inner, [0, 1])
+                and flux.axis not in axes_of(inner)
+            ):
                 stored += _times(factor, inner)
             elif not jets_in(factor) and flux.axis == self._axis:
                 whole += _times(factor, inner)
@@ -129,7 +136,9 @@ class _Balance:
 
     def _wall(self, value: sp.Expr, carried: sp.Expr, conductance: sp.Expr) -> dict[str, Pieces]:
         """A condition gives the field a value, or else the flux, which may fill a vessel."""
-        level, by_gradient, by_rate = self._linear(self._standing.carried_out(value), self._gradient, self._rate)
+        level, by_gradient, by_rate = self._linear(
+            self._standing.carried_out(value), self._gradient, self._rate
+        )
         if by_gradient == 0:
             if by_rate != 0:
                 raise _NoBalance

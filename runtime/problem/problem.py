@@ -17,6 +17,7 @@ from pdekern.runtime.problem.observed import Observed, logarithm, merged
 from pdekern.runtime.problem.parameters import Parameters
 from pdekern.runtime.problem.shapes import Shape
 from pdekern.runtime.problem.spec import Function, Parameter, Spec
+from pdekern.runtime.problem.stated import with_stated_signs
 
 _FEW_SENSORS = 5
 _SLANT = 0.7  # each part of the normal where no mesh gives it: enough to judge the size of a term
@@ -106,7 +107,8 @@ class Problem:
         size = np.exp(
             np.log([spread for _, spread in direct.values()] or [o.spread for o in observed]).mean()
         )
-        return replace(problem, scales=np.array([direct.get(name, (level, size)) for name in spec.fields]))
+        scales = np.array([direct.get(name, (level, size)) for name in spec.fields])
+        return replace(problem, scales=with_stated_signs(problem, scales, direct))
 
     @property
     def terms(self) -> Array:

@@ -64,7 +64,14 @@ def law_at(knots: Array, table: Array, law: int, cell: int, value: float) -> tup
 
 @arithmetic
 def assemble(
-    scheme: tuple, amplitude: Array, held: Array, pace: float, past: Array, field: Array, cells: Array, rows: Array
+    scheme: tuple,
+    amplitude: Array,
+    held: Array,
+    pace: float,
+    past: Array,
+    field: Array,
+    cells: Array,
+    rows: Array,
 ) -> None:
     """Fills the (6, nodes) rows: the three diagonals, the residual, the storage and its slope.
 
@@ -88,8 +95,16 @@ def assemble(
             left, right = amplitude[piece] * weights[piece, 0, e], amplitude[piece] * weights[piece, 1, e]
             if role == FLUX:
                 flux, by_left, by_right = left * before + right * after, left * slope, right * rising
-                rows[3, e], rows[1, e], rows[2, e] = rows[3, e] + flux, rows[1, e] + by_left, rows[2, e] + by_right
-                rows[3, f], rows[0, f], rows[1, f] = rows[3, f] - flux, rows[0, f] - by_left, rows[1, f] - by_right
+                rows[3, e], rows[1, e], rows[2, e] = (
+                    rows[3, e] + flux,
+                    rows[1, e] + by_left,
+                    rows[2, e] + by_right,
+                )
+                rows[3, f], rows[0, f], rows[1, f] = (
+                    rows[3, f] - flux,
+                    rows[0, f] - by_left,
+                    rows[1, f] - by_right,
+                )
             else:
                 value, rate = (index(4), index(5)) if role == STORED else (index(3), index(1))
                 rows[value, e], rows[rate, e] = rows[value, e] + left * before, rows[rate, e] + left * slope
@@ -98,23 +113,56 @@ def assemble(
         rows[3, node] += pace * rows[4, node] + past[node]
         rows[1, node] += pace * rows[5, node]
     for side in range(2):
-        node, wall = side * (len(field) - 1), side * (len(field) - 2)
-        for row in range(4 if held[side] else 0):
-            rows[row, node] = 0.0
-        for piece in range(len(pieces) if held[side] else 0):
-            weight = amplitude[piece] * weights[piece, side, wall] * (pieces[piece, 0] == HELD)
-            level, slope = law_at(knots, table, laws[piece, wall], cells[node], field[node])
-            rows[3, node], rows[1, node] = rows[3, node] + weight * level, rows[1, node] + weight * slope
+        if held[side]:
+            node = side * (len(field) - 1)
+            value, slope = _condition(scheme, amplitude, side, cells[node], field[node])
+            rows[0, node], rows[1, node], rows[2, node], rows[3, node] = (
+                0.0,
+                slope or 1.0 * (not value),
+                0.0,
+                value,
+            )
+
+
+@arithmetic
+def _condition(scheme: tuple, amplitude: Array, side: int, cell: int, value: float) -> tuple[float, float]:
+    """What is zero at a held wall, with its slope."""
+    knots, table, laws, pieces, weights = scheme[:5]
+    wall, total, rate = side * (laws.shape[1] - 1), 0.0, 0.0
+    for piece in range(len(pieces)):
+        if pieces[piece, 0] == HELD:
+            weight = amplitude[piece] * weights[piece, side, wall]
+            level, slope = law_at(knots, table, laws[piece, wall], cell, value)
+            total, rate = total + weight * level, rate + weight * slope
+    return total, rate
+
+
+@arithmetic
+def bracket(scheme: tuple, amplitude: Array, side: int, value: float, cell: int) -> float:
+    """A knot next to where a held wall's condition is met, since on a level stretch Newton's method is lost."""
+    knots, sign = scheme[0], np.sign(_condition(scheme, amplitude, side, cell, value)[0])
+    for near, far in ((cell - 1, len(knots) - 1), (cell, 0)):
+        if sign and sign * _condition(scheme, amplitude, side, far + 1, knots[far])[0] <= 0.0:
+            while abs(far - near) > 1:
+                middle = (near + far) >> 1
+                if sign * _condition(scheme, amplitude, side, middle + 1, knots[middle])[0] > 0.0:
+                    near, value = middle, knots[middle]
+                else:
+                    far = middle
+            return value if _condition(scheme, amplitude, side, far + 1, knots[far])[0] else knots[far]
+    return value
 
 
 @arithmetic
 def eliminate(rows: Array) -> None:
-    """The tridiagonal factors, in place. A saturated column between two given fluxes is kept from being singular."""
+    """The tridiagonal factors, in place. A saturated column between two given fluxes is kept from being
+    singular.
+    """
     inverse = 0.0
     for node in range(rows.shape[1]):
         rows[0, node] *= inverse
         pivot = rows[1, node] * (1.0 + 1e-13) - rows[0, node] * rows[2, index(max(node - 1, 0))]
-        rows[1, node] = inverse = 1.0 / pivot if pivot else 0.0
+        rows[1, node] = inverse = 1.0 / pivot if pivot or rows[3, node] else 0.0
 
 
 @arithmetic
@@ -137,7 +185,11 @@ def move(
     `missed` gets the error of that prediction at each node.
     """
     knots, table, laws, pieces, weights = scheme[:5]
-    own, terms, reach = np.empty(2 * len(pieces), np.int64), np.empty((2 * len(pieces), 2)), knots[-1] - knots[0]
+    own, terms, reach = (
+        np.empty(2 * len(pieces), np.int64),
+        np.empty((2 * len(pieces), 2)),
+        knots[-1] - knots[0],
+    )
     for node in range(len(field)):
         value, cell, missed[node] = field[node], cells[node], 0.0
         field[node] = target = min(max(value + change[node], knots[0] - reach), knots[-1] + reach)

@@ -5,7 +5,8 @@ from typing import TypeVar
 
 from pdekern.runtime.solvers.base import Unsolved
 from pdekern.runtime.solvers.spline.structure import Structure
-from pdekern.runtime.solvers.spline.volumes.solution import Lost, Solution
+from pdekern.runtime.solvers.spline.volumes.course import Lost
+from pdekern.runtime.solvers.spline.volumes.solution import Solution
 
 STEEP = 100.0  # the ratio of a capacity's or a conductance's extremes from which collocation is the slower
 
@@ -17,10 +18,17 @@ T = TypeVar("T")
 def serves(structure: Structure) -> bool:
     """Whether the model is one balance, with complete conditions."""
     spec = structure.problem.spec
-    return bool(spec.of_kind("law")) and structure.dissipative and structure.time == spec.time and not structure.free
+    return (
+        bool(spec.of_kind("law"))
+        and structure.dissipative
+        and structure.time == spec.time
+        and not structure.free
+    )
 
 
-def either(structure: Structure, least: float, volumes: Callable[[Solution, bool], T], collocated: Callable[[], T]) -> T:
+def either(
+    structure: Structure, least: float, volumes: Callable[[Solution, bool], T], collocated: Callable[[], T]
+) -> T:
     """A rough solution on the volumes shows what values the field takes, and so whether the laws are steeper
     than `least`.
 
@@ -28,7 +36,9 @@ def either(structure: Structure, least: float, volumes: Callable[[Solution, bool
     """
     spec, rough = structure.problem.spec, None
     laws = [spec.relations[index] for index in spec.of_kind("law")]
-    varying = any(not law.linear if law.name == "storage" else law.terms for law in laws if law.name in _DIFFUSIVE)
+    varying = any(
+        not law.linear if law.name == "storage" else law.terms for law in laws if law.name in _DIFFUSIVE
+    )
     if varying:
         try:
             rough = Solution.of(structure, structure.problem, structure.params)

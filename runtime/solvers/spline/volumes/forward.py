@@ -5,21 +5,48 @@ from typing import Any
 
 import numpy as np
 
+from pdekern.runtime.solvers.base import Unsolved
 from pdekern.runtime.solvers.direct import sizes_of
 from pdekern.runtime.solvers.spline.structure import Structure
 from pdekern.runtime.solvers.spline.volumes.choice import STEEP, either
 from pdekern.runtime.solvers.spline.volumes.solution import Solution
 
-# Errors are shares of a quantity's range. Accuracy is bought while it is cheap, so the worst error may be this
+# Errors are shares of a quantity's range. Accuracy is bought while it is cheap, so the worst error may be
+# this
 # much for each value of the field. A flux at the foot of a sharp front would need any amount of work.
 _FOR_EACH_VALUE = 4e-8
-_WANTED = 1e-4, 4e-3  # no less is sought; and no more is left in any RMS, or at the worst point of every quantity
+_WANTED = (
+    1e-4,
+    4e-3,
+)  # no less is sought; and no more is left in any RMS, or at the worst point of every quantity
 _ACCEPTED = 0.01  # in any RMS, if the limit on size comes first
 
 
 def simulated(structure: Structure, collocated: Callable[[], Any]) -> Any:
     """The first stage of a simulation."""
-    return either(structure, STEEP, lambda solution, _: Forward(solution), collocated)
+    return either(
+        structure, STEEP, lambda solution, _: Forward(solution), lambda: _Backed(collocated(), structure)
+    )
+
+
+class _Backed:
+    """A stage of collocation. If it cannot be refined far enough, the volumes take over."""
+
+    def __init__(self, stage: Any, structure: Structure) -> None:
+        self._stage, self._structure = stage, structure
+        self.values, self.error, self.fault = stage.values, stage.error, stage.fault
+
+    def refined(self) -> "_Backed | Forward":
+        structure = self._structure
+        try:
+            return _Backed(self._stage.refined(), structure)
+        except Unsolved:
+            if (
+                self.fault
+                and (rough := Solution.of(structure, structure.problem, structure.params)).steepness
+            ):
+                return Forward(rough)
+            raise
 
 
 class Forward:
@@ -27,7 +54,9 @@ class Forward:
         self._solution, field = solution, solution.field
         self.values = [one.values for one in solution.seen]
         sizes = np.array(sizes_of(solution.seen, [field], field))
-        errors = np.abs([check.change for check in solution.checks]) / sizes[:, None]  # (2, quantities, points)
+        errors = (
+            np.abs([check.change for check in solution.checks]) / sizes[:, None]
+        )  # (2, quantities, points)
         worst, rms = errors.sum(axis=0).max(axis=1), np.sqrt(np.mean(errors.sum(axis=0) ** 2, axis=1))
         # The error falls as the values grow in number, so this is where the two will meet.
         affordable = max(np.sqrt(worst.max() * _FOR_EACH_VALUE * field.size), _WANTED[0])

@@ -1,4 +1,4 @@
-"""The nodes of the volumes: where they stand, and how a field on them is read."""
+"""How a field on the volumes is read between its nodes and its times."""
 
 import numpy as np
 
@@ -8,9 +8,6 @@ from pdekern.runtime.solvers.readings import Term
 from pdekern.runtime.solvers.spline.mesh import Mesh
 from pdekern.runtime.solvers.spline.space import Space
 from pdekern.runtime.solvers.spline.structure import Structure
-
-_TAPER = 0.3  # the most that an element's width changes by from one to the next, as a share of it
-_EVEN = 0.25  # the share of the elements that is laid as in the first mesh, whatever the field does
 
 
 class Grid(Space):
@@ -50,29 +47,9 @@ def _stencil(nodes: Array, corners: Array, places: Array, order: int, side: str)
     before = ends[element + 1] | (~ends[element] & (places < (left + right) / 2))
     indices = np.column_stack([element, element + 1, np.where(lone, element, element + 2 - 3 * before)])
     third = np.where(lone, np.inf, nodes[indices[:, 2]])
-    curvature = np.column_stack([1 / ((left - right) * (left - third)), 1 / ((right - left) * (right - third))])
+    curvature = np.column_stack(
+        [1 / ((left - right) * (left - third)), 1 / ((right - left) * (right - third))]
+    )
     curvature = np.column_stack([curvature, -curvature.sum(axis=1)])
     slope = np.outer(1 / (right - left), [-1.0, 1.0, 0.0]) + curvature * (2 * places - left - right)[:, None]
     return indices.astype(np.int32), slope if order == 1 else 2 * curvature * (order == 2)
-
-
-def through(fixed: Array, plan: Array) -> Array:
-    """Breaks that are about as far apart as those of the plan, and hold these, which span it."""
-    counted = np.interp(fixed, plan, np.arange(len(plan)))
-    done = np.append(0, np.cumsum(np.maximum(np.round(np.diff(counted)), 1))).astype(int)
-    breaks = np.interp(np.interp(np.arange(done[-1] + 1), done, counted), np.arange(len(plan)), plan)
-    breaks[done] = fixed
-    return breaks
-
-
-def planned(nodes: Array, wanted: Array, first: Array, count: float) -> Array:
-    """About so many elements, whose number in each of those between `nodes` goes with `wanted`."""
-    widths, middles = np.diff(nodes), (nodes[1:] + nodes[:-1]) / 2
-    even = np.diff(np.interp(nodes, first, np.linspace(0, 1, len(first))))
-    shares = _EVEN * even + (1 - _EVEN) * wanted / wanted.sum() if wanted.sum() > 0 else even
-    sizes, ramp = widths / (count * shares), _TAPER * middles
-    sizes = np.minimum(
-        np.minimum.accumulate(sizes - ramp) + ramp, np.minimum.accumulate((sizes + ramp)[::-1])[::-1] - ramp
-    )
-    counted = np.append(0, np.cumsum(widths / sizes))
-    return np.interp(np.linspace(0, counted[-1], int(counted[-1] + 1.5)), counted, nodes)

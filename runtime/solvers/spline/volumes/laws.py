@@ -1,23 +1,26 @@
 """The laws of the field as tables of parabolas, which the march reads in place of the model's formulas.
 
-A table has finite slopes where a formula has a root or a jump, and it holds the integrals of a capacity and of a
-conductance as easily as their values.
+A table has finite slopes where a formula has a root or a jump, and it holds the integrals of a capacity and
+of a conductance as easily as their values.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.points import evenly
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.solvers.base import Unsolved
+from pdekern.runtime.solvers.breaks import zeros_of
 
 _INTEGRATED = ("storage", "capacity", "conductance", "drift")  # storage is the integral of its own slope
 _BEND = 1e-3  # of a law's size in an interval: its second difference there, at most
 _FAINT = 1e-14  # of its greatest size: below this its shape does not matter
 _FINEST = 1e-10  # of the range: an interval over which a jump becomes a ramp
 _SEEDS = 128  # even intervals at first. More lie in a geometric series about zero, where roots are taken
+_PEAKED = 8  # times as many for a capacity, in which no stored amount betrays a narrow peak between them
 _MOST_KNOTS = 6000  # past this, what bends is rounding error
 _RESOLVED = 1e-7  # of a storage: a smaller difference is mostly rounding error, and its slope says more
 
@@ -34,7 +37,13 @@ class Laws:
     @classmethod
     def over(cls, problem: Problem, unknowns: Array, layers: Array, ends: Array) -> "Laws":
         near = np.ptp(ends) * np.geomspace(_FINEST, 2 / _SEEDS, 46)
-        knots = np.concatenate([np.linspace(*ends, _SEEDS + 1), -near, [0.0], near])
+        spec = problem.spec
+        peaked = any(
+            spec.relations[k].name == "capacity" and spec.relations[k].terms for k in spec.of_kind("law")
+        )
+        even = evenly(ends, _SEEDS * (_PEAKED if peaked else 1) + 1)
+        switches = _switches(problem, unknowns, layers, even) if peaked else np.zeros(0)
+        knots = np.concatenate([even, -near, [0.0], near, switches - near[0], switches + near[0]])
         knots = np.unique(knots[(ends[0] <= knots) & (knots <= ends[1])])
         knots = knots[np.diff(knots, append=np.inf) > 0.1 * near[0]]
         return cls(problem, unknowns, layers, knots).refined()
@@ -55,7 +64,9 @@ class Laws:
             if pieces.max() == 1:
                 break
             done = np.append(0, np.cumsum(pieces))
-            laws = Laws(self.problem, self.unknowns, self.layers, np.interp(np.arange(done[-1] + 1), done, knots))
+            laws = Laws(
+                self.problem, self.unknowns, self.layers, np.interp(np.arange(done[-1] + 1), done, knots)
+            )
         return laws
 
     @cached_property
@@ -70,7 +81,7 @@ class Laws:
         # Integrals start where the least is conducted, since the differences there are the smallest.
         least = int(np.abs(middle[:, self.roles == "conductance"]).sum(axis=(0, 1)).argmin())
         table = parabolas(self.knots, slopes - bends, slopes + bends, least)
-        table[..., 0] += np.where(integrated, 0.0, values[..., 2 * least, None])
+        table[..., 0] = np.where(integrated, table[..., 0], values[..., np.r_[0, 0 : values.shape[-1] : 2]])
         return table.reshape(-1, *table.shape[2:])
 
     @cached_property
@@ -87,7 +98,10 @@ class Laws:
     def _raw(self) -> Array:
         """The (2, layers, laws, places) values and slopes."""
         problem, count = self.problem, len(self._places)
-        points, terms = self.layers.repeat(count, axis=0), np.zeros((len(problem.terms), len(self.layers) * count))
+        points, terms = (
+            self.layers.repeat(count, axis=0),
+            np.zeros((len(problem.terms), len(self.layers) * count)),
+        )
         terms[0] = np.tile(self._places, len(self.layers))
         each = [problem.relation(k, points, terms, self.unknowns) for k in problem.spec.of_kind("law")]
         raw = np.array([[one.value, one.by_terms[0]] for one in each]).reshape(len(each), 2, -1, count)
@@ -119,8 +133,24 @@ class Laws:
         left, middle, right = _thirds(shapes := self._sampled[1])
         slopes = self._mean_slopes()
         bends = np.abs(left - 2 * middle + right) + np.abs(slopes - self._mean_slopes(False))
-        sizes = np.maximum(np.abs(left), np.abs(right)) + _FAINT / _BEND * np.abs(shapes).max(-1, keepdims=True)
+        sizes = np.maximum(np.abs(left), np.abs(right)) + _FAINT / _BEND * np.abs(shapes).max(
+            -1, keepdims=True
+        )
         return (bends / (_BEND * sizes + 1e-300)).max(axis=(0, 1))
+
+
+def _switches(problem: Problem, unknowns: Array, layers: Array, scan: Array) -> Array:
+    """The values of the field at which the equation changes branch."""
+
+    def level(number: int, point: Array, field: Array) -> Array:
+        terms = np.outer(np.eye(len(problem.terms))[0], field)
+        return problem.switch(number, np.tile(point, (len(field), 1)), terms, unknowns)[0]
+
+    jumps = [k for k, one in enumerate(problem.spec.switches) if one.kind == "jump" and one.moves]
+    finer = np.linspace(scan[0], scan[-1], 16 * len(scan))
+    return np.concatenate(
+        [[], *(zeros_of(partial(level, k, point), finer) for k in jumps for point in layers)]
+    )
 
 
 def parabolas(knots: Array, lower: Array, upper: Array, origin: int) -> Array:

@@ -1,5 +1,7 @@
 """Steps in time by the backward difference formula of second order, applied to the storage to conserve it."""
 
+from typing import Any
+
 import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
@@ -8,6 +10,7 @@ from pdekern.runtime.solvers.spline.volumes.balance import (
     STORED,
     amplitudes_at,
     assemble,
+    bracket,
     cell_of,
     eliminate,
     law_at,
@@ -23,30 +26,31 @@ _GROWTH = 2.0  # of one step over the last, at most: the formula is stable up to
 _FIRST = 1e-4  # of the time to the first stop: the first step, which nothing checks
 _SHORTEST = 1e-13  # of the range of time
 _FORCED = 1e-10  # a step as short is taken whatever its local error
+_int: Any = np.int64  # Numba would compile a routine again for each literal that it is given
 
 
 @arithmetic
 def march(
     scheme: tuple, stops: Array, tolerance: float, checked: bool, extremes: Array, times: Array, field: Array
-) -> tuple[int, int, int]:
+) -> tuple[int, int]:
     """From the first of `times` and `field`, which it fills, by steps that end at each of `stops`.
 
-    Unless `checked`, steps are cut only where Newton's method fails. `extremes` are those of the field so far.
-    Returns how it ended, and how many times it has filled.
+    Unless `checked`, steps are cut only where Newton's method fails. `extremes` are those of the field so
+    far. Returns how it ended, and how many times it has filled.
     """
     count, knots, clock, flags = field.shape[1], scheme[0], scheme[5], scheme[7]
     amplitude, rows, cells = np.empty(len(scheme[3])), np.empty((6, count)), np.zeros(count, np.int64)
     stored, units, past = np.zeros((3, count)), np.empty(count), np.zeros(count)
-    amplitudes_at(scheme, np.int64(0), times[0], amplitude)
+    amplitudes_at(scheme, _int(0), times[0], amplitude)
     assemble(scheme, amplitude, flags[0], 0.0, past, field[0], cells, rows)
     for node in range(count):
         stored[0, node] = rows[4, node]
-    span, iterations, step, stop, interval = stops[-1] - times[0], 0, np.int64(1), 0, np.int64(0)
+    span, step, stop, interval = stops[-1] - times[0], _int(1), 0, _int(0)
     length, change = _FIRST * (stops[0] - times[0]) if checked else np.inf, np.empty(count)
     _units(scheme, extremes, units)
     while stop < len(stops):
         if step == len(times):
-            return FULL, step, iterations
+            return FULL, step
         now, new = times[step - 1], field[step]
         while clock[interval + 1] <= now:
             interval += 1
@@ -54,7 +58,7 @@ def march(
         times[step] = stops[stop] if parts <= 1 else now + (stops[stop] - now) / parts
         taken, held = times[step] - now, flags[interval]
         if length < _SHORTEST * span or not taken > 0.0:
-            return LOST, step, iterations
+            return LOST, step
         pace, last, earlier = _formula(scheme, times, step, interval)
         amplitudes_at(scheme, interval, times[step], amplitude)
         newest, older, oldest = stored[(step - 1) % 3], stored[(step + 1) % 3], stored[step % 3]
@@ -64,9 +68,10 @@ def march(
             new[node] = field[step - 1, node]
             change[node] = ahead * (new[node] - field[max(step - 2, 0), node])
         whole = extremes[1] - extremes[0]
-        its = _newton(scheme, amplitude, held, pace, past, units, whole, tolerance, change, new, cells, rows)
-        iterations += abs(its)
-        converged, error, factor = its > 0, 0.0, _GROWTH
+        converged = _newton(
+            scheme, amplitude, held, pace, past, units, whole, tolerance, change, new, cells, rows
+        )
+        error, factor = 0.0, _GROWTH
         if converged and checked and step > 2:
             error = _local_error(times, step, pace, earlier, rows[4], stored, units, held) / tolerance
             factor = min(max(0.85 / (error + 1e-300) ** (1 / 3 if earlier else 1 / 2), 0.1), _GROWTH)
@@ -81,11 +86,11 @@ def march(
         if low < extremes[0] or high > extremes[1]:
             extremes[0], extremes[1] = low, high
             if low < knots[0] or high > knots[-1]:
-                return BEYOND, step, iterations
+                return BEYOND, step
             _units(scheme, extremes, units)
         length = taken * max(factor, 0.5) if checked or parts > 1 else np.inf
         step, stop = step + 1, stop + (parts <= 1)
-    return DONE, step, iterations
+    return DONE, step
 
 
 @arithmetic
@@ -102,18 +107,21 @@ def _newton(
     field: Array,
     cells: Array,
     rows: Array,
-) -> int:
+) -> bool:
     """Solves a step in place, from a first `change`. `rows` then holds the storage. False if it fails."""
     missed = np.empty(len(field))
     move(scheme, amplitude, pace, change, field, cells, missed)
-    for it in range(_ITERATIONS):
+    for side in range(2):
+        if held[side]:
+            field[-side] = bracket(scheme, amplitude, side, field[-side], cells[-side])
+    for _ in range(_ITERATIONS):
         assemble(scheme, amplitude, held, pace, past, field, cells, rows)
         eliminate(rows)
         for node in range(len(field)):
             change[node] = -rows[3, node]
         substitute(rows, change)
         if not np.isfinite(change[0]):
-            return -it - 1
+            return False
         move(scheme, amplitude, pace, change, field, cells, missed)
         size, error, unit = 0.0, 0.0, 1.0 / whole
         for node in range(len(field)):
@@ -122,8 +130,8 @@ def _newton(
             size = max(size, abs(change[node]) * max(unit, abs(rows[5, node]) * units[node]))
             error = max(error, missed[node] * units[node])
         if size < _SETTLED * np.sqrt(tolerance) and error < _SETTLED * tolerance * pace:
-            return it + 1
-    return -_ITERATIONS
+            return True
+    return False
 
 
 @arithmetic
@@ -148,7 +156,9 @@ def _local_error(
         first, second, share = first * c / (c - a), second * c / (c - b), 1.0 / (c * pace)
     newest, older, oldest = stored[(step - 1) % 3], stored[(step + 1) % 3], stored[step % 3]
     for node in range(int(held[0]), len(new) - int(held[1])):
-        expected = oldest[node] + first * (newest[node] - oldest[node]) + second * (older[node] - oldest[node])
+        expected = (
+            oldest[node] + first * (newest[node] - oldest[node]) + second * (older[node] - oldest[node])
+        )
         squares += ((new[node] - expected) * units[node]) ** 2
     return share * np.sqrt(squares / len(new))
 
@@ -166,7 +176,10 @@ def _units(scheme: tuple, extremes: Array, out: Array) -> None:
         for e in range(pieces[piece, 1], pieces[piece, 2] if pieces[piece, 0] == STORED else 0):
             if laws[piece, e] != law:
                 law = laws[piece, e]
-                least, most = law_at(knots, table, law, low, extremes[0]), law_at(knots, table, law, high, extremes[1])
+                least, most = (
+                    law_at(knots, table, law, low, extremes[0]),
+                    law_at(knots, table, law, high, extremes[1]),
+                )
                 change = abs(most[0] - least[0]) + 1e-6 * abs(most[0])
             for end in range(2):
                 out[e + end] += abs(weights[piece, end, e]) * change
@@ -176,12 +189,12 @@ def _units(scheme: tuple, extremes: Array, out: Array) -> None:
 
 @arithmetic
 def sweep(scheme: tuple, times: Array, field: Array, out: Array, solving: bool) -> None:
-    """Along a given field. Fills the first of (columns, times, nodes) `out` with the residuals or, if `solving`,
-    takes each column for right sides of the linearised steps, and solves them in place.
+    """Along a given field. Fills the first of (columns, times, nodes) `out` with the residuals or, if
+    `solving`, takes each column for right sides of the linearised steps, and solves them in place.
     """
     count, clock, flags = field.shape[1], scheme[5], scheme[7]
     amplitude, rows, cells = np.empty(len(scheme[3])), np.empty((6, count)), np.zeros(count, np.int64)
-    kept, past, interval = np.zeros((2, count)), np.zeros(count), np.int64(0)
+    kept, past, interval = np.zeros((2, count)), np.zeros(count), _int(0)
     for step in range(len(times)):
         while step and clock[interval + 1] <= times[step - 1]:
             interval += 1

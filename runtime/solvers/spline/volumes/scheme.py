@@ -53,8 +53,11 @@ class Frame:
             role, of = _ROLES[name], spec.relations[index].of
             places = middles if role == FLUX else halves.ravel()
             for amplitude, profile in self._factor(laws, index, places) if of in spec.equations else ():
-                both = profile.reshape(-1, len(widths)) * (np.full((2, 1), 0.5) if role == FLUX else widths / 2)
-                # The difference of a conductance's integral (Kirchhoff's transform) is exact for a steady flux.
+                both = profile.reshape(-1, len(widths)) * (
+                    np.full((2, 1), 0.5) if role == FLUX else widths / 2
+                )
+                # The difference of a conductance's integral (Kirchhoff's transform) is exact for a steady
+                # flux.
                 both = both * _ACROSS * 2 / widths if name == "conductance" else both
                 pieces.append(Piece(name, role, layers + law, both, amplitude))
                 pieces += [Piece("", MADE, layers + law, 2 * both * _ACROSS, amplitude)] * (name == "drift")
@@ -75,7 +78,7 @@ class Frame:
         _, roles, numbers, weights, amplitudes = map(np.array, zip(*pieces, strict=True))
         if not np.isfinite(weights.sum() + amplitudes.sum()):
             raise Unsolved("the model is not finite")
-        used, flags = weights.any(axis=1), np.zeros((len(self.clock) - 1, 3), bool)
+        used, flags = np.asarray(weights.any(axis=1)), np.zeros((len(self.clock) - 1, 3), bool)
         ranges = np.column_stack([roles, used.argmax(axis=1), used.shape[1] - used[:, ::-1].argmax(axis=1)])
         ranges[~used.any(axis=1), 2] = 0
         for side in range(2):
@@ -88,7 +91,9 @@ class Frame:
     def start(self, problem: Problem, unknowns: Array) -> Array:
         """At a jump, the mean over the node's volume."""
         widths, axis = np.diff(self.nodes), self.structure.space[0]
-        points = self.points(self.clock[:1], np.append(self.nodes[:-1] + _HAIR * widths, self.nodes[1:] - _HAIR * widths))
+        points = self.points(
+            self.clock[:1], np.append(self.nodes[:-1] + _HAIR * widths, self.nodes[1:] - _HAIR * widths)
+        )
         values = np.full(len(points), np.nan)
         for index in self.structure.start[0].relations:
             inside = np.isnan(values) & _within(problem, index, axis, points[:, axis])
@@ -172,7 +177,9 @@ def _root(problem: Problem, index: int, points: Array, unknowns: Array) -> Array
         return -value / slope
     if not problem.spec.axes_of(index) and len(points) > 1:
         return _root(problem, index, points[:1], unknowns).repeat(len(points))
-    scan = condition(points.repeat(len(_TRIALS), axis=0), np.tile(_TRIALS, len(points)))[0].reshape(len(points), -1)
+    scan = condition(points.repeat(len(_TRIALS), axis=0), np.tile(_TRIALS, len(points)))[0].reshape(
+        len(points), -1
+    )
     signs = np.sign(scan)
     crossed = np.abs(np.diff(signs, axis=1)) > 0
     # Of several, the one that is least in size, and positive if that is all they differ in.

@@ -17,7 +17,6 @@ from pdekern.runtime.solvers.spline.structure import Structure
 from pdekern.runtime.solvers.spline.volumes.choice import STEEP, either
 from pdekern.runtime.solvers.spline.volumes.solution import Solution
 
-
 _SEARCHED = 10.0  # the steepness from which the volumes are the quicker way to a peak
 
 
@@ -133,7 +132,9 @@ class _Error:
         state, solution = self._state, self._state.solution
         if self._mild:
             try:
-                return state.solver.collocation.discretise(state.problem, solution.unknowns, state.began, True)
+                return state.solver.collocation.discretise(
+                    state.problem, solution.unknowns, state.began, True
+                )
             except Unsolved:
                 return replace(state, by_choice=False)
         spreads = np.concatenate([np.full(len(one.points), one.spread) for one in state.problem.observed])

@@ -21,10 +21,9 @@ def steepness(pieces: list[Piece], laws: Laws, extremes: Array) -> float:
         if one.name in ("storage", "capacity", "conductance"):
             weights = one.weights[0, elements, None] * one.amplitude[:, 0].mean()
             sums[int(one.name == "conductance")] += weights * slopes[one.laws[elements]]
-    within, near = (
-        sums[..., slice(*laws.knots.searchsorted(extremes + margin * np.array([-1, 1]), "right") + [0, 1])]
-        for margin in (0.0, _OVERSHOOT * np.ptp(extremes))
-    )
+    margin = _OVERSHOOT * np.ptp(extremes) * np.array([-1, 1])
+    cells = laws.knots.searchsorted([extremes, extremes + margin], "right")
+    within, near = (sums[..., low : high + 1] for low, high in cells)
     within, near = within * np.sign(within[1].sum()), near * np.sign(within[1].sum())
     if np.any(within.min(axis=-1) < -0.01 * within.max(axis=-1)):
         return 0.0

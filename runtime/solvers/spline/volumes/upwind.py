@@ -1,8 +1,8 @@
 """The least added diffusion that keeps a front from making wiggles.
 
-What is carried across an element is the mean of its two ends' values. At those values of the field where its slope
-outweighs the conductance, the excess is added to the conductance. The scheme is then monotone even where a law has
-an infinite slope, and wherever the mesh is fine enough nothing is added.
+What is carried across an element is the mean of its two ends' values. At those values of the field where its
+slope outweighs the conductance, the excess is added to the conductance. The scheme is then monotone even
+where a law has an infinite slope, and wherever the mesh is fine enough nothing is added.
 """
 
 from typing import NamedTuple
@@ -30,7 +30,9 @@ def upwinded(pieces: list[Piece], table: Array, knots: Array) -> tuple[list[Piec
     conductor = next(one for one in pieces if one.name == "conductance")
     slopes, means = slopes_of(knots, table), 1 / np.arange(1, conductor.amplitude.shape[1] + 1)
     conducting, added = conductor.amplitude @ means, list[Piece]()
-    sign = np.sign(conductor.weights[1].sum() * conducting.sum() * np.sign(slopes[0, conductor.laws[0]]).sum())
+    sign = np.sign(
+        conductor.weights[1].sum() * conducting.sum() * np.sign(slopes[0, conductor.laws[0]]).sum()
+    )
     for carrier in carriers:
         carrying, sizes = carrier.amplitude @ means, np.abs(carrier.weights[1])
         share = np.min(np.abs(conducting) / (np.abs(carrying) + 1e-100)) / len(carriers)
@@ -40,8 +42,11 @@ def upwinded(pieces: list[Piece], table: Array, knots: Array) -> tuple[list[Piec
         offered = 2 ** (levels[firsts, None] / _CLASSES) * np.abs(slopes[:, conductor.laws[firsts]])
         excess = np.maximum(np.abs(slopes[:, carrier.laws[firsts]]) - offered, 0)
         if excess.any():
-            weights, amplitude = sign * sizes * [[-1.0], [1.0]], carrier.amplitude * np.sign(carrying)[:, None]
+            weights, amplitude = (
+                sign * sizes * [[-1.0], [1.0]],
+                carrier.amplitude * np.sign(carrying)[:, None],
+            )
             added.append(Piece("", FLUX, len(table) + classes, weights, amplitude))
             origin = int(np.abs(table[conductor.laws[0], 1:, 0]).argmin())
-            table = np.concatenate([table, parabolas(knots, *excess, origin)])
+            table = np.concatenate([table, parabolas(knots, excess[0], excess[1], origin)])
     return pieces + added, table

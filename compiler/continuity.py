@@ -1,4 +1,4 @@
-"""Whether the branches of an `if` meet at its switch, judged in many digits at a few values of its symbols."""
+"""Whether the branches of an `if` meet at its switch, judged in many digits at sample values."""
 
 import random
 from functools import lru_cache

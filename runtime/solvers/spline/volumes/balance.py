@@ -15,7 +15,7 @@ _MISLED = 0.25  # of the change that the slopes predict at a node: a larger erro
 
 
 class Scheme(NamedTuple):
-    """A sum of pieces. Each has a law in each element, a weight at both its ends, and an amplitude in time."""
+    """A sum of pieces. Each has a law in each element, weights at its ends, and an amplitude in time."""
 
     knots: Array
     table: Array  # (laws, knots + 1, 3): a value, a slope and half a curvature, at the knot below

@@ -1,4 +1,4 @@
-"""One march over the whole range of time, with a table of the laws that is widened until it holds the field."""
+"""One march over the whole range of time, with the laws' table widened until it holds the field."""
 
 from typing import NamedTuple
 

@@ -39,10 +39,8 @@ class _Standing(Deferred):
             return total_derivative(value, axis)
         return self._fluxes.setdefault(flux, sp.Symbol(f"j{len(self._fluxes)}", real=True))
 
-    def check_no_delta(self, value: sp.Expr, role: str, span: Span) -> None:
+    def check_pointwise(self, value: sp.Expr, role: str, span: Span) -> None:
         """The first reading has made the checks."""
-
-    check_absent = check_pointwise = check_no_delta
 
     def held(self, value: sp.Expr) -> list[tuple[Flux, sp.Symbol]]:
         return [(flux, symbol) for flux, symbol in self._fluxes.items() if value.has(symbol)]
@@ -59,6 +57,8 @@ def with_balance(
     if len(system.fields) != 1 or len(system.coordinates) != 2 or len(space) != 1 or system.wheres:
         return system
     if len(system.equations) != 1 or _is_linear(system.equations[0].expression):
+        return system
+    if any(evaluator.functionals.held(r.expression) for r in system.equations + system.conditions):
         return system
     try:
         pieces = list(_Balance(system, Evaluator(evaluator.names, statements, _Standing)).pieces(stated))

@@ -102,7 +102,9 @@ def _pack_field(field: Field) -> Plain:
             "kind": "spline",
             "box": structure.problem.box,
             "params": structure.params,
+            "placed": structure.placed,
             "breaks": field.space.mesh.breaks,
+            "motions": [[k, step, space.mesh.breaks] for k, step, space in field.motions],
             "corners": field.space.mesh.corners if isinstance(field.space, Grid) else None,
             "arrays": [field.mean, field.spread, field.jacobian],
             "corrections": [[space.mesh.breaks, *arrays] for space, *arrays in field.corrections],
@@ -141,6 +143,7 @@ def _pack_field(field: Field) -> Plain:
 def _unpack_field(problem: Problem, plain: Plain) -> Field:
     if plain["kind"] == "spline":
         structure = Structure(replace(problem, box=plain["box"]), plain["params"])
+        structure = structure.placed_at(plain.get("placed", plain["params"]))
 
         def space(breaks: list[np.ndarray]) -> Space:
             if plain.get("corners") is not None:
@@ -151,7 +154,8 @@ def _unpack_field(problem: Problem, plain: Plain) -> Field:
         corrections = tuple(
             (space(breaks), change, absorbed) for breaks, change, absorbed in plain["corrections"]
         )
-        return SplineField(space(plain["breaks"]), mean, spread, jacobian, corrections)
+        motions = tuple((k, step, space(breaks)) for k, step, breaks in plain.get("motions", ()))
+        return SplineField(space(plain["breaks"]), mean, spread, jacobian, corrections, motions)
     if plain["kind"] == "kernel":
         rows = Rows(*plain["rows"])
         field = KernelField(

@@ -34,6 +34,7 @@ class Forward:
         self._sizes = sizes_of(seen, own, discrete.field)
         self._checks = check_mesh(discrete, self._read, partial(worst_points, wanted))
         changes = problem.by_series(np.sum([check.change for check in self._checks], axis=0))
+        self.solution = discrete.system.space, discrete.field
         self.values = [
             one.values + size * change for one, size, change in zip(seen, self._sizes, changes, strict=True)
         ]

@@ -139,7 +139,7 @@ def _condition(scheme: tuple, amplitude: Array, side: int, cell: int, value: flo
 
 @arithmetic
 def bracket(scheme: tuple, amplitude: Array, side: int, value: float, cell: int) -> float:
-    """A knot next to where a held wall's condition is met, since on a level stretch Newton's method is lost."""
+    """A knot next to where a held wall's condition is met. On a level stretch Newton's method is lost."""
     knots, sign = scheme[0], np.sign(_condition(scheme, amplitude, side, cell, value)[0])
     for near, far in ((cell - 1, len(knots) - 1), (cell, 0)):
         if sign and sign * _condition(scheme, amplitude, side, far + 1, knots[far])[0] <= 0.0:

@@ -16,14 +16,11 @@ T = TypeVar("T")
 
 
 def serves(structure: Structure) -> bool:
-    """Whether the model is one balance, with complete conditions."""
+    """Whether the model is one balance, with complete conditions and no impulse in space."""
     spec = structure.problem.spec
-    return (
-        bool(spec.of_kind("law"))
-        and structure.dissipative
-        and structure.time == spec.time
-        and not structure.free
-    )
+    impulses = [spec.relations[one.argument or 0] for one in spec.functions if one.kind == "impulse"]
+    marched = structure.time == spec.time and all(one.axes == (spec.time,) for one in impulses)
+    return bool(spec.of_kind("law")) and marched and structure.dissipative and not structure.free
 
 
 def either(

@@ -34,7 +34,8 @@ class _Backed:
 
     def __init__(self, stage: Any, structure: Structure) -> None:
         self._stage, self._structure = stage, structure
-        self.values, self.error, self.fault = stage.values, stage.error, stage.fault
+        self.solution, self.values = stage.solution, stage.values
+        self.error, self.fault = stage.error, stage.fault
 
     def refined(self) -> "_Backed | Forward":
         structure = self._structure
@@ -52,7 +53,7 @@ class _Backed:
 class Forward:
     def __init__(self, solution: Solution) -> None:
         self._solution, field = solution, solution.field
-        self.values = [one.values for one in solution.seen]
+        self.solution, self.values = (solution.grid, field), [one.values for one in solution.seen]
         sizes = np.array(sizes_of(solution.seen, [field], field))
         errors = (
             np.abs([check.change for check in solution.checks]) / sizes[:, None]

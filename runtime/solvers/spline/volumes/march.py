@@ -136,7 +136,7 @@ def _newton(
 
 @arithmetic
 def _formula(scheme: tuple, times: Array, step: int, interval: int) -> tuple[float, float, float]:
-    """The weights of a step's end, its start and the time before, in the rate. After a jump it starts afresh."""
+    """The weights of a step's end, its start and the time before, in the rate. A jump restarts it."""
     length = times[step] - times[step - 1]
     if step == 1 or (scheme[7][interval, 2] and times[step - 1] == scheme[5][interval]):
         return 1.0 / length, -1.0 / length, 0.0

@@ -124,7 +124,7 @@ class Frame:
         return ruling
 
     def _factor(self, laws: Laws, index: int, places: Array) -> list[tuple[Array, Array]]:
-        """Pairs whose products sum to it: (intervals, powers) polynomials in time, and values at the places."""
+        """A sum of products: of (intervals, powers) polynomials in time, and a value at each place."""
         problem, clock, (inner, fitting) = laws.problem, self.clock, _polynomials()
         axes, constant = problem.spec.axes_of(index), np.eye(1, _SAMPLES).repeat(len(clock) - 1, axis=0)
         if not axes:

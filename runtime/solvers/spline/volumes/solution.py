@@ -1,7 +1,7 @@
 """A field on the volumes: how it is solved for, how it responds to the unknowns, and how wrong it may be."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -9,8 +9,8 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import spread_points
 from pdekern.runtime.problem.problem import Linearised, Problem
 from pdekern.runtime.solvers.base import TooLarge
-from pdekern.runtime.solvers.breaks import halved
-from pdekern.runtime.solvers.readings import Readings, Seen
+from pdekern.runtime.solvers.breaks import halved, moving_marks
+from pdekern.runtime.solvers.readings import SHIFT, Readings, Seen
 from pdekern.runtime.solvers.spline.forcing import Forcing
 from pdekern.runtime.solvers.spline.mesh import Mesh, first_mesh
 from pdekern.runtime.solvers.spline.structure import Structure
@@ -75,7 +75,7 @@ class Solution:
             (rougher.first, rougher.course.laws) if rougher else (first_mesh(structure, unknowns, None), None)
         )
         time, axis, sites, spec = structure.time or 0, structure.space[0], problem.sites, problem.spec
-        corners, clock = first.corners[axis], halved(first.breaks[time])
+        corners, clock = _corners(first)[axis], halved(first.breaks[time])
         resolution = resolution or Resolution(plan.first_plan(first.breaks[axis], corners), _TOLERANCES[0])
         nodes = plan.through(plan.joined(corners, sites[:, axis], 2 * len(resolution.plan)), resolution.plan)
         layered = any(spec.axes_of(index) for index in spec.of_kind("law"))
@@ -98,9 +98,10 @@ class Solution:
         """Near where the steps were chosen it keeps them, so that the readings change smoothly."""
         if np.array_equal(unknowns, self.unknowns):
             return self
-        if np.any(np.abs(unknowns - self.chosen_at) > _NEAR * self._sizes):
-            return Solution.of(self.frame.structure, self.problem, unknowns, self.resolution)
-        return self._repeated(self.frame, self.course.times, unknowns)
+        near = np.all(np.abs(unknowns - self.chosen_at) <= _NEAR * self._sizes)
+        if near and (moved := self._stretched(unknowns)):
+            return moved._repeated(moved.frame, moved.course.times, unknowns)
+        return Solution.of(self.frame.structure, self.problem, unknowns, self.resolution)
 
     @cached_property
     def grid(self) -> Grid:
@@ -132,6 +133,12 @@ class Solution:
             finite = np.isfinite(found.value + found.by_terms.sum(axis=0) + found.by_params.sum(axis=0))
             found = Linearised(found.value[finite], found.by_terms[:, finite], found.by_params[:, finite])
             scales = np.fmin(scales, found.scales(values[:, finite], problem.slight_terms))
+        for k in problem.spec.moving_params:
+            step = 1e-7 * (abs(self.unknowns[k]) or 1.0)
+            if moved := self._stretched(self.unknowns + step * (np.arange(len(self.unknowns)) == k)):
+                each = zip(moved.first.moving, self.first.moving, problem.widths, strict=True)
+                shift = max(np.abs(new - old).max(initial=0) / width for new, old, width in each)
+                scales[k] = min(scales[k], SHIFT * step / shift if shift else np.inf)
         return scales
 
     def responses(self) -> Array:
@@ -141,15 +148,30 @@ class Solution:
         """
         if self.field.size * len(self.unknowns) > MOST_RESPONSES:
             raise TooLarge(TOO_LARGE)
-        (own, scheme, times, field), upper = self.course, self.problem.parameters.upper
+        own, scheme, times, field = self.course
         right, base = np.empty((len(self.unknowns), *field.shape)), self._residuals(own)
-        for k, nudge in enumerate(_NUDGE * self._sizes):
-            nudge *= -1 if k < len(upper) and self.unknowns[k] + nudge > upper[k] else 1
-            laws = replace(own, unknowns=self.unknowns + nudge * np.eye(len(right))[k]).refined(_LEEWAY)
+        for k, (step, moved) in enumerate(self._nudged):
+            laws = replace(own, unknowns=moved.unknowns, layers=moved.frame.layers).refined(_LEEWAY)
             before = base if laws.knots is own.knots else self._residuals(replace(own, knots=laws.knots))
-            right[k] = (before - self._residuals(laws)) / nudge
+            right[k] = (before - moved._residuals(laws)) / step
         sweep(tuple(scheme), times, field, right, True)
         return right
+
+    @property
+    def motions(self) -> tuple[tuple[int, float, Grid], ...]:
+        """As `SplineField.motions`."""
+        return tuple(
+            (k, self._nudged[k][0], self._nudged[k][1].grid) for k in self.problem.spec.moving_params
+        )
+
+    def seen_moving(self) -> list[Seen]:
+        """The readings, with what the motion of the nodes adds to their derivatives."""
+        seen = [replace(one, by_unknowns=one.by_unknowns.copy()) for one in self.seen]
+        for k in self.problem.spec.moving_params:
+            step, moved = self._nudged[k]
+            for one, other in zip(seen, moved.seen, strict=True):
+                one.by_unknowns[:, k] = (other.values - one.values) / step
+        return seen
 
     @cached_property
     def checks(self) -> list[Check]:
@@ -194,15 +216,55 @@ class Solution:
         each = zip(curves, own[len(own) - len(curves) :], strict=True)
         return np.concatenate([own, *(np.full(c.size, 1.0 if c.bounded else level) for c, level in each)])
 
+    @cached_property
+    def _nudged(self) -> list[tuple[float, "Solution"]]:
+        """For each unknown, a small step within its bounds, and this same field on the nodes as they then lie."""
+        found, upper = [], self.problem.parameters.upper
+        for k, size in enumerate(_NUDGE * self._sizes):
+            for step in (-size,) if k < len(upper) and self.unknowns[k] + size > upper[k] else (size, -size):
+                unknowns = self.unknowns + step * (np.arange(len(self.unknowns)) == k)
+                if moved := self._stretched(unknowns):
+                    break
+            found.append((step, replace(moved or self, unknowns=unknowns)))
+        return found
+
+    def _stretched(self, unknowns: Array) -> "Solution | None":
+        """With the nodes and the steps following the switches that these move. None if one passes a reading."""
+        if np.array_equal(*(own[list(self.problem.spec.moving_params)] for own in (unknowns, self.unknowns))):
+            return self
+        first, maps, (time, axis) = (
+            self.first,
+            [],
+            (self.frame.structure.time or 0, self.frame.structure.space[0]),
+        )
+        moving = tuple(first.inner(k, moving_marks(self.problem, k, unknowns)) for k in range(2))
+        for k, nodes in enumerate(self.grid.mesh.breaks):
+            before = np.union1d(_corners(first)[k], np.intersect1d(self.problem.sites[:, k], nodes))
+            after = np.union1d(np.setdiff1d(before, first.moving[k]), moving[k])
+            if not np.array_equal(np.isin(before, first.moving[k]), np.isin(after, moving[k])):
+                return None
+            maps.append(partial(np.interp, xp=before, fp=after))
+        nodes, borders = maps[axis](self.frame.nodes), maps[axis](self.frame.borders)
+        breaks = tuple(moved(own) for moved, own in zip(maps, first.breaks, strict=True))
+        return replace(
+            self,
+            first=replace(first, breaks=breaks, moving=moving),
+            frame=Frame(self.frame.structure, nodes, maps[time](self.frame.clock), borders),
+            course=self.course._replace(times=maps[time](self.course.times)),
+        )
+
     def _grid(self, nodes: Array) -> Grid:
         structure = self.frame.structure
-        mesh = self.first.with_breaks(structure.time or 0, self.course.times)
+        mesh = Mesh(self.first.breaks, _corners(self.first)).with_breaks(
+            structure.time or 0, self.course.times
+        )
         return Grid(structure, mesh.with_breaks(structure.space[0], nodes))
 
     def _repeated(self, frame: Frame, times: Array, unknowns: Array) -> "Solution":
         """By these steps."""
         laws, steps = self.course.laws, Steps(times[1:], self.resolution.tolerance, False)
-        laws = laws if unknowns is self.unknowns else replace(laws, unknowns=unknowns).refined(_LEEWAY)
+        if unknowns is not self.unknowns:
+            laws = replace(laws, unknowns=unknowns, layers=frame.layers).refined(_LEEWAY)
         course = marched(frame, self.problem, unknowns, steps, self.resolution.extremes, laws)
         return replace(self, unknowns=unknowns, frame=frame, course=course)
 
@@ -212,3 +274,7 @@ class Solution:
         sweep(tuple(self.frame.scheme(laws)), self.course.times, self.field, out, False)
         out[0, 0] = -self.frame.start(self.problem, laws.unknowns)
         return out[0]
+
+
+def _corners(mesh: Mesh) -> tuple[Array, ...]:
+    return tuple(map(np.union1d, mesh.corners, mesh.moving))

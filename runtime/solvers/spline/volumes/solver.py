@@ -10,7 +10,7 @@ from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.scoring import Hyperprior
 from pdekern.runtime.problem.problem import Problem
-from pdekern.runtime.solvers.base import ErrorEstimate, Goals, Solver, State, Unsolved, Unsuited
+from pdekern.runtime.solvers.base import ErrorEstimate, Goals, Policy, Solver, State, Unsolved, Unsuited
 from pdekern.runtime.solvers.direct import DirectLinearisation, DirectMarginal, Tangent
 from pdekern.runtime.solvers.spline.field import SplineField
 from pdekern.runtime.solvers.spline.structure import Structure
@@ -28,6 +28,9 @@ class VolumeSolver:
     time: int | None
     least: float = _SEARCHED  # after one steep start, collocation would only be slow to fail at others
     name, radius, free_axes = "spline", 1.0, ()
+
+    def policy(self, states: object) -> Policy:
+        return Policy()
 
     def discretise(self, problem: Problem, unknowns: Array, guess: Guess | None, patient: bool) -> State:
         try:
@@ -81,7 +84,7 @@ class _Linearisation(DirectLinearisation):
         # The march has solved for these, and leaves no correction to make.
         columns = np.column_stack([self.responses, np.zeros(solution.field.size)])
         tangent = Tangent(solution.field.shape, lambda right, _: right, 0, columns.shape[1], columns, None)
-        super().__init__(solution.problem, tangent, solution.seen, solution.scales)
+        super().__init__(solution.problem, tangent, solution.seen_moving(), solution.scales)
 
     def condition(self, noise: Array, hyper: Array) -> "_Marginal":
         return _Marginal(self, noise, hyper)
@@ -109,7 +112,7 @@ class _Marginal(DirectMarginal):
     def field(self, step: Array, error: ErrorEstimate) -> SplineField:
         absorbed = np.zeros(self.solution.field.size)
         corrections = tuple((one.grid, one.correction.ravel(), absorbed) for one in self.solution.checks)
-        return replace(self._field(step), corrections=corrections)
+        return replace(self._field(step), corrections=corrections, motions=self.solution.motions)
 
     def _field(self, step: Array) -> SplineField:
         mean = self.solution.field.ravel() + self.responses @ step

@@ -74,7 +74,7 @@ def by_lsoda(soil, start, top, times, depths, nodes, tolerance=1e-6):
 
 
 def ponded(soil, start, pond, times, nodes, steps):
-    """The water that has entered by each of some even times, by implicit Euler steps with upstream gravity.
+    """The water that has entered by each of some even times, by implicit Euler steps with the upstream K.
 
     LSODA fails where n < 2, since K has an infinite slope at saturation. In (-alpha*h)^(n - 1) it has not.
     """
@@ -87,7 +87,7 @@ def ponded(soil, start, pond, times, nodes, steps):
 
     def residual(w, before, step):
         h, theta, K = state(np.append(-soil.alpha * pond, w))
-        flux = np.append(K[:-1] - (K[1:] + K[:-1]) / 2 * np.diff(h) / gaps, K[-1])
+        flux = np.append(K[:-1] * (1 - np.diff(h) / gaps), K[-1])
         return volumes * (theta[1:] - before) / step + np.diff(flux)
 
     def advanced(old, step):
@@ -99,8 +99,9 @@ def ponded(soil, start, pond, times, nodes, steps):
             for own in (colours == k for k in range(3)):
                 slopes = np.pad((residual(w + 1e-8 * own, before, step) - now) / 1e-8, 1)
                 bands[:, own] = [slopes[k : k + len(w)][own] for k in range(3)]
+            bands[1] += 1e-9 * np.abs(bands[1]).max() * (bands[1] == 0)
             new = w - solve_banded((1, 1), bands, now).clip(-0.2, 0.2)
-            w = np.where(new * w < 0, 1e-7 * np.sign(new), new)
+            w = np.where(new * w < 0, np.where(new > 0, 0.3, -1e-7), new)
         return advanced(advanced(old, step / 2), step / 2)
 
     w = np.full(len(gaps), (-soil.alpha * start) ** (soil.n - 1))

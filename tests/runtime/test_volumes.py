@@ -42,8 +42,10 @@ def test_a_pond_on_clay():
     t = np.linspace(0.05, 0.25, 5)
     text = richards(CLAY, 0.25, -1000, "h = 2") + "; let held = integral(theta, z, 0, 100)"
     held = pdekern.simulate(text, {}, {"t": np.r_[0, t], "z": 5.0})["held"].to_numpy()
-    nodes = 40 * np.linspace(0, 1, 301) ** 1.5
-    assert held[1:] - held[0] == pytest.approx(ponded(CLAY, -1000, 2, t, nodes, 60), rel=0.015)
+    rough, fine = (
+        ponded(CLAY, -1000, 2, t, 40 * np.linspace(0, 1, n + 1) ** 1.5, n // 10) for n in (200, 400)
+    )
+    assert held[1:] - held[0] == pytest.approx(2 * fine - rough, rel=0.005)
 
 
 def test_a_loam_is_fitted_from_starts_three_times_off_and_saved(tmp_path):

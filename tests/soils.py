@@ -41,7 +41,7 @@ RICHARDS = """
 
 
 def richards(soil, days, start, top, **starts):
-    """The text of a freely draining column. The names given `starts` are parameters, and the rest constants."""
+    """The text of a freely draining column. The names given `starts` are its parameters."""
     numbers = [
         f"param {name} > {int(name == 'n')} = {starts[name]}" if name in starts else f"const {name} = {value}"
         for name, value in soil._asdict().items()

@@ -88,17 +88,24 @@ class Structure:
 
     @property
     def dissipative(self) -> bool:
-        """Whether it is one equation of diffusion, in which no wave can outlast its source."""
-        second = self.orders[0, self.space] == 2
-        return (
-            self.depth.tolist() == [1] and len(second) > 0 and bool(second.all()) and not any(self.periodic)
-        )
+        """Whether it is one equation of diffusion, in which no wave can outlast its source.
+
+        A vessel at a wall changes nothing in that, but feedback from one place to another may.
+        """
+        spec, field = self.problem.spec, self.first_field
+        second = self.orders[field, self.space] == 2
+        one = len(self.equations) == 1 and self.depth[field] == 1 and self.depth.max() == 1
+        for lumped in self.lumped.values():
+            reading = (spec.relations[i] for i in self.problem.constraints if i != lumped.equation)
+            regions = {r.region for r in reading if lumped.field in self.problem.terms[list(r.terms), 0]}
+            one &= sum(not any(axis == self.time for axis, *_ in region) for region in regions) == 1
+        return bool(one and len(second) > 0 and second.all() and not any(self.periodic))
 
     @cached_property
     def diffusion(self) -> tuple[int, int, int] | None:
         """If it is `dissipative` and nonlinear: the equation, its leading term and its highest in space."""
         relation = self.problem.spec.relations[index := self.equations[0]]
-        if relation.linear or not self.dissipative:
+        if relation.linear or not self.dissipative or self.first_field:
             return None
         top = max(relation.terms, key=lambda term: self.problem.terms[term, 1 + self.space[0]])
         return (

@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.solvers.base import Unsolved
 from pdekern.runtime.solvers.direct import sizes_of
+from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.structure import Structure
 from pdekern.runtime.solvers.spline.volumes.choice import STEEP, either
 from pdekern.runtime.solvers.spline.volumes.solution import Solution
+from pdekern.runtime.solvers.spline.volumes.solver import VolumeSolver, VolumeState
 
 # Errors are shares of a quantity's range. Accuracy is bought while it is cheap, so the worst error may be
 # this
@@ -34,8 +37,9 @@ class _Backed:
 
     def __init__(self, stage: Any, structure: Structure) -> None:
         self._stage, self._structure = stage, structure
-        self.solution, self.values = stage.solution, stage.values
-        self.error, self.fault = stage.error, stage.fault
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stage, name)
 
     def refined(self) -> "_Backed | Forward":
         structure = self._structure
@@ -52,7 +56,7 @@ class _Backed:
 
 class Forward:
     def __init__(self, solution: Solution) -> None:
-        self._solution, field = solution, solution.field
+        self.discrete, field = solution, solution.field
         self.solution, self.values = (solution.grid, field), [one.values for one in solution.seen]
         sizes = np.array(sizes_of(solution.seen, [field], field))
         errors = (
@@ -70,5 +74,15 @@ class Forward:
         self.error = float(np.sum(each, axis=1).max())
         self.fault = None if rms.max() <= _ACCEPTED else "a finer mesh still changes the solution"
 
+    @property
+    def state(self) -> VolumeState:
+        """For its sensitivities."""
+        time = self.discrete.frame.structure.time
+        return VolumeState(VolumeSolver(SplineSolver(time, ()), time), self.discrete, None, False)
+
+    def at(self, params: Array) -> "Forward":
+        """At this resolution, and other parameters."""
+        return Forward(self.discrete.at(params))
+
     def refined(self) -> "Forward":
-        return Forward(self._solution.refined(self._errors, self._where))
+        return Forward(self.discrete.refined(self._errors, self._where))

@@ -218,7 +218,7 @@ class Solution:
 
     @cached_property
     def _nudged(self) -> list[tuple[float, "Solution"]]:
-        """For each unknown, a small step within its bounds, and this same field on the nodes as they then lie."""
+        """For each unknown, a small step within its bounds, and this field on the nodes as they then lie."""
         found, upper = [], self.problem.parameters.upper
         for k, size in enumerate(_NUDGE * self._sizes):
             for step in (-size,) if k < len(upper) and self.unknowns[k] + size > upper[k] else (size, -size):
@@ -229,7 +229,7 @@ class Solution:
         return found
 
     def _stretched(self, unknowns: Array) -> "Solution | None":
-        """With the nodes and the steps following the switches that these move. None if one passes a reading."""
+        """With nodes and steps that follow the switches which these move. None if one passes a reading."""
         if np.array_equal(*(own[list(self.problem.spec.moving_params)] for own in (unknowns, self.unknowns))):
             return self
         first, maps, (time, axis) = (

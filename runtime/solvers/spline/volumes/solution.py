@@ -1,7 +1,9 @@
 """A field on the volumes: how it is solved for, how it responds to the unknowns, and how wrong it may be."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -230,13 +232,10 @@ class Solution:
 
     def _stretched(self, unknowns: Array) -> "Solution | None":
         """With nodes and steps that follow the switches which these move. None if one passes a reading."""
-        if np.array_equal(*(own[list(self.problem.spec.moving_params)] for own in (unknowns, self.unknowns))):
+        if not np.any((unknowns != self.unknowns)[self.problem.spec.moving_params]):
             return self
-        first, maps, (time, axis) = (
-            self.first,
-            [],
-            (self.frame.structure.time or 0, self.frame.structure.space[0]),
-        )
+        first, maps = self.first, list[Callable[[Array], Any]]()
+        time, axis = self.frame.structure.time or 0, self.frame.structure.space[0]
         moving = tuple(first.inner(k, moving_marks(self.problem, k, unknowns)) for k in range(2))
         for k, nodes in enumerate(self.grid.mesh.breaks):
             before = np.union1d(_corners(first)[k], np.intersect1d(self.problem.sites[:, k], nodes))

@@ -208,6 +208,8 @@ class System:
     arguments: tuple[Relation, ...] = ()  # of functions
     # For each of the model's own fields, where it is read along the coordinates that it lacks.
     field_regions: tuple[tuple[tuple[int, float, float], ...], ...] = ()
+    laws: tuple[Relation, ...] = ()  # of the balance, each named for its role
+    factors: tuple[Relation, ...] = ()  # one for each law
 
     @property
     def by_kind(self) -> dict[str, tuple[Relation, ...]]:
@@ -224,6 +226,8 @@ class System:
             "source": self.weak.sources,
             "place": self.weak.places,
             "curve": self.weak.curves,
+            "law": self.laws,
+            "factor": self.factors,
         }
 
     @property

@@ -242,6 +242,8 @@ def _with_calls(system: System, evaluator: Evaluator) -> System:
         conditions=plain(system.conditions),
         lets=plain(system.lets),
         fluxes=plain(system.fluxes),
+        laws=plain(system.laws),
+        factors=plain(system.factors),
         functions=tuple(functions),
         arguments=plain(arguments),
         weak=replace(

@@ -25,6 +25,7 @@ from pdekern.runtime.solvers.spline.field import SplineField
 from pdekern.runtime.solvers.spline.mesh import Mesh
 from pdekern.runtime.solvers.spline.space import Space
 from pdekern.runtime.solvers.spline.structure import Structure
+from pdekern.runtime.solvers.spline.volumes.grid import Grid
 
 Plain = dict[str, Any]
 _OUTCOME = ("params", "cov", "unidentified", "freedom", "weight", "inflation")
@@ -108,6 +109,7 @@ def _pack_field(field: Field) -> Plain:
             "placed": structure.placed,
             "breaks": field.space.mesh.breaks,
             "motions": [[k, step, space.mesh.breaks] for k, step, space in field.motions],
+            "corners": field.space.mesh.corners if isinstance(field.space, Grid) else None,
             "arrays": [field.mean, field.spread, field.jacobian],
             "corrections": [[space.mesh.breaks, *arrays] for space, *arrays in field.corrections],
         }
@@ -148,6 +150,8 @@ def _unpack_field(problem: Problem, plain: Plain) -> Field:
         structure = structure.placed_at(plain.get("placed", plain["params"]))
 
         def space(breaks: list[np.ndarray]) -> Space:
+            if plain.get("corners") is not None:
+                return Grid(structure, Mesh(tuple(breaks), tuple(plain["corners"])))
             return Space(structure, Mesh(tuple(breaks), ()))
 
         mean, spread, jacobian = plain["arrays"]

@@ -30,6 +30,7 @@ class Forward:
         own = [field[:, space.columns[space.structure.unknowns.index((k, 0))]] for k in range(fields)]
         seen = discrete.readings.linearise(field, discrete.forcing)
         self._sizes = sizes_of(seen, own, field)
+        self.solution = discrete.system.space, discrete.field
         self.values = [one.values for one in seen]
         self._checks = check_mesh(
             discrete.system, field, discrete.forcing, self._read, partial(worst_points, self._wanted)

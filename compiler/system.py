@@ -24,6 +24,10 @@ def parameter_symbol(index: int) -> sp.Symbol:
     return sp.Symbol(f"p{index}", real=True)
 
 
+def parameters_in(expression: sp.Expr) -> tuple[int, ...]:
+    return tuple(sorted(int(s.name[1:]) for s in expression.free_symbols if s.name[0] == "p"))
+
+
 @dataclass(frozen=True, order=True)
 class Jet:
     """A field or one of its partial derivatives."""
@@ -115,6 +119,7 @@ class Parameter:
     start: float | None = None
     prior: Prior | None = None
     per_run: bool = False
+    population: str | None = None  # the family that the runs' values are drawn from
 
 
 @dataclass(frozen=True)
@@ -136,8 +141,9 @@ class Function:
 @dataclass(frozen=True)
 class Noise:
     name: str  # of a field or a `let`
-    family: str  # "normal", "lognormal" or "student"
-    size: float | tuple[str, str | int] | None  # or ("column", name) or ("param", index); None is estimated
+    family: str  # "normal", "lognormal", "student" or "poisson"
+    # A number, ("column", name), ("param", index), ("formula", index among `System.sizes`) or None.
+    size: float | tuple[str, str | int] | None
     df: float
 
 
@@ -190,6 +196,9 @@ class System:
     noises: tuple[Noise, ...] = ()
     values: tuple[Relation, ...] = ()  # conditions on unknown functions
     weak: WeakForm = WeakForm()
+    sizes: tuple[Relation, ...] = ()  # of noises, with the first field standing for the true value
+    means: tuple[Relation, ...] = ()  # of each population, in the order of the parameters
+    spreads: tuple[Relation, ...] = ()
 
     @property
     def by_kind(self) -> dict[str, tuple[Relation, ...]]:
@@ -205,6 +214,9 @@ class System:
             "source": self.weak.sources,
             "place": self.weak.places,
             "curve": self.weak.curves,
+            "noise": self.sizes,
+            "mean": self.means,
+            "spread": self.spreads,
         }
 
     @property

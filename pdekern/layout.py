@@ -58,6 +58,7 @@ def layout_of(module: ModuleType, date_format: str | None = None, table: int | s
         date_format=date_format and " ".join(date_format.split()),
         table=table,
         shapes=functions("shape"),
+        counts=tuple(name for name, each in module.NOISE.items() if each["family"] == "poisson"),
     )
 
 

@@ -102,7 +102,10 @@ class Fit:
 
     @property
     def residuals(self) -> "pd.DataFrame":
-        """A row for each reading: any run, the coordinates, `name`, `reading`, `fitted` and `residual`."""
+        """A row for each reading: any run, the coordinates, `name`, `reading`, `fitted` and `residual`.
+
+        A censored one has its limit for a reading, no residual, and "<" or ">" in a column `censored`.
+        """
         import pandas as pd
 
         module, tables = self.model.module, []
@@ -118,8 +121,11 @@ class Fit:
                     "fitted": fitted,
                     "residual": series.values - fitted,
                 }
+                if series.sides is not None:
+                    read["residual"] = np.where(series.sides, np.nan, read["residual"])
+                    read["censored"] = np.array(["<", "", ">"])[series.sides.astype(int) + 1]
                 tables.append(pd.concat([pd.DataFrame(where), pd.DataFrame(read)], axis=1))
-        return pd.concat(tables, ignore_index=True)
+        return pd.concat(tables, ignore_index=True).fillna({"censored": ""})
 
     @property
     def box(self) -> Array:

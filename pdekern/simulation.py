@@ -58,7 +58,7 @@ def simulate(
 
 
 def _parameters(module: ModuleType, given: Mapping[str, Any], constants: tuple[str, ...]) -> dict[str, float]:
-    """A fit's `params` can be passed as they are, so noise parameters and `let`s are let through."""
+    """A fit's `params` can be passed as they are, so whatever the solution does not need is let through."""
     bounds = {
         name: (metadata["lower"], metadata["upper"])
         for name, metadata in zip(module.PARAMETERS, module.PARAMETER_FACTS, strict=True)
@@ -68,9 +68,11 @@ def _parameters(module: ModuleType, given: Mapping[str, Any], constants: tuple[s
         plain = name.partition("[")[0]
         hint = f" One run is simulated at a time, so give its value as '{plain}'." * (plain in bounds)
         raise DataError(f"the model has no parameter '{name}'. It has: {', '.join(bounds) or 'none'}.{hint}")
-    sizes, values = [noise["size"] for noise in module.NOISE.values()], {}
+    solved = (r for r in module.RELATIONS if r["kind"] not in ("noise", "mean", "spread"))
+    needed, values = {k for r in solved if r["terms"] or r["kind"] != "let" for k in r["parameters"]}, {}
     for index, (name, (lower, upper)) in enumerate(bounds.items()):
-        if ("param", index) in sizes:
+        if index not in needed and name not in constants:
+            values[name] = float(np.clip(1.0, lower, upper))
             continue
         try:
             values[name] = float(given[name])

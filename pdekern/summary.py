@@ -17,6 +17,8 @@ _STATEMENTS = {
     "value": "condition",
     "let": "let",
     "where": "where",
+    "noise": "noise",
+    "mean": "population",
 }
 
 
@@ -46,7 +48,11 @@ def summary_of(fit: "Fit", box: Array) -> str:
         )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join(lines + [f"noise sd of {name}: {sd:.3g}" for name, sd in fit.noise.items()])
+    spec = fit.findings.study.spec
+    for name, sd in fit.noise.items():
+        varies = spec.is_counted(name) or spec.noise_formula(name) is not None
+        lines.append(f"noise sd of {name}: {sd:.3g}" + " (root mean square)" * varies)
+    return "\n".join(lines)
 
 
 def _digits(value: float, sd: float) -> int:

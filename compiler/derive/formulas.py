@@ -31,7 +31,7 @@ from pdekern.compiler.derive.operators import (
     model_orders,
     named_operators,
 )
-from pdekern.compiler.system import Jet, Relation, System, axes_of, jets_in, parameter_symbol
+from pdekern.compiler.system import Jet, Relation, System, axes_of, jets_in, parameter_symbol, parameters_in
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,10 @@ class Residual:
     @property
     def axes(self) -> tuple[int, ...]:
         return axes_of(self.relation.expression)
+
+    @property
+    def parameters(self) -> tuple[int, ...]:
+        return parameters_in(self.relation.expression)
 
     @property
     def coefficient_axes(self) -> tuple[int, ...]:

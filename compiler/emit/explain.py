@@ -22,6 +22,7 @@ from pdekern.compiler.system import (
 
 Line = str | tuple[sp.Expr, sp.Expr]  # a sentence, or the two sides of a formula
 _WEAK_KINDS = ("weak", "source", "place", "curve")
+_STATISTICS = ("noise", "mean", "spread")
 
 
 def explain(formulas: Formulas, latex: bool = False) -> str:
@@ -71,7 +72,8 @@ class _Page:
         if self.system.runs:
             yield "Runs by: " + ", ".join(self.system.runs)
         yield from map(self._noise, self.system.noises)
-        for residual in (r for r in self.formulas.residuals if r.kind not in _WEAK_KINDS):
+        yield from dict.fromkeys(f"Population: {mean.name}." for mean in self.system.means)
+        for residual in (r for r in self.formulas.residuals if r.kind not in _WEAK_KINDS + _STATISTICS):
             title = f"{residual.kind.capitalize()} {residual.number}{self._region(residual)}"
             yield f"{title}: {self._meaning(residual)}."
             yield self._sides(residual)
@@ -142,7 +144,11 @@ class _Page:
         return f"Input {call}: a sampled signal."
 
     def _noise(self, noise: Noise) -> str:
+        if noise.family == "poisson":
+            return f"Noise of {noise.name}: Poisson counts."
         match noise.size:
+            case ("formula", int(index)):
+                size = f"as in '{self.system.sizes[index].name}', at the true value"
             case ("param", int(index)):
                 size = f"the parameter {self.system.parameters[index].name}"
             case (_, column):

@@ -12,6 +12,7 @@ from pdekern.grammar import tree
 from pdekern.grammar.tree import Node, Span
 
 TIME_UNITS = ("microseconds", "milliseconds", "seconds", "minutes", "hours", "days", "weeks", "years")
+_PRIORS = "Write normal(mean, sd) or lognormal(mean of log, sd of log)."
 
 
 def read_coordinates(statements: Sequence[Node], evaluator: Evaluator) -> tuple[Coordinate, ...]:
@@ -97,8 +98,10 @@ def _parameter(statement: tree.Param, evaluator: Evaluator) -> Parameter:
     lower, upper = _ends(bounds, evaluator, "a bound", "Otherwise fit the gap: let b = {name} + gap.")
     excluded = [end for end, is_open in ((lower, bounds.lower_open), (upper, bounds.upper_open)) if is_open]
     functions = all(isinstance(name, tree.Signature) for name in statement.names)
-    prior = _prior(statement.prior, evaluator) if statement.prior and not functions else None
-    if prior and prior.family == "lognormal":
+    family = _family(statement.prior) if statement.prior and not functions else None
+    population = family if is_population(statement, evaluator) else None
+    prior = _prior(statement.prior, evaluator) if statement.prior and family and not population else None
+    if family == "lognormal":
         if upper <= 0:
             raise bounds.span.error(
                 "a lognormal prior is for positive values, and these bounds allow none",
@@ -113,7 +116,13 @@ def _parameter(statement: tree.Param, evaluator: Evaluator) -> Parameter:
                 f"the start {start:g} is not inside the bounds, {lower:g} to {upper:g}",
                 "Move it inside them, or leave it out to have it found from the data.",
             )
-    return Parameter("", lower, upper, start, prior, bool(statement.per_run))
+    return Parameter("", lower, upper, start, prior, bool(statement.per_run), population)
+
+
+def is_population(statement: tree.Param, evaluator: Evaluator) -> bool:
+    """Whether each run's value is drawn from a distribution whose arguments are not all known numbers."""
+    arguments = statement.prior.arguments if statement.prior and statement.per_run else ()
+    return not all(map(evaluator.is_known, arguments))
 
 
 def _ends(interval: tree.Interval, evaluator: Evaluator, role: str, otherwise: str) -> tuple[float, float]:
@@ -127,23 +136,27 @@ def _ends(interval: tree.Interval, evaluator: Evaluator, role: str, otherwise: s
     return lower, upper
 
 
-def _finite(node: Node, evaluator: Evaluator, role: str) -> float:
-    value = evaluator.number(node, role)
+def _finite(node: Node, evaluator: Evaluator, role: str, otherwise: str = "") -> float:
+    value = evaluator.number(node, role, otherwise)
     if math.isinf(value):
         raise node.span.error(f"{role} must be finite", "Write a finite number.")
     return value
 
 
-def _prior(call: tree.Call, evaluator: Evaluator) -> Prior:
-    forms = "Write normal(mean, sd) or lognormal(mean of log, sd of log)."
+def _family(call: tree.Call) -> str:
     if call.function == "gp":
-        raise call.span.error("'gp' is a prior for unknown functions only", forms)
+        raise call.span.error("'gp' is a prior for unknown functions only", _PRIORS)
     named = any(isinstance(argument, tree.Setting) for argument in call.arguments)
     if call.function not in ("normal", "lognormal") or len(call.arguments) != 2 or named:
-        raise call.span.error(f"'{call.span.text}' is not a known prior", forms)
-    mean, sd = (_finite(argument, evaluator, "a prior's argument") for argument in call.arguments)
+        raise call.span.error(f"'{call.span.text}' is not a known prior", _PRIORS)
+    return call.function
+
+
+def _prior(call: tree.Call, evaluator: Evaluator) -> Prior:
+    otherwise = "For a population, whose runs each have a value of their own, add 'per run'."
+    mean, sd = (_finite(argument, evaluator, "a prior's argument", otherwise) for argument in call.arguments)
     if sd <= 0:
-        raise call.arguments[1].span.error("a prior's standard deviation must be positive", forms)
+        raise call.arguments[1].span.error("a prior's standard deviation must be positive", _PRIORS)
     return Prior(call.function, mean, sd)
 
 

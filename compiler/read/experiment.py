@@ -1,18 +1,33 @@
-"""The statements about the measurements: `runs by` and `noise`."""
+"""The statements about the measurements: `runs by`, `noise` and populations."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import sympy as sp
+
+from pdekern.compiler.read.declarations import is_population, place_of
 from pdekern.compiler.read.expressions import Evaluator
 from pdekern.compiler.read.names import RESERVED, Names
-from pdekern.compiler.system import Noise, Parameter
+from pdekern.compiler.system import (
+    Jet,
+    Noise,
+    Parameter,
+    Relation,
+    axes_of,
+    givens_in,
+    jets_in,
+    parameters_in,
+)
 from pdekern.grammar import tree
 from pdekern.grammar.tree import Node
 
 DEFAULT_DF = 4.0
-_SETTINGS = {"normal": ("sd",), "lognormal": ("sd",), "student": ("sd", "df")}
-_FORMS = "Write normal(sd), lognormal(sd of log) or student(sd, df=4). With no brackets, sd is estimated."
+_FORMULA = ("formula", -1)  # a size that is yet to be read as one
+_SETTINGS = {"normal": ("sd",), "lognormal": ("sd",), "student": ("sd", "df"), "poisson": ()}
+_FORMS = (
+    "Write normal(sd), lognormal(sd of log), student(sd, df=4) or poisson. With no brackets, sd is estimated."
+)
 
 
 def read_runs(statements: Sequence[Node], names: Names) -> tuple[str, ...]:
@@ -39,20 +54,62 @@ def read_runs(statements: Sequence[Node], names: Names) -> tuple[str, ...]:
     return tuple(columns)
 
 
-def read_noises(statements: Sequence[Node], evaluator: Evaluator, real: Sequence[str]) -> tuple[Noise, ...]:
-    """`real` names the real parts of the fields and lets. Each takes the noise of the whole."""
-    noises: dict[str, Noise] = {}
+def read_noises(
+    statements: Sequence[Node], evaluator: Evaluator, real: Sequence[str]
+) -> tuple[tuple[Noise, ...], tuple[Relation, ...]]:
+    """With the sizes that are formulas.
+
+    `real` names the real parts of the fields and lets. Each takes the noise of the whole.
+    """
+    noises, formulas = dict[str, Noise](), list[Relation]()
     for statement in (s for s in statements if isinstance(s, tree.Noise)):
         settings = _settings(statement)
-        size = _size(settings["sd"], evaluator) if "sd" in settings else None
         df = _degrees_of_freedom(settings["df"], evaluator) if "df" in settings else DEFAULT_DF
         for name in statement.names:
             _check_observable(name, evaluator.names)
             if name.text in noises:
                 raise name.span.error(f"the noise of '{name.text}' is already declared", "Remove one.")
+            size = _size(settings["sd"], evaluator) if "sd" in settings else None
+            if name.text not in real and (size == _FORMULA or statement.family.text == "poisson"):
+                raise name.span.error(
+                    f"'{name.text}' has several parts, and this noise is for one real value",
+                    "Name the part that is measured with a 'let', and give that the noise.",
+                )
+            if size == _FORMULA:
+                size, formula = ("formula", len(formulas)), _formula(settings["sd"], name.text, evaluator)
+                formulas.append(Relation(statement.span.text, formula, place_of(statement.span)))
             noises[name.text] = Noise(name.text, statement.family.text, size, df)
     wholes = {name: name.partition(".")[0] for name in real}
-    return tuple(replace(noise, name=n) for noise in noises.values() for n in real if wholes[n] == noise.name)
+    each = (replace(noise, name=n) for noise in noises.values() for n in real if wholes[n] == noise.name)
+    return tuple(each), tuple(formulas)
+
+
+def read_populations(
+    statements: Sequence[Node], evaluator: Evaluator, parameters: Sequence[Parameter]
+) -> tuple[tuple[Relation, ...], tuple[Relation, ...]]:
+    """The mean and the spread of each population, in the order of the parameters."""
+    found, kinds = {}, [evaluator.names.kinds[name] for name in evaluator.names.functions]
+    for statement in (s for s in statements if isinstance(s, tree.Param) and s.prior):
+        assert statement.prior
+        if not is_population(statement, evaluator):
+            continue
+        pair = []
+        for argument in statement.prior.arguments:
+            value = evaluator.expression(argument)
+            varies = (
+                jets_in(value) or axes_of(value) or any(parameters[k].per_run for k in parameters_in(value))
+            )
+            if varies or any(kinds[given.function] != "const per run" for given in givens_in(value)):
+                raise argument.span.error(
+                    "a population's arguments may hold only shared parameters and consts",
+                    "Write it as in: param mu; param omega > 0; param k ~ lognormal(mu, omega) per run",
+                )
+            pair.append(Relation(statement.span.text, value, place_of(argument.span)))
+        if value.is_number and not value > 0:
+            raise argument.span.error("a population's standard deviation must be positive", "Correct it.")
+        found |= {name.text: pair for name in statement.names}
+    pairs = [found[one.name] for one in parameters if one.population]
+    return tuple(mean for mean, _ in pairs), tuple(spread for _, spread in pairs)
 
 
 def noise_parameters(noises: Sequence[Noise]) -> set[int]:
@@ -63,9 +120,10 @@ def noise_parameters(noises: Sequence[Noise]) -> set[int]:
 
 
 def as_noise_size(parameter: Parameter, names: Names) -> Parameter:
+    """For a parameter that alone is the size of a noise, or the spread of a population."""
     if parameter.upper <= 0 or (parameter.start is not None and parameter.start <= 0):
         raise names.declared[parameter.name].span.error(
-            f"'{parameter.name}' is the size of a noise, so it must be positive",
+            f"'{parameter.name}' is the size of a noise or of a spread, so it must be positive",
             "Correct its bounds or its start.",
         )
     return replace(parameter, lower=max(parameter.lower, 0.0))
@@ -87,6 +145,11 @@ def _settings(statement: tree.Noise) -> dict[str, Node]:
     known, settings = _SETTINGS[family.text], {}
     for position, setting in enumerate(statement.settings):
         keyword = setting.keyword.span.text if setting.keyword else "".join(known[position : position + 1])
+        if not known:
+            raise setting.span.error(
+                "a poisson noise takes no size, since the true value is the mean count",
+                "Write 'poisson' alone. If the mean is a formula, name that with a 'let'.",
+            )
         if keyword not in known or keyword in settings:
             raise setting.span.error(f"a {family.text} noise takes only {' and '.join(known)}, once", _FORMS)
         settings[keyword] = setting.value
@@ -101,14 +164,31 @@ def _size(node: Node, evaluator: Evaluator) -> float | tuple[str, str | int]:
             return "column", name.text
         if kind == "parameter":
             return "param", names.parameters.index(name.text)
-    size = evaluator.number(
-        node, "the size of a noise, unless it is one column or one 'param',", "Otherwise write {name} alone."
-    )
+    if not evaluator.is_known(node):
+        return _FORMULA
+    size = evaluator.number(node, "the size of a noise")
     if not 0 <= size < math.inf:
         raise node.span.error(
             "the size of a noise must be finite, and not negative", "Write 0 for exact values."
         )
     return size
+
+
+def _formula(node: Node, name: str, evaluator: Evaluator) -> sp.Expr:
+    """The size of the noise of this field or `let`, with the first field standing for its true value."""
+    names, true = evaluator.names, sp.Symbol("true", real=True)
+    value = evaluator.with_value(node, name, true)
+    if name in names.real_fields:  # it may also come in through a `let`
+        value = value.xreplace(
+            {Jet(names.real_fields.index(name), (0,) * len(names.coordinates)).symbol: true}
+        )
+    kinds = [names.kinds[function] for function in names.functions]
+    if jets_in(value) or any(kinds[given.function] == "unknown function" for given in givens_in(value)):
+        raise node.span.error(
+            f"the noise of '{name}' may follow its own true value, but no other field or unknown function",
+            f"Write it with '{name}', parameters and known values, as in: noise {name} ~ normal(a + b*{name})",
+        )
+    return value.xreplace({true: Jet(0, (0,) * len(names.coordinates)).symbol})
 
 
 def _degrees_of_freedom(node: Node, evaluator: Evaluator) -> float:

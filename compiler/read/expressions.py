@@ -33,6 +33,7 @@ from pdekern.compiler.system import (
     jets_in,
     parameter_symbol,
 )
+from pdekern.errors import ModelError
 from pdekern.grammar import tree
 from pdekern.grammar.tokens import DEFAULT_COORDINATES
 from pdekern.grammar.tree import Node, Span
@@ -84,6 +85,14 @@ class Evaluator:
         self._normal = normal
         return self._scalar(node)
 
+    def with_value(self, node: Node, name: str, value: sp.Expr) -> sp.Expr:
+        """As `expression`, with this value for a name where the text itself mentions it."""
+        values, self._values = self._values, self._values | {name: value}
+        try:
+            return self.expression(node)
+        finally:
+            self._values = values
+
     def parts(self, statement: tree.Equation | tree.Let, normal: Normal | None = None) -> dict[str, sp.Expr]:
         """The real parts of a `let`, or of an equation's left side less its right, by `parts_of`."""
         self._normal, axes = normal, [self.names.coordinates[axis] for axis in self.names.space]
@@ -102,6 +111,14 @@ class Evaluator:
                 return 0.0 - self.number(operand, role, otherwise)
         self._require_constant(node, role, otherwise)
         return float(self.expression(node))
+
+    def is_known(self, node: Node) -> bool:
+        """Whether a piece of text names nothing but constants."""
+        try:
+            self._require_constant(node, "", "")
+        except ModelError:
+            return False
+        return True
 
     def differentiate(self, value: sp.Expr, axis: int, span: Span) -> sp.Expr:
         for given in givens_in(value):

@@ -8,12 +8,26 @@ import sympy as sp
 from pdekern.compiler.calculus import is_layered_flux, slope
 from pdekern.compiler.read.declarations import place_of, read_coordinates, read_functions, read_parameters
 from pdekern.compiler.read.edges import Shape
-from pdekern.compiler.read.experiment import as_noise_size, noise_parameters, read_noises, read_runs
+from pdekern.compiler.read.experiment import (
+    as_noise_size,
+    noise_parameters,
+    read_noises,
+    read_populations,
+    read_runs,
+)
 from pdekern.compiler.read.expressions import Evaluator
 from pdekern.compiler.read.names import Names
 from pdekern.compiler.read.places import Places, relation_of
 from pdekern.compiler.read.weak import weak_form
-from pdekern.compiler.system import Relation, System, coordinate_symbol, givens_in, jets_in, parameter_symbol
+from pdekern.compiler.system import (
+    Relation,
+    System,
+    coordinate_symbol,
+    givens_in,
+    jets_in,
+    parameter_symbol,
+    parameters_in,
+)
 from pdekern.grammar import parse, tree
 from pdekern.grammar.characters import lines_of
 from pdekern.grammar.tree import Node, Span
@@ -62,8 +76,10 @@ def read(text: str) -> System:
     lets = tuple(let for s in statements if isinstance(s, tree.Let) for let in places.lets(s))
     _check_distinct(placed + relations[: len(equations)])
 
-    noises = read_noises(statements, evaluator, [*names.real_fields, *(let.name for let in lets)])
-    sizes = noise_parameters(noises)
+    noises, formulas = read_noises(statements, evaluator, [*names.real_fields, *(let.name for let in lets)])
+    means, spreads = read_populations(statements, evaluator, parameters)
+    lone = (one.expression for one in spreads if one.expression.is_Symbol)
+    sizes = noise_parameters(noises).union(*map(parameters_in, lone))
     system = System(
         text,
         coordinates,
@@ -83,6 +99,9 @@ def read(text: str) -> System:
         runs=read_runs(statements, names),
         noises=noises,
         values=tuple(values),
+        sizes=formulas,
+        means=means,
+        spreads=spreads,
     )
     system = replace(system, weak=weak_form(system, [s for s, _ in relations], evaluator, statements))
     _check_all_used(system, names, statements)
@@ -168,13 +187,19 @@ def _check_all_used(system: System, names: Names, statements: Sequence[Node]) ->
                 f"the {names.kinds[name]} '{name}' is never used, or cancels out",
                 "Use it in an equation, a condition or a 'let', or remove it.",
             )
-    symbols = {symbol for relation in system.relations for symbol in relation.expression.free_symbols}
-    sizes = noise_parameters(system.noises)
+    others = (relation for relation in system.relations if relation not in system.sizes)
+    symbols = {symbol for relation in others for symbol in relation.expression.free_symbols}
+    sizes = noise_parameters(system.noises).union(*(parameters_in(one.expression) for one in system.sizes))
     for index, name in enumerate(names.parameters):
+        if index in sizes and system.parameters[index].population:
+            raise first_mention(name).error(
+                f"'{name}' is the size of a noise, so it cannot be drawn from a population",
+                "Let the runs share it, or give each its own with a plain 'per run'.",
+            )
         if index in sizes and parameter_symbol(index) in symbols:
             raise first_mention(name).error(
                 f"'{name}' is the size of a noise, so it cannot also stand in a formula",
-                "Give the noise a 'param' of its own, or leave out its brackets to have the size estimated.",
+                "Give the noise a 'param' of its own, and write its whole formula in its brackets.",
             )
         if index not in sizes and parameter_symbol(index) not in symbols:
             raise first_mention(name).error(

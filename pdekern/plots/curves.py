@@ -48,7 +48,7 @@ def draw_curves(
         band = view.fit_band(guess)
         axes.fill_between(places, *band, color=colour, alpha=FIT_SHADE, linewidth=0)
         if view.noise:
-            wider = view.reading_band(guess.mean, guess.sd, view.noise)
+            wider = view.band_at(points, guess.mean, guess.sd)
             axes.fill_between(places, *wider, color=colour, alpha=READING_SHADE, linewidth=0)
         handles += axes.plot(places, guess.mean, color=colour, linewidth=1.3, zorder=3)
         drawn += band
@@ -76,7 +76,7 @@ def draw_agreement(axes: Axes, view: View, title: str) -> None:
     handles: list[Any] = [*axes.plot(levels, levels, color=COLOURS[6], linewidth=1, zorder=3)]
     names = ["reading = fit"]
     if view.noise:
-        band = view.reading_band(levels, 0.0, view.noise)
+        band = view.band_at(np.tile(view.middle, (len(levels), 1)), levels, 0.0)
         handles.append(axes.fill_between(levels, *band, color=COLOURS[0], alpha=READING_SHADE, linewidth=0))
         names.append("95% of readings")
     _draw_readings(axes, view, view.fitted, view.checked, COLOURS[0], len(view.checked))
@@ -143,7 +143,15 @@ def _draw_readings(axes: Axes, view: View, places: Array, rows: Rows, colour: st
     values, sd = view.readings.values[rows], view.readings.sd
     if sd is not None and count <= MOST_ERROR_BARS:
         axes.vlines(places, *view.reading_band(values, 0.0, sd[rows]), color=colour, alpha=0.5, linewidth=0.7)
-    axes.plot(places, values, color=colour, **_dots(count))
+    sides = np.zeros(len(rows)) if view.readings.sides is None else view.readings.sides[rows]
+    axes.plot(places[sides == 0], values[sides == 0], color=colour, **_dots(count))
+    for side in np.unique(sides[sides != 0]):
+        axes.plot(places[sides == side], values[sides == side], color=colour, **_dots(count) | _limits(side))
+
+
+def _limits(side: float) -> dict[str, Any]:
+    """A hollow triangle at the limit, which points to where the reading lies."""
+    return {"marker": "v" if side < 0 else "^", "markerfacecolor": "none", "markeredgewidth": 0.7}
 
 
 def _frame_values(axes: Axes, read: Array, drawn: Array, is_logarithmic: bool) -> None:
@@ -163,6 +171,9 @@ def _frame_values(axes: Axes, read: Array, drawn: Array, is_logarithmic: bool) -
 
 def _explain_marks(axes: Axes, view: View) -> None:
     marks: dict[str, Any] = {"readings": _dot()} if view.series else {}
+    if view.series and view.series.sides is not None:
+        side = view.series.sides[np.abs(view.series.sides).argmax()]
+        marks["limits of censored readings"] = Line2D([], [], color=COLOURS[0], **_dots(1) | _limits(side))
     marks["fit"] = Line2D([], [], color=COLOURS[0])
     marks["95% band of the fit"] = Patch(color=COLOURS[0], alpha=FIT_SHADE, linewidth=0)
     if view.noise:

@@ -12,6 +12,7 @@ from scipy.special import stdtrit
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.data import Run, Series
 from pdekern.runtime.problem.observed import distinct_sites
+from pdekern.runtime.problem.scatter import Scatter
 from pdekern.runtime.results.prediction import Prediction
 from pdekern.tables import Layout
 from pdekern.tables.points import OwnNames
@@ -193,6 +194,33 @@ class View:
             below, above = mean * np.expm1(-below), mean * np.expm1(above)
         return mean - np.hypot(Z95 * sd, below), mean + np.hypot(Z95 * sd, above)
 
+    def band_at(self, points: Array, mean: Array, sd: Array | float) -> tuple[Array, Array]:
+        """As `reading_band`, for the noise that a reading at each point would have."""
+        if not self.is_varied:
+            return self.reading_band(mean, sd, self.noise)
+        scatter, fitted, theta = self._scatter(Series(self.name, points, np.nan_to_num(mean)), mean)
+        ends = scatter.band(fitted, theta, 0.95)
+        below, above = (np.exp(ends) if self.is_lognormal else ends) - mean
+        return mean - np.hypot(Z95 * sd, below), mean + np.hypot(Z95 * sd, above)
+
+    @cached_property
+    def is_varied(self) -> bool:
+        """Whether the size of the noise follows the value or a formula."""
+        spec = self.fit.findings.study.spec
+        return spec.is_counted(self.name) or spec.noise_formula(self.name) is not None
+
+    def _scatter(self, series: Series, mean: Array) -> tuple[Scatter, Array, Array]:
+        """With the fitted values and the parameters that its methods take."""
+        part = next(part for part in self.fit.findings.study.parts if part.label == self.run.label)
+        own = [part.problem.spec.parameters[k] for k in part.problem.spec.noise_parameters(self.name)]
+        theta = [self.fit.params[f"{one.name}[{part.label}]" if one.per_run else one.name] for one in own]
+        with np.errstate(all="ignore"):
+            return (
+                Scatter.of(part.problem, series),
+                np.log(mean) if self.is_lognormal else mean,
+                np.array(theta),
+            )
+
     @cached_property
     def checked(self) -> Rows:
         """The rows whose residuals are drawn."""
@@ -205,21 +233,30 @@ class View:
 
     @cached_property
     def residuals(self) -> Array:
-        """On the scale where the noise is the same for every row."""
-        values, sd = self.readings.values[self.checked], self.readings.sd
-        if self.is_lognormal:
+        """On the scale where the noise is the same for every row. A censored reading has none."""
+        values, sd, sides = self.readings.values[self.checked], self.readings.sd, self.readings.sides
+        if self.is_varied:
+            series = Series(self.name, self.readings.points[self.checked], values)
+            scatter, fitted, theta = self._scatter(series, self.fitted)
+            misses = scatter.scores(fitted, theta)
+        elif self.is_lognormal:
             misses = np.log(values / np.where(self.fitted > 0, self.fitted, np.nan))
         else:
             misses = values - self.fitted
-        return misses if sd is None else misses / sd[self.checked]
+        misses = misses if sd is None else misses / sd[self.checked]
+        return misses if sides is None else np.where(sides[self.checked], np.nan, misses)
 
     @property
     def residual_label(self) -> str:
+        if self.is_varied:
+            return "quantile residual"
         miss = "log(reading / fit)" if self.is_lognormal else "reading − fit"
         return miss if self.readings.sd is None else f"{miss}, in standard deviations"
 
     @property
     def residual_reach(self) -> float:
+        if self.is_varied:
+            return Z95
         return self.noise_reach * (self.noise if self.readings.sd is None else 1.0)
 
     @cached_property

@@ -81,6 +81,7 @@ def _facts(fit: "Fit") -> dict[str, Any]:
                 "name": name,
                 "size": f"{size:.3g}",
                 "family": module.NOISE.get(name, {}).get("family", "normal"),
+                "varies": fit.findings.study.spec.noise_formula(name) is not None,
             }
             for name, size in fit.noise.items()
         ],

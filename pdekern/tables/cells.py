@@ -25,6 +25,10 @@ _DIGITS = {
 _MISSING_CODES = (-999, -999.25, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999)
 # Rarer ones, and overloads. They may be readings too, so they must stand much further from the rest.
 _RARE_CODE = re.compile(r"-?(99+(\.9+)?|[67]999|777+|888+|3276[78]|65535|9\.9+1?e\+37|1e\+3\d)")
+_LIMIT = re.compile(r"'?\s*(?:(?P<closed>[<>]=|=[<>]|[≤≦⩽≥≧⩾])|[<>＜＞])\s*")
+_UNDETECTED = re.compile(
+    r"b?(?:l?loq|lod|lq|ql|dl|ld|mdl)|u?loq|alq|n\.?d\.?|below.*|not detected|trace", re.I
+)
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _FAR = 5  # times the range of the other readings
 
@@ -35,7 +39,7 @@ def is_blank(cell: Any) -> bool:
 
 def decimal_mark(text: str) -> str | None:
     """The decimal mark that this cell proves: none for 12, nor for 1,234."""
-    number = _match(text)
+    number = _match(without_limit(text))
     marks = _possible_marks(number["digits"]) if number else []
     return marks[0] if len(marks) == 1 else None
 
@@ -43,7 +47,7 @@ def decimal_mark(text: str) -> str | None:
 def is_numeric(column: Column) -> bool:
     """Whether most of the filled cells, judged on a sample, are numbers."""
     sample = column.cells[:: len(column.cells) // 1000 + 1]
-    numbers = [_match(str(cell)) for cell in sample if not is_blank(cell)]
+    numbers = [_match(without_limit(str(cell))) for cell in sample if not is_blank(cell)]
     return 2 * sum(bool(number and not number["unit"]) for number in numbers) > len(numbers)
 
 
@@ -61,6 +65,38 @@ def read_numbers(column: Column, notes: list[str]) -> Array:
     for row in np.flatnonzero(np.isinf(values))[:1]:
         raise column.error(row, "is not finite. Correct it or leave the cell blank.")
     return values
+
+
+def without_limit(text: str) -> str:
+    """The 0.3 of "<0.3", and any other text as it is."""
+    sign = _LIMIT.match(text)
+    return text[sign.end() :] if sign else text
+
+
+def read_readings(column: Column, notes: list[str], counts: bool) -> tuple[Array, Array | None]:
+    """As `read_numbers`, and if any cell is censored, as "<0.3" is, each one's side as in a `Series`.
+
+    For `counts`, "<5" is at most 4.
+    """
+    if column.cells.dtype.kind not in "OUT":
+        return read_numbers(column, notes), None
+    cells, (sides, strict) = column.cells.astype(object).ravel(), np.zeros((2, column.cells.size))
+    for row, cell in enumerate(cells):
+        if not isinstance(cell, str) or cell[:1].isdigit() or is_blank(cell):
+            continue
+        sign = _LIMIT.match(cell)
+        if (sign and not _match(without_limit(cell))) or _UNDETECTED.fullmatch(cell.strip()):
+            raise column.error(
+                row, "gives no number for its limit. Write the limit itself, as in '<0.3' or '>250'."
+            )
+        if sign:
+            cells[row], strict[row] = cell[sign.end() :], not sign["closed"]
+            sides[row] = -1 if set(sign[0]) & set("<＜≤≦⩽") else 1
+    values = read_numbers(replace(column, cells=cells), notes)
+    if counts:
+        outer = sides * np.floor(sides * values + strict)
+        values = np.where(sides == 0, values, np.where(strict, outer, sides * np.ceil(sides * values)))
+    return values, sides if sides.any() else None
 
 
 def with_truths_as_numbers(column: Column) -> Column:

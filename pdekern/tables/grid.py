@@ -18,7 +18,8 @@ from pdekern.tables.records import Column, Expected, Table
 HEAD_ROWS = 500  # the header must lie within these
 _ROWS_UNDER_HEADER = 4  # of units and the like
 _FOOT_ROWS = 20
-_READING = re.compile(r"(?!1/[^\W\d]|10\^)\W{0,2}\d|[A-Za-z]{3,9}[ ,.-]+\d.*\d{4}")  # a number or a date
+# A number, a limit or a date.
+_READING = re.compile(r"(?!1/[^\W\d]|10\^)(?:[<>≤≥]=? ?)?\W{0,2}\d|[A-Za-z]{3,9}[ ,.-]+\d.*\d{4}")
 _FIELD_WIDTH = re.compile(r"\d{0,3}[sdn]", re.I)  # with its type, as in the RDB files of river gauges
 _TOTAL = re.compile(  # but "SD-1" names a sample
     r"(grand |sub)?(totals?|sum|mean|average|avg|median|min|max|sd|std|stdev|count)\b(?![- ]?\d)", re.I

@@ -103,6 +103,8 @@ def _series_by_run(
         numbers.require_positive(
             name, rows, "is not positive, as lognormal noise needs. Leave the cell blank or use normal noise."
         )
+    if name in layout.counts:
+        numbers.require_counts(name, rows)
     if size:
         numbers.require_positive(
             size,
@@ -119,12 +121,13 @@ def _series_by_run(
             points[:, index] = placed if every else placed[rows]
         else:
             points[:, index] = layout.lets[name][axis]
-    by_run = {}
+    by_run, sides = {}, numbers.sides[name]
     for label, own in zip(numbers.labels.names, numbers.labels.split(rows), strict=True):
         if len(own):
             mine = rows[own]
             sd = numbers.values[size][mine] if size else None
-            by_run[label] = Series(name, points.take(own, axis=0), numbers.values[name][mine], sd)
+            censored = None if sides is None else sides[mine]
+            by_run[label] = Series(name, points.take(own, axis=0), numbers.values[name][mine], sd, censored)
             if len(by_run) <= MOST_RUNS_CHECKED:
                 _refuse_mixed_experiments(by_run[label], mine, label, unused, layout)
     return by_run

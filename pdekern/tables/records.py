@@ -38,6 +38,7 @@ class Layout:
     date_format: str | None = None  # as the user stated it
     table: int | str | None = None  # the user's choice among a file's tables
     shapes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the two coordinates of each
+    counts: tuple[str, ...] = ()  # the names whose readings must be whole numbers from zero up
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -107,7 +107,7 @@ def _read_section(
     if "#" in body:
         body, comments = _COMMENT.subn("", body)
     if separator == " ":
-        body = body.replace("\t", " ")
+        body = re.sub(r"(?<=[<>≤≥=]) +(?=[-+.\d])", "", body.replace("\t", " "))  # as in "< 0.3"
         if len(_split(lines[header.first_row], " ")) > len(header.cells):  # one name for a date and its time
             body = _DATE_AND_TIME.sub(r'"\g<0>"', body)
 

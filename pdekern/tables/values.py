@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from pdekern.errors import DataError
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.tables.cells import read_numbers, refuse_missing_codes, with_truths_as_numbers
+from pdekern.tables.cells import read_numbers, read_readings, refuse_missing_codes, with_truths_as_numbers
 from pdekern.tables.columns import Matching, how_to_wave
 from pdekern.tables.coordinates import read_coordinate
 from pdekern.tables.flags import flagged_as_missing
@@ -33,13 +33,14 @@ class Numbers:
         self.joined: list[Column] = []  # further columns that a coordinate is read from
         self.notes: list[str] = []
         self.clock: Clock = {}
-        self.values: dict[str, Array] = {
-            name: read_numbers(
-                with_truths_as_numbers(found[name]) if name in layout.inputs else found[name], self.notes
-            )
-            for name in names
-            if name not in layout.coordinates
-        }
+        self.values: dict[str, Array] = {}
+        self.sides: dict[str, Array | None] = {}  # of each name that is measured, as in a `Series`
+        for name in (name for name in names if name not in layout.coordinates):
+            column = with_truths_as_numbers(found[name]) if name in layout.inputs else found[name]
+            if name in layout.fields or name in layout.lets:
+                self.values[name], self.sides[name] = read_readings(column, self.notes, name in layout.counts)
+            else:
+                self.values[name] = read_numbers(column, self.notes)
         for axis in filter(names.__contains__, layout.coordinates):
             origin = None if clock is None else clock.get(axis, ("", ""))[1]
             read = read_coordinate(table, found[axis], axis, layout, origin, self.notes, matching.unused)
@@ -69,7 +70,16 @@ class Numbers:
                 f"Column {column.header!r} has no readings. Fill it in, or ignore it with "
                 f"{how_to_wave(column)}."
             )
-        refuse_missing_codes(column, self.values[name])
+        if (sides := self.sides.get(name)) is not None:
+            if sides[rows].all():
+                raise DataError(
+                    f"Every reading in column {column.header!r} is censored, which leaves nothing to fit. "
+                    f"Add readings within the limits, or ignore it with {how_to_wave(column)}."
+                )
+            self.notes.append(f"Censored readings of {name}: {np.count_nonzero(sides[rows])} of {rows.sum()}")
+        refuse_missing_codes(
+            column, self.values[name] if sides is None else np.where(sides, np.nan, self.values[name])
+        )
         self.used |= rows
         if dropped := self.filled.sum() - rows.sum():
             self.blanks.append(f"{dropped} of {name}")
@@ -78,6 +88,15 @@ class Numbers:
     def require_positive(self, name: str, rows: Rows, complaint: str) -> None:
         for row in rows[self.values[name][rows] <= 0][:1]:
             raise self.found[name].error(row, complaint)
+
+    def require_counts(self, name: str, rows: Rows) -> None:
+        values = self.values[name][rows]
+        for row in rows[(values < 0) | (np.abs(values - values.round()) > 1e-6)][:1]:
+            raise self.found[name].error(
+                row,
+                "is not a count, as poisson noise needs. Give whole numbers from 0 up, and put any scale or "
+                "background in the model, as in 'let n = volume*c + background'.",
+            )
 
     @staticmethod
     def _present(

@@ -105,7 +105,7 @@ class Beginning:
 
     def adopt(self, peak: Peak) -> None:
         """Later starts take the best peak's weights and bins, so that their costs can be compared."""
-        if not self.study.first.curves:
+        if not (self.study.first.curves or self.study.working):  # working readings suit only their own peak
             self.study, self.bins = peak.study, peak.bins
 
     @cached_property

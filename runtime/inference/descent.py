@@ -75,6 +75,7 @@ class Descent:
                 params[k] = curve.moved(laplace.params[k], step[k])
             try:
                 iterate, merit = laplace.advanced(step, length, params)
+                merit = laplace.judged(iterate, merit)
                 merit = iterate.linearised().cost if exact else merit + self._prior_cost(params)
             except FAILURES as failure:
                 log.debug("no step to %s: %s", params, failure)

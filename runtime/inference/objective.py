@@ -35,6 +35,7 @@ class Iterate:
     least_noise: float = LEAST_NOISE  # as a share of the spread
     most_noise: Array | float = MOST_NOISE
     tilt: Array | None = None  # the part of the cost's gradient that Gauss-Newton leaves out
+    scoring: bool = False  # whether working readings follow each step, so that the cost is their true one
 
     @property
     def params(self) -> Array:
@@ -73,7 +74,19 @@ class Iterate:
         return replace(self, study=study, states=states)
 
     def linearised(self) -> "Laplace":
+        return self._scored if self.scoring else self._plain()
+
+    def _plain(self) -> "Laplace":
         return Laplace(self, [state.linearise() for state in self.states], self.hyper)
+
+    @cached_property
+    def _scored(self) -> "Laplace":
+        first, study, fitted = self._plain(), self.study, []
+        step = first.whole(np.zeros(len(self.params)))
+        for part, marginal, own in zip(study.parts, first.marginals, study.columns, strict=True):
+            residuals = part.problem.by_series(marginal.at_sites(step[own]).residuals)
+            fitted.append([one.values - r for one, r in zip(part.problem.observed, residuals, strict=True)])
+        return self.with_study(study.about(fitted))._plain()
 
 
 class Laplace:
@@ -123,6 +136,7 @@ class Laplace:
         self._scatter = scatter / sd**2
         self._rest = sum(marginal.log_det for marginal in marginals) + self.functions.log_det
         self._rest += repeats @ np.log(sd) + 0.5 * self._scatter.sum()
+        self._rest += sum(noise.offset for noise in study.working)
         self.cost = 0.5 * float(local.residual @ local.residual) + self._rest  # minus the log posterior here
         if not np.isfinite(self.cost + local.jacobian.sum()):
             raise Unsolved("the likelihood is not finite")
@@ -322,6 +336,13 @@ class Laplace:
         merit = sum(merits) + self.functions.prior_cost(unknowns[len(step) :])
         return replace(self.iterate, states=states, unknowns=unknowns), merit
 
+    def judged(self, iterate: Iterate, merit: float) -> float:
+        """The merit of an iterate from `advanced`: by the true likelihood, where no field is left free."""
+        if not iterate.scoring or iterate.priors or iterate.is_dense or iterate.solver.free_axes:
+            return merit
+        prior = self.study.parameters.cost
+        return self.merit + iterate.linearised().cost - prior(iterate.params) - self.cost + prior(self.params)
+
     def at(self, params: Array, hyper: Array | None = None) -> "Laplace":
         """At other parameters, with the field at its best for them."""
         iterate = self.advanced(params - self.params, 1.0, params)[0]
@@ -340,6 +361,7 @@ class Laplace:
         hyper = np.append(noise[[self.study.keys.index(key) for key in study.keys]], solver)
         states = tuple(self.iterate.states[k] for k in chosen)
         iterate = Iterate(study, self.iterate.solver, states, self.params[own], hyper, ())
+        iterate = replace(iterate, scoring=self.iterate.scoring)
         local, sd, step = (
             Laplace(iterate, linearisations, hyper).quadratic,
             self.quadratic.sd[own],

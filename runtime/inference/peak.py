@@ -21,6 +21,7 @@ from pdekern.runtime.inference.objective import Iterate, Laplace
 from pdekern.runtime.inference.quality import is_weak, unchanged
 from pdekern.runtime.inference.residuals import Examination, examine
 from pdekern.runtime.inference.shrinkage import unshrunk
+from pdekern.runtime.inference.weighting import Weighting
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.progress import Progress
 from pdekern.runtime.problem.noise import NoiseModel, best_size
@@ -81,6 +82,8 @@ class Peak:
         steps = 5 if coarse else tuning.STEPS // 2 if iterate.priors and not before else tuning.STEPS
         self.laplace, self.converged = descend(start, steps, tolerance)
         self.study, self.count = self.laplace.study, len(self.laplace.params)
+        if iterate.scoring:
+            self.bins = [own.with_whole(p.problem) for own, p in zip(bins, self.study.parts, strict=True)]
         shrunk = self.laplace.estimate
         if iterate.is_windowed and not iterate.priors:
             self.laplace = unshrunk(self.laplace, self.precision)
@@ -111,7 +114,7 @@ class Peak:
             self._next = self._correlated() or self._adapted() or self._rebinned() or self._tilted()
         if not self._next and (coarse or not self.converged):
             self.stalls += not coarse
-            self._next = self._adapted() or (lambda: (self.laplace, bins))
+            self._next = self._adapted() or (lambda: (self.laplace, self.bins))
         self.error = max(self.error, 2.0) if self._next else 0.0
         laplace = self.laplace
         log.debug("%s +- %s, at a cost of %.6g", laplace.estimate, laplace.quadratic.sd, laplace.peak_cost)
@@ -177,7 +180,14 @@ class Peak:
         return fits
 
     @cached_property
+    def weighting(self) -> Weighting:
+        """For working readings."""
+        return Weighting(self.study, self.bins, self.fitted, self.series)
+
+    @cached_property
     def examination(self) -> Examination:
+        if self.study.working:
+            return self.weighting.examination(self.absorbing)
         return examine(self.study.spec, self.series, self.absorbing)
 
     @property
@@ -287,6 +297,11 @@ class Peak:
         return iterate.with_study(iterate.study.with_problems([one.problem for one in bins])), bins
 
     def _reweighted(self) -> Callable[[], Next] | None:
+        if self.study.working and (study := self.weighting.following()):
+            bins = [own.with_whole(part.problem) for own, part in zip(self.bins, study.parts, strict=True)]
+            # Where a pass over the readings is dear, so many of them leave the cost quadratic.
+            scoring = not (self.laplace.iterate.is_windowed or any(own.active for own in bins))
+            return partial(self._with_bins, bins, replace(self.laplace.iterate, study=study, scoring=scoring))
         if not any(noise.iterated for part in self.study.parts for noise in part.noises):
             return None
         parts, bins, change = [], [], 0.0

@@ -33,7 +33,9 @@ def unexplained(laplace: Laplace) -> Array:
 
 def above_noise(laplace: Laplace, survey: Survey) -> Array:
     """For each size of noise, the residuals' size over that of the noise that the data alone show."""
-    pooling = np.sqrt(np.mean([np.mean(1 / one.counts) for one in laplace.study.first.observed]))
+    # Working readings have other weights than those that the data alone were judged with.
+    series = (survey.study if laplace.study.working else laplace.study).first.observed
+    pooling = np.sqrt(np.mean([np.mean(1 / one.counts) for one in series]))
     return unexplained(laplace) / np.maximum(survey.noise * pooling / laplace.study.spreads, EXACT)
 
 

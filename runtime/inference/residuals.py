@@ -11,7 +11,7 @@ from pdekern.runtime.inference.tuning import EXACT, FALSE_ALARM
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.spec import Spec
 
-_QUANTILES = 40  # equally likely noises that stand for their posterior
+QUANTILES = 40  # equally likely noises that stand for their posterior
 _PLAUSIBLE = 0.05  # the probability of white noise above which `sample` keeps to the model as written
 _SLOW = 0.05  # of a series' duration: correlation as long as this cannot be told from a smooth misfit
 
@@ -32,7 +32,8 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
     count = fits[0].influence.shape[1]
     added, likeliest, places, freedom, field = np.zeros((1, count, count)), {}, [], np.inf, 1.0
     # With exact data, what is left is the solver's own error.
-    noisy = [fit for fit in fits if fit.sd * np.abs(fit.residuals).max() > 3 * EXACT * fit.observed.spread]
+    misses = [fit.sd * np.abs(fit.residuals / np.sqrt(fit.observed.counts.clip(max=1))).max() for fit in fits]
+    noisy = [fit for fit, miss in zip(fits, misses, strict=True) if miss > 3 * EXACT * fit.observed.spread]
     alarm, plain = FALSE_ALARM / max(len(noisy) / 2, 1), True
     for key in dict.fromkeys(fit.key for fit in noisy):
         group = [replace(fit, unevenness=unevenness(fit, alarm)) for fit in noisy if fit.key == key]
@@ -42,7 +43,7 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
         if len(noises) > 1 or uneven:
             each = np.array([sum(fit.covariance(noise) for fit in group) for noise in noises])
             shares = np.cumsum([noise.weight for noise in noises])
-            own = each[shares.searchsorted((np.arange(_QUANTILES) + 0.5) / _QUANTILES * shares[-1])]
+            own = each[shares.searchsorted((np.arange(QUANTILES) + 0.5) / QUANTILES * shares[-1])]
         plain &= noises[0].weight > _PLAUSIBLE and not uneven
         if best.share and not absorbing:
             field = max(field, *(fit.inflation(best) for fit in group))

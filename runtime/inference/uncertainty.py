@@ -24,7 +24,8 @@ class Uncertainty:
         self.axes = axes = Axes.of(laplace.quadratic, shown, UNIDENTIFIABLE).without_noise(peak)
         hidden = max(bins.hidden(fitted) for bins, fitted in zip(peak.bins, peak.fitted, strict=True))
         factor, base = found.factor / max(1 - hidden, 0.01), axes.cov
-        added = axes.projected(factor * found.added + (inputs := _from_inputs(peak)))
+        inputs = _from_inputs(peak) + (peak.weighting.added if peak.study.working else 0.0)
+        added = axes.projected(factor * found.added + inputs)
         total = factor * base + (inputs if found.plain else added.mean(axis=0))
         biased = peak.shift**2 if laplace.iterate.is_windowed else 0.0
         self.widened = bool(np.any(total.diagonal() + biased > 1.1 * base.diagonal()))
@@ -76,6 +77,8 @@ def _freedom(peak: Peak) -> float:
     study, found = peak.study, peak.examination
     if peak.absorbing or not peak.count:
         return min(max(study.readings - peak.spent, 3.0), found.freedom)
+    if study.working:
+        return min(peak.weighting.freedom, found.freedom)
     stated = {noise.key for part in study.parts for noise in part.noises if noise.stated and not found.misfit}
     left, shares = dict.fromkeys(study.keys, 0.0), {key: np.zeros(peak.count) for key in study.keys}
     for fit in peak.series:

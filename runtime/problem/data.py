@@ -14,6 +14,8 @@ class Series:
     points: Array  # (rows, coordinates)
     values: Array  # (rows,)
     sd: Array | None = None  # (rows,), positive, where the model takes the noise from a column
+    # (rows,), if any is censored: -1 where the reading is at most its value, 1 where at least, and else 0.
+    sides: Array | None = None
 
 
 @dataclass(frozen=True)

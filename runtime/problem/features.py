@@ -17,6 +17,7 @@ class Feature(Enum):
     INTEGRAL = "an 'integral'"
     RUNS = "'runs by'"
     NOISE = "'noise'"
+    WORKING = "counts, censored readings or noise that follows the value"
     INFINITE = "an 'inf' end"
     PERIODIC = "'periodic'"
     WEAK = "point sources, zones or 'at boundary' on a shape"
@@ -35,6 +36,7 @@ def features_of(problem: Problem) -> list[Feature]:
         Feature.INTEGRAL: any(problem.is_integral(observed.name) for observed in problem.observed),
         Feature.RUNS: spec.runs,
         Feature.NOISE: spec.noise,
+        Feature.WORKING: problem.observed[0].working,
         Feature.INFINITE: not np.isfinite(problem.box).all(),
         Feature.PERIODIC: any(axis.periodic for axis in spec.coordinates),
         Feature.WEAK: spec.needs_weak,

@@ -1,11 +1,12 @@
 """The one noise model: a declared family, reduced to the weights on normal errors that solvers see."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from scipy.special import gammaln
 
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.problem import families
 from pdekern.runtime.problem.data import Series
 from pdekern.runtime.problem.observed import Observed, grouped, pooled
 from pdekern.runtime.problem.spec import Noise, Parameter, Spec
@@ -52,7 +53,7 @@ class NoiseModel:
         """Whether its size or its weights follow the fit through `reweighted`."""
         return self.parameter is not None or self.df < np.inf
 
-    def rows(self, kept: Array) -> "NoiseModel":
+    def rows(self, kept: Array) -> Self:
         series = Series(self.series.name, self.series.points[kept], self.series.values[kept])
         return replace(self, series=series, sites=grouped(series), weights=self.weights[kept])
 
@@ -72,13 +73,8 @@ class NoiseModel:
 
     def log_density(self, errors: Array, size: float) -> float:
         """Of the readings that have these `errors`, with every constant."""
-        squares, df = (errors / size) ** 2, self.df
-        if df < np.inf:
-            constant = gammaln((df + 1) / 2) - gammaln(df / 2) - 0.5 * np.log(np.pi * df)
-            squares = (df + 1) * np.log1p(squares / df)
-        else:
-            constant = -0.5 * np.log(2 * np.pi)
-        total = len(errors) * (constant - np.log(size)) + 0.5 * (np.log(self.weights).sum() - squares.sum())
+        total = families.log_density(errors / size, self.df).sum() - len(errors) * np.log(size)
+        total += 0.5 * np.log(self.weights).sum()
         return float(total - (self.series.values.sum() if self.declared.family == "lognormal" else 0.0))
 
     def reweighted(self, errors: Array, size: float) -> "NoiseModel":

@@ -27,6 +27,7 @@ class Observed:
     logged: bool = False  # the values are logarithms
     extent: Array | None = None  # the `span` of the sites that these stand for, if they are binned
     correlation: Correlation | None = None  # of the noise, where that is in the likelihood
+    working: bool = False  # the values and counts stand for a likelihood that is not normal
 
     @cached_property
     def spread(self) -> float:

@@ -32,12 +32,13 @@ class Parameter:
     per_run: bool = False
     period: float | None = None  # if it is a phase
     reciprocal: bool = False  # it enters only as its reciprocal, in which steps are then taken
+    population: str | None = None  # the family that the runs' values are drawn from
 
 
 @dataclass(frozen=True)
 class Noise:
     family: str = "normal"
-    size: float | tuple[str, str | int] | None = None  # or ("column", name) or ("param", index)
+    size: float | tuple[str, str | int] | None = None  # or a "column", a "param" or a "formula", and which
     df: float = 4.0
 
 
@@ -61,6 +62,7 @@ class Relation:
     region: tuple[tuple[int, float, float], ...]  # an axis and its ends, for each coordinate after `at`
     terms: tuple[int, ...]  # the rows of `Spec.terms` that it reads
     axes: tuple[int, ...]  # the coordinates that it reads
+    parameters: tuple[int, ...]
     given: tuple[int, ...]  # the rows of `Spec.given` that it reads
     linear: bool
     switches: tuple[tuple[float, ...], ...]  # for each coordinate, fixed places where it changes branch
@@ -124,7 +126,7 @@ class Spec:
         self.wheres, self.fluxes = self.of_kind("where"), self.of_kind("flux")
         self.sources, self.places = self.of_kind("source"), self.of_kind("place")
         self.lets = {self.relations[index].name: index for index in self.of_kind("let")}
-        sizes = [noise.size for noise in self.noise.values()]
+        of_noise = {k for name in self.noise for k in self.noise_parameters(name)}
         self.exact_family: str | None = module.EXACT
         self.composed = hasattr(module, "HYPERPARAMETER_FACTS")  # or exact
         self.shape: Array | None = None
@@ -135,7 +137,24 @@ class Spec:
             Hyperparameter(kind, (field,), axis) for field in range(len(self.fields)) for kind, axis in plain
         ]
         self.smoothness: tuple[tuple[int, tuple[int, ...], int], ...] = getattr(module, "SMOOTHNESS", ())
-        self.in_formulas = [k for k in range(len(self.parameters)) if ("param", k) not in sizes]
+        self.in_formulas = [k for k in range(len(self.parameters)) if k not in of_noise]
+
+    def is_counted(self, name: str) -> bool:
+        return self.noise.get(name, Noise()).family == "poisson"
+
+    def noise_formula(self, name: str) -> int | None:
+        """The relation that gives the size of a series' noise, if one does."""
+        size = self.noise.get(name, Noise()).size
+        return (
+            self.of_kind("noise")[int(size[1])] if isinstance(size, tuple) and size[0] == "formula" else None
+        )
+
+    def noise_parameters(self, name: str) -> tuple[int, ...]:
+        """Those that size a series' noise. No solver sees them."""
+        if (index := self.noise_formula(name)) is not None:
+            return self.relations[index].parameters
+        size = self.noise.get(name, Noise()).size
+        return (int(size[1]),) if isinstance(size, tuple) and size[0] == "param" else ()
 
     def covariance(
         self, left: Side, right: Side, hyper: Array, gradient: bool = False, lower: bool = False

@@ -17,6 +17,7 @@ from pdekern.runtime.problem.parameters import Parameters
 from pdekern.runtime.problem.problem import Problem, box_of
 from pdekern.runtime.problem.sources import known_places
 from pdekern.runtime.problem.spec import ShapedSpec, Spec
+from pdekern.runtime.problem.working import WorkingNoise, needs_working, stand_in
 
 MAX_RUNS = 200
 
@@ -46,13 +47,14 @@ class Study:
             raise DataError(f"the table has {len(runs)} runs, and one fit takes at most {MAX_RUNS}.")
         spans = [span_of(np.vstack([span_of(series.points) for series in run.series])) for run in runs]
         span, parts = span_of(np.vstack(spans)), list[Part]()
-        box = box_of(spec, span)
+        box, working = box_of(spec, span), needs_working(spec, runs)
         # Runs share one box, except that a short run's inputs need not go on to the end of the longest.
         logged = np.isin(
             np.arange(len(spec.names)), [a for f in spec.functions if f.kind == "input" for a in f.axes]
         )
         for k, (run, own) in enumerate(zip(runs, spans, strict=True)):
-            noises = tuple(NoiseModel.of(spec, series, run.label) for series in run.series)
+            plain = [stand_in(spec, series) for series in run.series] if working else run.series
+            noises = tuple(NoiseModel.of(spec, series, run.label) for series in plain)
             ends = box_of(spec, np.where(logged & (own[0] < own[1]), own, span))
             observed = [noise.observed() for noise in noises]
             problem = Problem.of(spec, observed, run.given, ends, np.where(np.isfinite(box), box, span))
@@ -63,6 +65,10 @@ class Study:
             for one in (one for one in observed if not problem.is_integral(one.name)):
                 require_inside(problem, one.points, f"the reading of {one.name}")
             require_inputs(problem)
+            if working:
+                pairs = zip(noises, run.series, strict=True)
+                noises = tuple(WorkingNoise.around(one, problem, series, run.label) for one, series in pairs)
+                problem = problem.with_series([noise.observed() for noise in noises])
             per_run = np.array([one.per_run for one in problem.parameters.each], bool)
             widths = np.where(per_run, len(runs), 1)
             parts.append(Part(run.label, problem, noises, np.cumsum(widths) - widths + k * per_run))
@@ -125,6 +131,27 @@ class Study:
         return np.array(
             [(one.repeats, one.scatter) for part in self.parts for one in part.problem.observed]
         ).T
+
+    @cached_property
+    def working(self) -> list[WorkingNoise]:
+        """Every series of every part, if their readings are working ones, and else none."""
+        return [noise for part in self.parts for noise in part.noises if isinstance(noise, WorkingNoise)]
+
+    def sized(self, thetas: Sequence[Array]) -> "Study":
+        """With these for each of `working`, which `about` then brings into the weights."""
+        each = (replace(noise, theta=theta) for noise, theta in zip(self.working, thetas, strict=True))
+        parts = (replace(part, noises=tuple(next(each) for _ in part.noises)) for part in self.parts)
+        return replace(self, parts=tuple(parts))
+
+    def about(self, fitted: Sequence[Sequence[Array]]) -> "Study":
+        """With the working readings that these values give, at every site of each series of each part."""
+        working, parts = iter(self.working), []
+        for part, own in zip(self.parts, fitted, strict=True):
+            noises = tuple(noise.about(values) for values, noise in zip(own, working, strict=False))
+            pairs = zip(noises, part.problem.observed, strict=True)
+            observed = [replace(noise.observed(), correlation=old.correlation) for noise, old in pairs]
+            parts.append(replace(part, problem=part.problem.with_series(observed), noises=noises))
+        return replace(self, parts=tuple(parts))
 
     def with_shape(self, shape: Array) -> "Study":
         """Under its composed kernel in these proportions."""

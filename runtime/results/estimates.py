@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -52,9 +53,12 @@ def quantities(study: Study, params: Array) -> list[Quantity]:
 
 
 def estimates_of(
-    outcome: Outcome, noise: Mapping[str, Sequence[float]], tables: Mapping[str, Array] | None = None
+    outcome: Outcome, noise: Mapping[str, Sequence[Any]], tables: Mapping[str, Array] | None = None
 ) -> dict[str, Estimate]:
-    """By the delta method, but for any `tables` of quantiles. `noise` has each noise parameter and its sd."""
+    """By the delta method, but for any `tables` of quantiles.
+
+    `noise` has each noise parameter, its sd, and perhaps the rest of an `Estimate` past its freedom.
+    """
     count, found = len(outcome.study.parameters), []
     for one in quantities(outcome.study, outcome.params):
         value, gradient = one.at(outcome.params)
@@ -65,7 +69,9 @@ def estimates_of(
             (one.name, Estimate(float(value), float(sd), outcome.freedom, one.lower, one.upper, table))
         )
     shown = len(outcome.study.parameters.names)
-    sizes = [(name, Estimate(value, sd, outcome.freedom, 0.0)) for name, (value, sd) in noise.items()]
+    sizes = [
+        (k, Estimate(value, sd, outcome.freedom, *(rest or [0.0]))) for k, (value, sd, *rest) in noise.items()
+    ]
     return dict(found[:shown] + sizes + found[shown:])
 
 
@@ -91,7 +97,10 @@ def findings_of(peaks: Sequence[Peak], weights: Array) -> Findings:
             known.widened,
             peak,
         )
-        sizes = {key: size for key, size in peak.sizes.items() if peak.noises[key][0][0].parameter}
+        sizes: Mapping[str, Any] = {
+            k: size for k, size in peak.sizes.items() if peak.noises[k][0][0].parameter
+        }
+        sizes = peak.weighting.estimates() if study.working else sizes
         outcomes.append(outcome)
         each.append((known.axes, estimates_of(outcome, sizes, known.tables)))
     axes, first = each[0]

@@ -10,6 +10,7 @@ from pdekern.errors import DataError, FitError
 from pdekern.runtime.inference.sampling.likelihood import Likelihood
 from pdekern.runtime.inference.sampling.parcel import Compiled, Parcel
 from pdekern.runtime.inference.sampling.targets import Target, joint_target, marginal_target, refuse_improper
+from pdekern.runtime.inference.sampling.working import WorkingLikelihood
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.progress import Progress
 from pdekern.runtime.problem.parameters import Parameters
@@ -110,7 +111,7 @@ def _in_mode(
         len(findings.study.parameters.names),
         (request.chains, request.draws),
     )
-    likelihood = Likelihood(outcome.peak) if outcome.peak else None
+    likelihood = (WorkingLikelihood if study.working else Likelihood)(outcome.peak) if outcome.peak else None
     parameters, keys = (
         (likelihood.parameters, likelihood.keys) if likelihood else (study.parameters, study.keys)
     )
@@ -129,7 +130,7 @@ def _in_mode(
             target = joint_target(study, outcome.density)
         (states, stats), error = _chains(target, compiled, request, progress), target.emulator_error
     params, noise = states[..., :count], np.exp(states[..., count : count + len(keys)])
-    named = {key: noise[..., k] for k, key in enumerate(keys)}
+    named = dict(zip(keys, np.moveaxis(likelihood.named(noise) if likelihood else noise, -1, 0), strict=True))
     draws = _named(findings, params) | named
     mixing = {name: (rhat(values), effective_size(values)) for name, values in draws.items()}
     if count and outcome.widened:

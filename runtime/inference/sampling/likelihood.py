@@ -70,6 +70,10 @@ class Likelihood:
                 squares = fit.sd**2 * fit.residuals @ fit.residuals + fit.observed.scatter
                 self._within[:, k] -= np.array([len(fit.residuals) + fit.observed.repeats, squares])
 
+    def named(self, noise: Array) -> Array:
+        """The value of each of `keys`, from the sampler's sizes along a last axis."""
+        return noise
+
     def given(self, params: Array, noise: Array) -> Conditional:
         hyper = self._start.laplace.hyper.copy()
         hyper[self._places] = np.log(noise)

@@ -33,7 +33,7 @@ from pdekern.runtime.problem.domain import places_of
 from pdekern.runtime.problem.functions import Curve, cubics, quintics
 from pdekern.runtime.problem.observed import subset
 from pdekern.runtime.problem.study import Part, Study
-from pdekern.runtime.solvers.base import Budget, Solver, Unsolved
+from pdekern.runtime.solvers.base import Budget, Solver, Unsolved, rms_change
 
 _SURVEYED_ROWS = 200_000
 _PIECES = 3  # of an unknown function at first, for each length of the data along its coordinate
@@ -176,7 +176,7 @@ class Beginning:
                 missed = state.problem.by_series(marginal.at_sites(still).residuals)
                 spreads = [max(o.spread, 0.1 * np.abs(r).mean()) for o, r in zip(series, missed, strict=True)]
                 sizes = ROUGH_MESH * np.repeat(spreads, [len(o.points) for o in series])
-                error = marginal.error(still, partial(_rms, sizes))
+                error = marginal.error(still, partial(rms_change, sizes))
                 if error.changes is not None and np.mean((error.changes.T / sizes) ** 2) > 1:
                     states[k] = error.refined()
             if all(new is old for new, old in zip(states, iterate.states, strict=True)):
@@ -245,8 +245,3 @@ def _thinned(part: Part) -> Part:
     sites = max(FREE_SITES * min(len(problem.spec.fields), len(kept)) // len(kept), 1)
     observed = [subset(problem.observed[k], sites) for k in kept]
     return replace(part, problem=problem.with_series(observed), noises=tuple(part.noises[k] for k in kept))
-
-
-def _rms(sizes: Array, change: Array) -> Array:
-    """As `Goals`: the RMS change, in these units."""
-    return (change / sizes**2 / (np.sqrt(len(change)) * np.linalg.norm(change / sizes) + 1e-300))[:, None]

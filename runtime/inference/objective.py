@@ -13,7 +13,14 @@ import numpy as np
 from pdekern.runtime.gp.fields import Sites
 from pdekern.runtime.gp.linear import LinearPosterior
 from pdekern.runtime.gp.prior import FunctionPrior
-from pdekern.runtime.inference.tuning import FEW_READINGS, LEAST_NOISE, MOST_NOISE, NOISE_WIDTH
+from pdekern.runtime.inference.tuning import (
+    FEW_READINGS,
+    LEAST_NOISE,
+    MOST_NOISE,
+    NOISE_WIDTH,
+    SCORED,
+    SCORINGS,
+)
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.scoring import Hyperprior, score
 from pdekern.runtime.numerics.steps import compressed
@@ -81,12 +88,26 @@ class Iterate:
 
     @cached_property
     def _scored(self) -> "Laplace":
-        first, study, fitted = self._plain(), self.study, []
-        step = first.whole(np.zeros(len(self.params)))
-        for part, marginal, own in zip(study.parts, first.marginals, study.columns, strict=True):
-            residuals = part.problem.by_series(marginal.at_sites(step[own]).residuals)
-            fitted.append([one.values - r for one, r in zip(part.problem.observed, residuals, strict=True)])
-        return self.with_study(study.about(fitted))._plain()
+        """A free field follows the working readings, and they follow it, until it rests."""
+        study, fitted = self.study, self._plain().fitted()
+        for turn in range(SCORINGS):
+            laplace = self.with_study(study := study.about(fitted))._plain()
+            if not self.is_free:
+                return laplace
+            gain, following = 0.0, laplace.fitted()
+            for part, noise, *pair in zip(study.parts, laplace.noise, fitted, following, strict=True):
+                for one, sd, old, new in zip(part.problem.observed, noise, *pair, strict=True):
+                    gain += 0.5 * one.counts @ (new - old) ** 2 / sd**2
+                    old += (new - old) * (1.0 if turn < 2 else 0.5)  # small counts can make it swing
+            if gain < SCORED:
+                break
+        # Far from rest, the working readings promise more than the true ones would give.
+        return laplace.raised(gain) if gain >= SCORED else laplace
+
+    @property
+    def is_free(self) -> bool:
+        """Whether the parameters leave some of the field to a prior."""
+        return bool(self.priors or self.is_dense or self.solver.free_axes)
 
 
 class Laplace:
@@ -146,6 +167,18 @@ class Laplace:
             local = replace(local, residual=local.residual + lacking)
             self._rest = self.cost - 0.5 * float(local.residual @ local.residual)
         self.quadratic = local
+
+    def raised(self, cost: float) -> "Laplace":
+        self.cost, self._rest = self.cost + cost, self._rest + cost
+        return self
+
+    def fitted(self) -> list[list[Array]]:
+        """For each series of each part, the value at every site at these parameters."""
+        step, fitted = self.whole(np.zeros(len(self.params))), []
+        for part, marginal, own in zip(self.study.parts, self.marginals, self.study.columns, strict=True):
+            residuals = part.problem.by_series(marginal.at_sites(step[own]).residuals)
+            fitted.append([one.values - r for one, r in zip(part.problem.observed, residuals, strict=True)])
+        return fitted
 
     def at_hyper(self, hyper: Array) -> "Laplace":
         return Laplace(self.iterate, self.linearisations, hyper)
@@ -338,7 +371,7 @@ class Laplace:
 
     def judged(self, iterate: Iterate, merit: float) -> float:
         """The merit of an iterate from `advanced`: by the true likelihood, where no field is left free."""
-        if not iterate.scoring or iterate.priors or iterate.is_dense or iterate.solver.free_axes:
+        if not iterate.scoring or iterate.is_free:
             return merit
         prior = self.study.parameters.cost
         return self.merit + iterate.linearised().cost - prior(iterate.params) - self.cost + prior(self.params)

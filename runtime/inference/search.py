@@ -22,6 +22,7 @@ from pdekern.runtime.inference.objective import Laplace
 from pdekern.runtime.inference.quality import above_noise, is_near, is_weak, unexplained
 from pdekern.runtime.inference.starts import balanced, drawn, natural
 from pdekern.runtime.inference.survey import guess_of
+from pdekern.runtime.inference.swarm import Swarm
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.solvers.base import Solver
@@ -49,7 +50,13 @@ class Search:
         self._relaxed: Start | None = None  # from the tightest soft equation so far
 
     def run(self) -> None:
-        climber = self.climber
+        climber, parameters = self.climber, self.study.first.parameters
+        if parameters.is_network and len(self.study.spec.names) == 1 and not (self.free or parameters.levels):
+            for params in Swarm(self.study, self.begin.solver, self.natural, self.options).best():
+                climber.climb(Start(params, patient=True))
+            climber.finish()
+            if climber.peaks:
+                return
         for start in self._first_starts():
             self._centres.append(start.params)
             climber.climb(start)

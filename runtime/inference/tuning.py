@@ -35,6 +35,7 @@ BLURRED = (
     0.005  # of a series' spread: larger residuals are not those of exact data, which every mesh improves
 )
 REWEIGHTED = 0.03  # the change in any weight or noise size at which reweighting has converged
+SCORINGS, SCORED = 12, 0.02  # passes in which a free field follows working readings, and the gain left
 BINNED = 0.05  # of an sd: what another pass over a long table may move an estimate by
 STEEP, BENT = 0.2, 0.01  # of a series' spread: the field's sd in a bin, and its shift, past which it is split
 

@@ -10,6 +10,9 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.least_squares import Quadratic
 from pdekern.runtime.problem.spec import Parameter
 
+_WIDE = 1e3  # the ratio of a parameter's bounds
+_NETWORK = 5  # parameters with such bounds. With fewer, starts from the data do as well and sooner
+
 
 @dataclass(frozen=True, eq=False)
 class Parameters:
@@ -54,6 +57,16 @@ class Parameters:
     @property
     def lognormal(self) -> Array:
         return self._priors[3]
+
+    @cached_property
+    def decades(self) -> Array:
+        """Flags for those whose bounds are positive and far apart, so that only a logarithm can be searched."""
+        return (self.lower > 0) & (self.upper < np.inf) & (self.upper >= _WIDE * self.lower)
+
+    @property
+    def is_network(self) -> bool:
+        """Whether there are so many of those that no one start can be trusted."""
+        return int(self.decades.sum()) >= _NETWORK
 
     def inside(self, params: Array) -> Array:
         return (self.lower < params) & (params < self.upper)

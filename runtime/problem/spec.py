@@ -1,5 +1,6 @@
 """A generated module as typed records. No other file of the runtime reads the module's dicts."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
@@ -138,6 +139,11 @@ class Spec:
         ]
         self.smoothness: tuple[tuple[int, tuple[int, ...], int], ...] = getattr(module, "SMOOTHNESS", ())
         self.in_formulas = [k for k in range(len(self.parameters)) if k not in of_noise]
+
+    def routine(self, index: int) -> Callable[..., Sequence[Any]]:
+        """The plain function behind `module.residual` for a relation."""
+        kind = self.relations[index].kind
+        return getattr(self.module, f"{kind}_{self.of_kind(kind).index(index) + 1}")  # type: ignore[no-any-return]
 
     def is_counted(self, name: str) -> bool:
         return self.noise.get(name, Noise()).family == "poisson"

@@ -21,6 +21,8 @@ from pdekern.runtime.results.format1 import Cosines
 from pdekern.runtime.results.outcome import Estimate, Findings, Notice, Outcome
 from pdekern.runtime.solvers.kernel.field import Piece, WindowedField
 from pdekern.runtime.solvers.kernel.tiling import Tiling
+from pdekern.runtime.solvers.ordinary.solver import DeferredField
+from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.field import SplineField
 from pdekern.runtime.solvers.spline.mesh import Mesh
 from pdekern.runtime.solvers.spline.space import Space
@@ -105,6 +107,8 @@ def _pack_field(field: Field) -> Plain:
             "arrays": [field.mean, field.spread, field.jacobian],
             "corrections": [[space.mesh.breaks, *arrays] for space, *arrays in field.corrections],
         }
+    if isinstance(field, DeferredField):
+        return {"kind": "deferred", "unknowns": field.unknowns.tolist(), "noise": field.noise.tolist()}
     if isinstance(field, KernelField):
         factor = field.factor
         return {
@@ -148,6 +152,10 @@ def _unpack_field(problem: Problem, plain: Plain) -> Field:
             (space(breaks), change, absorbed) for breaks, change, absorbed in plain["corrections"]
         )
         return SplineField(space(plain["breaks"]), mean, spread, jacobian, corrections)
+    if plain["kind"] == "deferred":
+        return DeferredField(
+            SplineSolver(0, ()), problem, np.array(plain["unknowns"]), np.array(plain["noise"])
+        )
     if plain["kind"] == "kernel":
         rows = Rows(*plain["rows"])
         field = KernelField(

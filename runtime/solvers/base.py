@@ -10,6 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+import numpy as np
+
 from pdekern.runtime.gp.fields import Field, Sites
 from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.numerics.arrays import Array
@@ -18,6 +20,11 @@ from pdekern.runtime.problem.problem import Problem
 
 # From the (sites,) change that a finer discretisation makes: (sites, goals) weights; 1 is tolerable.
 Goals = Callable[[Array], Array]
+
+
+def rms_change(sizes: Array, change: Array) -> Array:
+    """As `Goals`: the RMS change, in these units."""
+    return (change / sizes**2 / (np.sqrt(len(change)) * np.linalg.norm(change / sizes) + 1e-300))[:, None]
 
 
 @dataclass(frozen=True)
@@ -156,6 +163,16 @@ class Windowed(Protocol):
 
     def holding(self, hyper: Array, final: bool) -> State:
         """With that choice made. Unless it is `final`, it may call for a finer sample."""
+
+
+@runtime_checkable
+class Responsive(Protocol):
+    """A solver so quick that a `State` would cost more than the solution does."""
+
+    def respond(self, problem: Problem, unknowns: Array, fineness: int) -> Array:
+        """The (sites, 1 + unknowns) fitted values and sensitivities. At a `fineness` of 0 they are rough."""
+
+    def field(self, problem: Problem, unknowns: Array, noise: Array) -> Field: ...
 
 
 class Solver(Protocol):

@@ -99,7 +99,10 @@ class DirectLinearisation:
         )
         if not np.isfinite(self.matrix.sum()):
             raise Unsolved("the solution or its sensitivities are not finite")
-        each = zip(problem.observed, problem.by_series(self.matrix), strict=True)
+        self._compress()
+
+    def _compress(self) -> None:
+        each = zip(self.problem.observed, self.problem.by_series(self.matrix), strict=True)
         blocks = [compressed(observed.whiten(rows)) for observed, rows in each]
         self.series = np.repeat(np.arange(len(blocks)), [len(block) for block in blocks])
         self.rows = np.concatenate(blocks)

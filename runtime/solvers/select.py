@@ -21,7 +21,7 @@ from pdekern.runtime.solvers.tuning import DEAR, FEW_SITES, FEW_STEADY_SITES, PI
 if TYPE_CHECKING:
     from pdekern.runtime.solvers.elements.solver import ElementSolver
 
-SOLVERS = ("spline", "kernel", "elements")
+SOLVERS = ("spline", "kernel", "elements", "ordinary")
 _BEYOND_KERNEL = (Feature.INFINITE, Feature.LAYERS, Feature.INTEGRAL, Feature.WEAK)
 _SERVED = {"auto": set(Feature), "pigpi": set(), "two-stage": set()}  # the other methods serve an 'inf' end
 _DIRECT = Budget(whole=20_000, first=4096, most=32_000, finest=np.inf)
@@ -49,10 +49,16 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
         raise FitError(f"the {named} solver takes no collocation points. Leave 'solver' out.")
     # The images of a periodic kernel cost time, so the other solvers come first.
     reasons, needed = {}, bool(named or beyond) or Feature.PERIODIC in features_of(problem)
-    for name in (
-        _in_order(problem) if not named and options.collocation is None else {named} - {"kernel", None}
-    ):
+    # Where the solutions are counted in thousands, their speed counts for more than a field does.
+    population = any(one.population for one in problem.parameters.each)
+    order, needed = (
+        ["ordinary"] * (population or problem.parameters.is_network) + _in_order(problem),
+        needed or population,
+    )
+    for name in order if not named and options.collocation is None else {named} - {"kernel", None}:
         try:
+            if name == "ordinary":
+                return Choice(_ordinary_solver(problems), relaxations, _DIRECT)
             if name == "spline":
                 structure = Structure(problem, params)
                 _require_many(problem, structure, needed)
@@ -70,7 +76,11 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
         raise FitError(f"the {named} solver cannot take this fit: {reasons[named]}. Leave 'solver' out.")
     if beyond:
         what = problem.spec.needs_weak or beyond[0].value
-        others = [f"the {name} solver cannot take this fit: {reason}" for name, reason in reasons.items()]
+        others = [
+            f"the {name} solver cannot take this fit: {reason}"
+            for name, reason in reasons.items()
+            if name != "ordinary"
+        ]
         others = others[-1:] if problem.spec.needs_weak else others
         others = others or ["it was picked by 'solver', 'kernel' or 'collocation'"]
         raise FitError(f"the kernel solver does not serve {what}, and {'; '.join(others)}.")
@@ -97,6 +107,12 @@ def _element_solver(problems: Collection[Problem], params: Array, known: bool = 
     from pdekern.runtime.solvers.elements.solver import ElementSolver  # its libraries are slow to import
 
     return ElementSolver(problems, params, known)
+
+
+def _ordinary_solver(problems: Collection[Problem]) -> Solver:
+    from pdekern.runtime.solvers.ordinary.solver import OrdinarySolver
+
+    return OrdinarySolver(problems, SplineSolver(0, ()))
 
 
 def _in_order(problem: Problem) -> list[str]:

@@ -1,0 +1,1 @@
+"""Ordinary equations from a given start, integrated in machine code with their sensitivities."""

@@ -332,7 +332,7 @@ class Fit:
     def _live(self, progress: Callable[[str], None] = silent) -> Findings:
         """A file holds a fit's results and not its solver, so a loaded fit is made again."""
         best = self.findings.outcomes[0]
-        if best.peak or best.density or self.details:
+        if best.peak or best.density or best.drawn or self.details:
             return self.findings
         options = replace(self.options, progress=progress)
         return dispatch.run(best.study.spec, self.reading.runs, self.method, options, self.settings)

@@ -13,7 +13,8 @@ Cost = Callable[[Array], tuple[float, Array, Array]]  # with its gradient, and a
 _STEPS, _HALVINGS = 60, 30
 _TO_BOUND = 0.95  # of the way: at the bound itself a size may vanish
 _DEPTH = 4.0  # in sds: how far a profile is followed
-_NODES = 16  # on each side
+_NODES = 30  # tried on each side
+_NORMAL = 0.04  # sd over value, below which a size is normal in its logarithm
 
 
 def minimised(cost: Cost, start: Array, lower: Array, upper: Array, tolerance: float = 1e-4) -> Array:
@@ -55,6 +56,8 @@ def profiled(cost: Cost, best: Array, k: int, lower: Array, upper: Array, width:
     """
     least, _, curvature = cost(best)
     sd, nodes, own = np.sqrt(covariance(curvature, best)[k, k]), [(0.0, best[k])], np.arange(len(best)) == k
+    if sd < _NORMAL * min(best[k] - lower[k], upper[k] - best[k], abs(best[k])):
+        return best[k] * np.exp(SCORES * width * sd / best[k])
     for sign, bound in ((-1, lower[k]), (1, upper[k])):
         here, root, stride = best, 0.0, min(sd, abs(best[k]) + 0.01 * sd)
         for _ in range(_NODES):
@@ -62,11 +65,12 @@ def profiled(cost: Cost, best: Array, k: int, lower: Array, upper: Array, width:
                 break
             moved = min(stride, 0.7 * abs(bound - here[k]))
             aim = np.where(own, here[k] + sign * moved, here)
-            here = minimised(cost, aim, np.where(own, aim, lower), np.where(own, aim, upper), 3e-3)
-            reached = max(np.sqrt(2 * max(cost(here)[0] - least, 0.0)), root + 1e-9)
-            if not np.isfinite(reached):
-                break
-            stride, root = moved * min(0.8 * width / (reached - root), 5.0), reached
+            there = minimised(cost, aim, np.where(own, aim, lower), np.where(own, aim, upper), 3e-3)
+            reached = np.maximum(np.sqrt(2 * np.maximum(cost(there)[0] - least, 0.0)), root + 1e-9)
+            if not reached < root + 2 * width:
+                stride = moved / 4
+                continue
+            here, stride, root = there, moved * min(0.8 * width / (reached - root), 5.0), reached
             nodes.append((sign * root, here[k]))
         if root < _DEPTH * width:  # the data allow any value up to the bound
             nodes.append((sign * (root + 1e-9), float(np.clip(bound, -HUGE, HUGE))))

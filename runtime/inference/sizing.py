@@ -20,6 +20,7 @@ _AS_GOOD = 1.0  # in cost: of values this close to the best, the largest is take
 class Block:
     """One series of every run."""
 
+    name: str
     scatter: Scatter
     rows: Array  # among all the readings
     slots: Array  # (its parameters, readings): where each stands in theta
@@ -39,7 +40,7 @@ class Readings:
             rows = [np.arange(*self.ends[k : k + 2]) for k in own]
             slots = np.repeat([self.slots[k] for k in own], list(map(len, rows)), axis=0).T
             self.blocks.append(
-                Block(Scatter.joined([noises[k].scatter for k in own]), np.concatenate(rows), slots)
+                Block(name, Scatter.joined([noises[k].scatter for k in own]), np.concatenate(rows), slots)
             )
 
     def pull(self, fitted: Array, theta: Array) -> Pull:

@@ -70,8 +70,7 @@ class Weighting:
                 block.scatter, self.fitted[block.rows], self.sizing.leverages[block.rows], QUANTILES
             )
             excess[block.rows], added = found.likeliest, added + found.added(self._influence[block.rows])
-            name = self.noises[self.readings.ends.searchsorted(block.rows[0])].series.name
-            messages, plain = [*messages, found.message(name)], plain and found.poisson > 0.5
+            messages, plain = [*messages, found.message(block.name)], plain and found.poisson > 0.5
         scores, fits = self.readings.scores(self.fitted, self.theta, excess), []
         each = (np.split(one, self.readings.ends[1:-1]) for one in (scores, excess))
         for fit, site, own, more in zip(self.fits, self._sites, *each, strict=True):

@@ -12,7 +12,7 @@ from pdekern.runtime.inference.quality import above_noise, unexplained
 from pdekern.runtime.inference.search import Search
 from pdekern.runtime.inference.starts import ordinary
 from pdekern.runtime.inference.tuning import ABOVE_NOISE, NEAR, UNEXPLAINED
-from pdekern.runtime.methods import exact
+from pdekern.runtime.methods import exact, population
 from pdekern.runtime.problem.angles import with_angles
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.signs import with_stable_signs
@@ -24,6 +24,8 @@ from pdekern.runtime.solvers.select import choose
 
 def fit(study: Study, options: Options) -> Findings:
     with np.errstate(all="ignore"):
+        if study.spec.has_population:
+            return population.fit(study, options)
         if findings := exact.attempt(study, options):
             return findings
     reciprocal = study.first.bends(ordinary(study.first))[1]

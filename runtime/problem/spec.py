@@ -117,6 +117,7 @@ class Spec:
             Parameter(name, **each)
             for name, each in zip(module.PARAMETERS, module.PARAMETER_FACTS, strict=True)
         ]
+        self.has_population = any(one.population for one in self.parameters)
         self.noise = {name: Noise(**each) for name, each in module.NOISE.items()}
         self.functions = [Function(**each) for each in module.FUNCTIONS]
         self.given: tuple[tuple[int, ...], ...] = module.GIVEN  # a function, then its order along each axis

@@ -19,7 +19,8 @@ from pdekern.runtime.problem.sources import known_places
 from pdekern.runtime.problem.spec import ShapedSpec, Spec
 from pdekern.runtime.problem.working import WorkingNoise, needs_working, stand_in
 
-MAX_RUNS = 200
+MAX_RUNS = 200  # whose parameters are fitted side by side
+MAX_POPULATION = 5000  # whose own parameters are integrated out
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +44,11 @@ class Study:
 
     @classmethod
     def of(cls, spec: Spec, runs: Sequence[Run]) -> "Study":
-        if len(runs) > MAX_RUNS:
-            raise DataError(f"the table has {len(runs)} runs, and one fit takes at most {MAX_RUNS}.")
+        if len(runs) > (MAX_POPULATION if spec.has_population else MAX_RUNS):
+            raise DataError(
+                f"the table has {len(runs)} runs, and one fit takes at most {MAX_RUNS}, or {MAX_POPULATION} if "
+                "they are a population, as in 'param k ~ lognormal(mu, omega) per run'."
+            )
         spans = [span_of(np.vstack([span_of(series.points) for series in run.series])) for run in runs]
         span, parts = span_of(np.vstack(spans)), list[Part]()
         box, working = box_of(spec, span), needs_working(spec, runs)

@@ -21,8 +21,8 @@ _FLOOR = 0.03  # of the largest reading, below which the first weights stop risi
 
 
 def needs_working(spec: Spec, runs: Sequence[Run]) -> bool:
-    """If one series does, all are treated alike, since they may share a size."""
-    return any(
+    """If one series does, all are treated alike, since they may share a size. So are a population's."""
+    return spec.has_population or any(
         series.sides is not None
         or spec.is_counted(series.name)
         or spec.noise_formula(series.name) is not None

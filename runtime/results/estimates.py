@@ -26,11 +26,11 @@ _NOTABLE = 0.02  # the weight from which another mode is named
 
 def quantities(study: Study, params: Array) -> list[Quantity]:
     """The parameters, then each `let` of parameters alone: by run, if runs differ at these `params`."""
-    spec, unit, runs = study.spec, np.eye(len(study.parameters)), {part.label: part for part in study.parts}
+    spec, count, runs = study.spec, len(study.parameters), {part.label: part for part in study.parts}
     owners = {k: label for label, part in runs.items() for k in part.columns}
 
     def itself(k: int, at: Array) -> tuple[float, Array]:
-        return at[k], unit[k]
+        return at[k], np.eye(1, count, k)[0]
 
     found = [
         Quantity(p.name, partial(itself, k), p.lower, p.upper, owners[k] if p.per_run else None, p.reciprocal)
@@ -40,13 +40,13 @@ def quantities(study: Study, params: Array) -> list[Quantity]:
     def let(part: Part, index: int, at: Array) -> tuple[float, Array]:
         nowhere = np.zeros((1, len(spec.names))), np.zeros((len(spec.terms), 1))
         relation = part.problem.relation(index, *nowhere, at[part.columns])
-        return relation.value[0], relation.by_params[:, 0] @ unit[part.columns]
+        return relation.value[0], np.bincount(part.columns, relation.by_params[:, 0], count)
 
     for name, index in spec.lets.items():
         if not (spec.relations[index].terms or spec.axes_of(index) or spec.relations[index].integral):
             each = [Quantity(f"{name}[{k}]", partial(let, part, index), run=k) for k, part in runs.items()]
-            first, *others = (np.append(*one.at(params)) for one in each)
-            if first[1:].any():
+            others = (np.append(*one.at(params)) for one in each)
+            if (first := next(others))[1:].any():
                 same = all(np.array_equal(first, other) for other in others)
                 found += [replace(each[0], name=name, run=None)] if same else each
     return found
@@ -63,7 +63,12 @@ def estimates_of(
     for one in quantities(outcome.study, outcome.params):
         value, gradient = one.at(outcome.params)
         fixed = is_fixed(outcome.unidentified[:, :count], gradient)
-        sd = np.sqrt(max(gradient @ outcome.cov[:count, :count] @ gradient, 0.0)) if fixed else np.inf
+        own = np.flatnonzero(gradient)
+        sd = (
+            np.sqrt(max(gradient[own] @ outcome.cov[np.ix_(own, own)] @ gradient[own], 0.0))
+            if fixed
+            else np.inf
+        )
         table = (tables or {}).get(one.name)
         found.append(
             (one.name, Estimate(float(value), float(sd), outcome.freedom, one.lower, one.upper, table))
@@ -206,9 +211,14 @@ def _warnings(
         warnings.append(Notice("unidentifiable", axes.describe(names, outcome.params)))
     if misfit:
         warnings.append(Notice("misfit", misfit))
-    for name, one in ((name, estimates[name]) for name in names):
+    return (*warnings, *at_bounds({name: estimates[name] for name in names}))
+
+
+def at_bounds(estimates: Mapping[str, Estimate]) -> list[Notice]:
+    warnings = []
+    for name, one in estimates.items():
         for bound, end in zip((one.lower, one.upper), one.interval(0.68), strict=True):
             if end == bound and one.sd < np.inf and np.isfinite(bound):
                 message = f"{name} is at its bound {bound:g}: the data allow any value in its interval."
                 warnings.append(Notice("at-bound", message))
-    return tuple(warnings)
+    return warnings

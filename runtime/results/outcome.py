@@ -1,6 +1,6 @@
 """What a method reaches."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from pdekern.runtime.inference.intervals import HUGE, SCORES
 from pdekern.runtime.inference.peak import Peak
 from pdekern.runtime.inference.sampling.targets import JointDensity
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.arrowhead import Arrowhead
 from pdekern.runtime.problem.study import Study
 
 
@@ -51,7 +52,7 @@ class Outcome:
 
     study: Study
     params: Array  # then the coefficients of unknown functions
-    cov: Array  # finite: it leaves out the unidentifiable directions
+    cov: Array | Arrowhead  # finite: it leaves out the unidentifiable directions
     unidentified: Array  # (any number, unknowns): changes that the data cannot see
     freedom: float  # of the t distribution
     fields: tuple[Field, ...]  # one for each part of the study
@@ -61,6 +62,8 @@ class Outcome:
     widened: bool = False
     peak: Peak | None = None
     density: JointDensity | None = None
+    # Of a population: so many draws of the parameters, and of the noise's by name.
+    drawn: Callable[[int, np.random.Generator], tuple[Array, dict[str, Array]]] | None = None
 
 
 @dataclass(frozen=True)

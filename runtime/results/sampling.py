@@ -111,6 +111,16 @@ def _in_mode(
         len(findings.study.parameters.names),
         (request.chains, request.draws),
     )
+    if outcome.drawn:
+        _require_room(request, count)
+        params, sizes = outcome.drawn(request.chains * request.draws, np.random.default_rng(request.seed))
+        draws = _named(findings, params.reshape(*shape, -1)) | {k: v.reshape(shape) for k, v in sizes.items()}
+        return (
+            draws,
+            {"diverging": np.zeros(shape, bool)},
+            dict.fromkeys(draws, (1.0, float(len(params)))),
+            None,
+        )
     likelihood = (WorkingLikelihood if study.working else Likelihood)(outcome.peak) if outcome.peak else None
     parameters, keys = (
         (likelihood.parameters, likelihood.keys) if likelihood else (study.parameters, study.keys)

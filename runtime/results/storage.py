@@ -11,6 +11,7 @@ from pdekern.runtime.gp.exact import Process as ExactProcess
 from pdekern.runtime.gp.fields import Field, Mixture
 from pdekern.runtime.gp.karhunen_loeve import Process
 from pdekern.runtime.gp.reduced import Processes, ReducedField
+from pdekern.runtime.numerics.arrowhead import Arrowhead
 from pdekern.runtime.problem.data import Logged, Run, Series
 from pdekern.runtime.problem.functions import Curve, cubics, quintics
 from pdekern.runtime.problem.inputs import Input
@@ -51,6 +52,7 @@ def pack_findings(findings: Findings) -> Plain:
         "parts": [[p.label, p.problem.box, p.problem.constraints, p.problem.scales] for p in study.parts],
         "outcomes": [
             {key: getattr(outcome, key) for key in _OUTCOME}
+            | {"cov": asdict(outcome.cov) if isinstance(outcome.cov, Arrowhead) else outcome.cov}
             | {"fields": list(map(_pack_field, outcome.fields))}
             | {"bases": [_pack_bases(curve) for curve in outcome.study.first.curves]}
             for outcome in findings.outcomes
@@ -76,6 +78,7 @@ def unpack_findings(study: Study, plain: Plain) -> Findings:
         fields = tuple(
             _unpack_field(part.problem, field) for part, field in zip(own.parts, one["fields"], strict=True)
         )
+        one = one | {"cov": Arrowhead(**one["cov"])} if isinstance(one["cov"], dict) else one
         outcomes.append(Outcome(own, fields=fields, **{key: one[key] for key in _OUTCOME}))
     return Findings(
         outcomes=tuple(outcomes),

@@ -50,7 +50,7 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
     # The images of a periodic kernel cost time, so the other solvers come first.
     reasons, needed = {}, bool(named or beyond) or Feature.PERIODIC in features_of(problem)
     # Where the solutions are counted in thousands, their speed counts for more than a field does.
-    population = any(one.population for one in problem.parameters.each)
+    population = problem.spec.has_population
     order, needed = (
         ["ordinary"] * (population or problem.parameters.is_network) + _in_order(problem),
         needed or population,

@@ -10,6 +10,7 @@ from pdekern.runtime.numerics.arrays import Array
 if TYPE_CHECKING:
     from pdekern.result import Fit
 
+_RUNS_SHOWN = 5  # of a population
 # The relations that users wrote, by the word that the summary shows. The compiler derives the others.
 _STATEMENTS = {
     "equation": "equation",
@@ -36,7 +37,13 @@ def summary_of(fit: "Fit", box: Array) -> str:
     lines += [f"{'data':<10} {line}" for line in fit.reading.summary]
     lines += [f"{'method':<10} {fit.method}, on the {fit.solver} solver", ""]
     rows = [("parameter", "estimate", "sd", "95% interval")] if fit.params else []
-    for name, (lower, upper) in fit.interval().items():
+    intervals, hidden = fit.interval(), 0
+    if fit.findings.study.spec.has_population:  # what the runs share comes first, and then the first few runs
+        first = [f"[{run.label}]" for run in fit.reading.runs[:_RUNS_SHOWN]]
+        names = [name for name in intervals if "[" not in name]
+        names += [name for name in intervals if name[name.find("[") :] in first]
+        intervals, hidden = {name: intervals[name] for name in names}, len(intervals) - len(names)
+    for name, (lower, upper) in intervals.items():
         digits = _digits(fit.params[name], fit.sd[name])
         rows.append(
             (
@@ -48,6 +55,7 @@ def summary_of(fit: "Fit", box: Array) -> str:
         )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines += [f"and {hidden} more of the other runs: see params, or --json"] * bool(hidden)
     spec = fit.findings.study.spec
     for name, sd in fit.noise.items():
         varies = spec.is_counted(name) or spec.noise_formula(name) is not None

@@ -14,6 +14,7 @@ import pdekern
 
 # Modules beside this one, each with a list FAMILIES.
 ROUNDS = tuple(f"round{number}" for number in range(1, 11))
+ROUNDS += ("scatter",)
 
 VERDICTS = ("right", "vague", "wrong", "refused", "crashed", "slow")
 SAMPLINGS = ("even", "random", "logarithmic", "gapped")
@@ -81,6 +82,7 @@ class Family:
     two_solutions: bool = False  # two sets of parameters are exact, so an interval of any width is right
     inputs: dict | None = None
     function: UnknownFunction | None = None
+    whole: bool = False  # `solve` draws all the other fields of a `Case` from a generator, or gives None
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,9 @@ def draw(family: Family | str, seed: int) -> Case:
 
 def _attempt(family: Family, rng: np.random.Generator) -> Case | None:
     """One draw, or None if its readings would not fix the parameters."""
+    if family.whole:
+        drawn = family.solve(rng)
+        return drawn and Case(family, **drawn)
     ranges = family.ranges | (family.function.ranges if family.function else {})
     values = {name: _log_uniform(rng, ends) for name, ends in ranges.items()}
     points, count, record = _record(family, rng)

@@ -183,10 +183,13 @@ def _formula(node: Node, name: str, evaluator: Evaluator) -> sp.Expr:
             {Jet(names.real_fields.index(name), (0,) * len(names.coordinates)).symbol: true}
         )
     kinds = [names.kinds[function] for function in names.functions]
-    if jets_in(value) or any(kinds[given.function] == "unknown function" for given in givens_in(value)):
+    unknown = any(kinds[given.function] == "unknown function" for given in givens_in(value))
+    named = (names.split(part.text) for part in node.walk() if isinstance(part, tree.Name))
+    derived = any(isinstance(part, tree.Derivative) for part in node.walk()) or any(n and n.by for n in named)
+    if jets_in(value) or unknown or derived:
         raise node.span.error(
-            f"the noise of '{name}' may follow its own true value, but no other field or unknown function",
-            f"Write it with '{name}', parameters and known values, as in: noise {name} ~ normal(a + b*{name})",
+            f"the noise of '{name}' may follow its own true value, but no other field and no derivative",
+            f"Use '{name}', parameters and known values, as in: noise {name} ~ normal(a + b*{name})",
         )
     return value.xreplace({true: Jet(0, (0,) * len(names.coordinates)).symbol})
 

@@ -52,8 +52,9 @@ class Dispersion:
     def message(self, name: str) -> str | None:
         if self.poisson > _NOTABLE:
             return None
+        ratio = 1 + self.sizes.sum(axis=1).mean()
         return (
-            f"the counts of {name} are overdispersed: a typical one varies {1 + self.sizes.sum(axis=1).mean():.2g} "
-            "times as much as Poisson's law allows. The intervals are widened to allow for it. Events may come "
+            f"the counts of {name} are overdispersed: a typical one has {ratio:.3g} times the variance that "
+            "Poisson's law allows. The intervals are widened to allow for it. Events may come "
             "in clusters, or the model may lack a term."
         )

@@ -107,7 +107,7 @@ class Iterate:
     @property
     def is_free(self) -> bool:
         """Whether the parameters leave some of the field to a prior."""
-        return bool(self.priors or self.is_dense or self.solver.free_axes)
+        return bool(self.priors or len(self.states[0].hyper))
 
 
 class Laplace:

@@ -84,7 +84,7 @@ class Sizing:
         return minimised(self, theta, self.parameters.lower, self.parameters.upper)
 
     def _first(self) -> Array:
-        """A declared start, or else a power of ten, chosen for each parameter in turn and for all its runs."""
+        """A declared start, or else a power of ten, chosen for each parameter in turn, in all its runs."""
         parameters, blocks = self.parameters, []
         for block in self.readings.blocks:
             kept = np.arange(0, len(block.rows), len(block.rows) // _SAMPLE + 1)

@@ -48,7 +48,7 @@ class Weighting:
         self.theta = self.sizing.best(self.held)
 
     def following(self) -> Study | None:
-        """With the working readings of these fitted values and the best theta, unless those change nothing."""
+        """With the working readings of these fitted values and the best theta, if those change anything."""
         study = self.study.sized([self.theta[slots] for slots in self.readings.slots]).about(self.at_sites)
         if self.held is None:
             return study

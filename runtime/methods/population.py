@@ -47,8 +47,8 @@ def fit(study: Study, options: Options) -> Findings:
     if not found:
         name = next(one.name for one in study.first.parameters.each if one.population)
         raise FitError(
-            f"fitting the population failed: {failure}. Check the model's signs, units and conditions, and give "
-            f"a typical value, as in 'param {name} = 0.5 ~ lognormal(mu, omega) per run'."
+            f"fitting the population failed: {failure}. Check the model's signs, units and conditions, and "
+            f"give a typical value, as in 'param {name} = 0.5 ~ lognormal(mu, omega) per run'."
         )
     modes = _distinct(found)
     for k, population in enumerate(modes):
@@ -75,12 +75,16 @@ def _chosen(study: Study, options: Options) -> Choice:
         )
     choice = choose([part.problem for part in study.parts], ordinary(study.first), options)
     if choice.solver.free_axes or choice.solver.name == "kernel":
-        field = study.spec.fields[0]
-        raise FitError(
-            "a population needs complete conditions, on a solver other than the kernel's. Give what is unknown a "
-            f"parameter, as in 'param {field}0 per run; {field} = {field}0 at {study.spec.names[0]} = 0'."
-        )
+        raise _incomplete(study)
     return choice
+
+
+def _incomplete(study: Study) -> FitError:
+    field = study.spec.fields[0]
+    return FitError(
+        "a population needs complete conditions, on a solver other than the kernel's. Give what is unknown "
+        f"a parameter, as in 'param {field}0 per run; {field} = {field}0 at {study.spec.names[0]} = 0'."
+    )
 
 
 def _starts(study: Study, choice: Choice, options: Options) -> list[Array]:
@@ -102,7 +106,8 @@ def _starts(study: Study, choice: Choice, options: Options) -> list[Array]:
             beginning.survey.noise = beginning.study.spreads
         search = Search(beginning, choice.relaxations, options)
         search.run()
-        climber = search.climber
+        if (climber := search.climber).closest and climber.closest.iterate.is_free:
+            raise _incomplete(study)
         fits = (
             [peak.laplace for peak in modes_of(climber)] if climber.peaks else filter(None, [climber.closest])
         )

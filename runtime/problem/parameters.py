@@ -60,7 +60,7 @@ class Parameters:
 
     @cached_property
     def decades(self) -> Array:
-        """Flags for those whose bounds are positive and far apart, so that only a logarithm can be searched."""
+        """Flags for those whose bounds are positive and far apart."""
         return (self.lower > 0) & (self.upper < np.inf) & (self.upper >= _WIDE * self.lower)
 
     @property

@@ -34,7 +34,7 @@ class Pull(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Scatter:
     """Its methods take the `fitted` value at each reading, in logarithms under lognormal noise, and `theta`:
-    the parameters of its size, or that size itself if it has none and is not stated. They may vary by reading.
+    the parameters of its size, or that size itself if nothing gives it. They may vary by reading.
     """
 
     spec: Spec

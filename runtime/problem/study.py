@@ -46,8 +46,8 @@ class Study:
     def of(cls, spec: Spec, runs: Sequence[Run]) -> "Study":
         if len(runs) > (MAX_POPULATION if spec.has_population else MAX_RUNS):
             raise DataError(
-                f"the table has {len(runs)} runs, and one fit takes at most {MAX_RUNS}, or {MAX_POPULATION} if "
-                "they are a population, as in 'param k ~ lognormal(mu, omega) per run'."
+                f"the table has {len(runs)} runs, and one fit takes at most {MAX_RUNS}, or {MAX_POPULATION} "
+                "if they are a population, as in 'param k ~ lognormal(mu, omega) per run'."
             )
         spans = [span_of(np.vstack([span_of(series.points) for series in run.series])) for run in runs]
         span, parts = span_of(np.vstack(spans)), list[Part]()

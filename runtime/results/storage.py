@@ -23,9 +23,9 @@ from pdekern.runtime.results.outcome import Estimate, Findings, Notice, Outcome
 from pdekern.runtime.solvers.kernel.field import Piece, WindowedField
 from pdekern.runtime.solvers.kernel.tiling import Tiling
 from pdekern.runtime.solvers.ordinary.solver import DeferredField
-from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.field import SplineField
 from pdekern.runtime.solvers.spline.mesh import Mesh
+from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.space import Space
 from pdekern.runtime.solvers.spline.structure import Structure
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import chdtrc
 
 from pdekern.runtime.inference.cheap import minimised
 from pdekern.runtime.inference.population.hierarchy import Hierarchy
@@ -21,11 +20,10 @@ _TURNS, _CONVERGED = 60, 0.005  # turns, and the gain of one at which they end
 _PASSES, _SETTLED = 10, 1e-3  # steps of a run on its own, and the gain of one at which they end
 _LONGEST = 1.0  # step in a logarithm
 _TO_BOUND = 0.8  # of the way
-_STRAY, _RESTARTS, _RESCUES = (
-    0.01,
-    6,
-    5,
-)  # the chance below which a run is started again, how often, in rounds
+_STRAY = 0.01  # the chance of a run's residuals, below which it is started again
+_WIDTHS = (0.5, 1.0, 2.0)  # of such starts about another run's values, in spreads
+_LOST = 6  # times as many starts, if a run is further out than any should be
+_RESCUES = 6  # rounds of them
 _SKEWS = 3  # times at most that the skew is measured
 _ERROR = 0.2  # of the noise over the root of the number of runs: what the discretisation may leave
 
@@ -146,13 +144,11 @@ class Population:
     def _rescued(self, rng: np.random.Generator) -> bool:
         """Starts each run that fits badly from others' values. Says whether that found a better peak."""
         tree, here, gained = self.tree, self.mixed, False
-        scores = tree.readings.scores(here.linear.fitted, here.theta, np.zeros(len(tree.run_of)))
-        standard = (here.linear.own - here.priors.means) / here.priors.spreads
-        stray = chdtrc(np.diff(tree.firsts), tree.by_run(scores**2) + np.sum(standard**2, axis=1)) < _STRAY
-        for _ in range(_RESTARTS if stray.any() else 0):
+        stray, lost = here.chances < _STRAY, here.chances.min() < _STRAY / len(here.chances)
+        for width in _WIDTHS * (_LOST if lost else int(stray.any())):
             linear = here.linear
             own = linear.own[rng.integers(len(stray), size=len(stray))]
-            own = self._towards(own, rng.normal(0, 0.5 * here.priors.spreads * ~tree.flat))
+            own = self._towards(own, rng.normal(0, width * here.priors.spreads * ~tree.flat), np.inf)
             trial, failed = self._solved(linear, here.shared, own, np.flatnonzero(stray))
             other = self._settled(Mixed(trial, here.variances), stray & ~failed)
             better = self._costs(other, linear.own) < self._costs(here, linear.own) - 0.5
@@ -166,8 +162,8 @@ class Population:
     def _skew(self) -> Array:
         """The mean gradient of each run's cost over its posterior, less that at its centre.
 
-        To first order it is the gradient of Laplace's log determinant, without which the estimates keep a bias
-        that more runs do not lessen.
+        To first order it is the gradient of Laplace's log determinant, without which the estimates keep a
+        bias that more runs do not lessen.
         """
         here, tree, linear = self.mixed, self.tree, self.mixed.linear
 

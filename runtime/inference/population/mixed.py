@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import chdtrc
 
 from pdekern.runtime.inference.population.hierarchy import Hierarchy
 from pdekern.runtime.numerics.arrays import Array
@@ -154,6 +155,17 @@ class Mixed:
         tree = self.linear.hierarchy
         rows = np.einsum("nq,nqk->nk", self.linear.jacobian[:, tree.own], self.roots[tree.run_of])
         return self.pull.weight * np.sum(rows**2, axis=1)
+
+    @cached_property
+    def scores(self) -> Array:
+        """Each reading's quantile residual."""
+        return self.linear.hierarchy.readings.scores(self.linear.fitted, self.theta, 0 * self.linear.fitted)
+
+    @cached_property
+    def chances(self) -> Array:
+        """For each run, that of residuals and parameters as far out as its own."""
+        tree, standard = self.linear.hierarchy, (self.linear.own - self.priors.means) / self.priors.spreads
+        return chdtrc(np.diff(tree.firsts), tree.by_run(self.scores**2) + np.sum(standard**2, axis=1))
 
     def information(self) -> tuple[Array, Array]:
         """Gilmour's average information on the variances, and the most that each changes a log size by."""

@@ -3,28 +3,26 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.special import chdtrc, ndtr, ndtri
+from scipy.special import ndtr, ndtri
 
 from pdekern.runtime.inference.cheap import covariance, profiled, sd_of
 from pdekern.runtime.inference.intervals import HUGE, SCORES
 from pdekern.runtime.inference.population.mixed import Mixed
-from pdekern.runtime.inference.tuning import FALSE_ALARM
+from pdekern.runtime.inference.population.residuals import examine
 from pdekern.runtime.numerics.arrays import Array
 
 _MANY = 300  # runs, from which the variances are sure enough for a few values to stand for them
 _VALUES = {False: 256, True: 16}
 _WIDER = 1.4  # than the variances' own distribution, so that those values reach its tails
 _CLEAR = 0.5  # sd over value, below which a positive location is taken to be normal in its logarithm
-_CELLS = 10  # along each coordinate, in which the residuals of all runs are pooled
-_VISIBLE = 0.2  # of the noise: a smaller mean residual may be that of a skewed posterior
 
 
 class Posterior:
-    """About the peak `mixed`. Any `misfit` is a message, and multiplies the locations' variances by `factor`."""
+    """About the peak `mixed`. Any `misfit` multiplies the variances of the locations by `factor`."""
 
     def __init__(self, mixed: Mixed) -> None:
         self.mixed, self.tree, linear = mixed, mixed.linear.hierarchy, mixed.linear
-        self.misfit, self.factor = _examined(mixed)
+        self.misfit, self.factor = examine(mixed)
         variances, best = self.tree.variances, mixed.variances
         self.variance_tables = [
             profiled(linear.restricted, best, k, variances.lower, variances.upper) for k in range(len(best))
@@ -101,34 +99,3 @@ class Posterior:
         logged = (parameters.lower >= 0) & (self.mixed.quadratic.sd < _CLEAR * self.centre)
         scaled = self.centre * np.exp((steps / np.where(logged, self.centre, np.inf)).clip(-50, 50))
         return np.where(logged, scaled, self.centre + steps).clip(parameters.lower, parameters.upper)
-
-
-def _examined(mixed: Mixed) -> tuple[str | None, float]:
-    """Whether the runs' residuals share a pattern, or are larger than a noise that is known."""
-    tree, spec = mixed.linear.hierarchy, mixed.linear.hierarchy.spec
-    scores = tree.readings.scores(mixed.linear.fitted, mixed.theta, np.zeros(len(tree.run_of)))
-    left, alarm = (1 - mixed.leverages).clip(0.05), FALSE_ALARM / len(tree.readings.blocks)
-    for block in tree.readings.blocks:
-        own, name = scores[block.rows], block.name
-        for axis, column in enumerate(block.scatter.columns.T[: len(spec.names)]):
-            edges = np.unique(np.quantile(column, np.linspace(0, 1, _CELLS + 1), method="lower"))
-            cell = edges.searchsorted(column)
-            sums, counts = np.bincount(cell, own), np.bincount(cell, left[block.rows])
-            squares, worst = np.sum(sums**2 / counts), np.argmax(sums**2 / counts)
-            if chdtrc(len(sums), squares) < alarm and abs(own[cell == worst].mean()) > _VISIBLE:
-                return (
-                    f"the model does not fully describe the data: near {spec.names[axis]} = {edges[worst]:.4g}, "
-                    f"the runs' {name} reads {'above' if sums[worst] > 0 else 'below'} the fit. The intervals are "
-                    "widened to allow for it. A term or a condition may be missing."
-                ), squares / len(sums)
-        freedom = left[block.rows].sum()
-        if (
-            not len(block.slots)
-            and chdtrc(freedom, own @ own) < alarm
-            and own @ own > (1 + _VISIBLE) * freedom
-        ):
-            return (
-                f"{name} varies {own @ own / freedom:.2g} times as much as its noise allows, and some of that passes "
-                "for differences between the runs. The noise may be larger, or the model may lack a term."
-            ), own @ own / freedom
-    return None, 1.0

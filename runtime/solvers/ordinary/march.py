@@ -1,7 +1,7 @@
 """Hairer and Wanner's L-stable SDIRK method of order four, on F(t, y, y', p) = 0, with exact sensitivities.
 
-A tape's registers begin with t, the run's consts, y, y' and p. Each of its functions gives its value, then its
-derivatives by y, y' and p.
+A tape's registers begin with t, the run's consts, y, y' and p. Each of its functions gives its value, then
+its derivatives by y, y' and p.
 """
 
 import numpy as np

@@ -16,7 +16,7 @@ from pdekern.runtime.solvers.ordinary.tape import Tape, recorded
 
 
 class System:
-    """Raises Unsuited unless the model is one of smooth ordinary equations with every value given at the start."""
+    """Raises Unsuited unless the equations are ordinary ones, with every value given at the start."""
 
     def __init__(self, problem: Problem) -> None:
         spec, names = problem.spec, tuple(one.name for one in problem.observed)

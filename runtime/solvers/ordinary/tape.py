@@ -18,8 +18,8 @@ _OPERATIONS = (
 )  # fmt: skip
 _ALIASES: dict[Any, Callable[..., Any]] = {
     np.negative: lambda a: -1.0 * a,
-    np.greater: lambda a, b: b < a,
-    np.greater_equal: lambda a, b: b <= a,
+    np.greater: lambda a, b: np.less(b, a),
+    np.greater_equal: lambda a, b: np.less_equal(b, a),
     np.bitwise_and: lambda a, b: a * b,
     np.bitwise_or: np.maximum,
     np.logical_not: lambda a: 1.0 - a,

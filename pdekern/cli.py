@@ -84,7 +84,7 @@ def fit(
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, TSV, Excel, NetCDF or Parquet file.")],
     method: Annotated[str, typer.Option(help="auto, mle, pmle, mcmc, pigpi or two-stage.")] = "auto",
     solver: Annotated[
-        str | None, typer.Option(help="spline, elements or kernel. By default it suits the model.")
+        str | None, typer.Option(help="spline, elements, ordinary or kernel. By default it suits the model.")
     ] = None,
     kernel: Kernel = None,
     inputs: Inputs = None,

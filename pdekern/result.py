@@ -122,7 +122,7 @@ class Fit:
                     "residual": series.values - fitted,
                 }
                 if series.sides is not None:
-                    read["residual"] = np.where(series.sides, np.nan, read["residual"])
+                    read["residual"] = np.where(series.sides, np.nan, series.values - fitted)
                     read["censored"] = np.array(["<", "", ">"])[series.sides.astype(int) + 1]
                 tables.append(pd.concat([pd.DataFrame(where), pd.DataFrame(read)], axis=1))
         return pd.concat(tables, ignore_index=True).fillna({"censored": ""})

@@ -134,6 +134,17 @@ def check_posterior(names):
     assert not names["post"].warnings
 
 
+def holding(truth):
+    """A check for parameters that are fixed only to a third."""
+
+    def check(names):
+        fit, ends = names["fit"], names["fit"].interval(0.999)
+        assert all(ends[k][0] < true < ends[k][1] and fit.sd[k] < true / 3 for k, true in truth.items()), fit
+        assert not fit.warnings
+
+    return check
+
+
 # For each heading: the parameters that made the data, and a check of whatever else the recipe gives.
 EXPECTED = {
     "No conditions known": ({"D": 0.1}, None),
@@ -148,10 +159,10 @@ EXPECTED = {
     "Noise by row": ({"D": 0.1}, None),
     "Lognormal noise": ({"D": 0.1}, check_lognormal),
     "Wild readings": ({"D": 0.1}, check_wild_readings),
-    "A limit of detection": ({"k": 0.3, "c0": 10, "a": 0.15, "b": 0.1}, None),
-    "Counts": ({"k": 0.15, "N0": 60, "background": 0.5}, None),
-    "A population": ({"typical": 0.2, "omega": 0.3}, None),
-    "A reaction network": ({"on": 5e-4, "off": 0.05, "inward": 0.08, "digest": 0.01, "make": 4}, None),
+    "A limit of detection": ({}, holding({"k": 0.3, "c0": 10, "a": 0.15, "b": 0.1})),
+    "Counts": ({}, holding({"k": 0.15, "N0": 60, "background": 0.5})),
+    "A population": ({}, holding({"typical": 0.2, "omega": 0.3})),
+    "A reaction network": ({}, holding({"on": 5e-4, "off": 0.05, "inward": 0.08, "digest": 0.01, "make": 4})),
     "Two layers": ({"k2": 2}, None),
     "An unknown k(x)": ({}, check_function),
     "A curved domain": ({"k": 4}, None),

@@ -88,7 +88,8 @@ def read_populations(
     statements: Sequence[Node], evaluator: Evaluator, parameters: Sequence[Parameter]
 ) -> tuple[tuple[Relation, ...], tuple[Relation, ...]]:
     """The mean and the spread of each population, in the order of the parameters."""
-    found, kinds = {}, [evaluator.names.kinds[name] for name in evaluator.names.functions]
+    found: dict[str, list[Relation]] = {}
+    kinds = [evaluator.names.kinds[name] for name in evaluator.names.functions]
     for statement in (s for s in statements if isinstance(s, tree.Param) and s.prior):
         assert statement.prior
         if not is_population(statement, evaluator):

@@ -92,7 +92,7 @@ class Iterate:
         study, fitted = self.study, self._plain().fitted()
         for turn in range(SCORINGS):
             laplace = self.with_study(study := study.about(fitted))._plain()
-            if not self.is_free:
+            if not laplace.is_free:
                 return laplace
             gain, following = 0.0, laplace.fitted()
             for part, noise, *pair in zip(study.parts, laplace.noise, fitted, following, strict=True):
@@ -103,11 +103,6 @@ class Iterate:
                 break
         # Far from rest, the working readings promise more than the true ones would give.
         return laplace.raised(gain) if gain >= SCORED else laplace
-
-    @property
-    def is_free(self) -> bool:
-        """Whether the parameters leave some of the field to a prior."""
-        return bool(self.priors or len(self.states[0].hyper))
 
 
 class Laplace:
@@ -206,6 +201,11 @@ class Laplace:
             step[first : first + curve.size] += curve.as_coefficients(self.params[k], step[k])
             step[k], first = 0.0, first + curve.size
         return step
+
+    @property
+    def is_free(self) -> bool:
+        """Whether the parameters leave some of the field to a prior."""
+        return bool(self.iterate.priors or self.iterate.is_dense or self.sites[0].root.size)
 
     @property
     def is_sparse(self) -> bool:
@@ -371,7 +371,7 @@ class Laplace:
 
     def judged(self, iterate: Iterate, merit: float) -> float:
         """The merit of an iterate from `advanced`: by the true likelihood, where no field is left free."""
-        if not iterate.scoring or iterate.is_free:
+        if not iterate.scoring or self.is_free:
             return merit
         prior = self.study.parameters.cost
         return self.merit + iterate.linearised().cost - prior(iterate.params) - self.cost + prior(self.params)

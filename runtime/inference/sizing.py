@@ -45,7 +45,7 @@ class Readings:
 
     def pull(self, fitted: Array, theta: Array) -> Pull:
         """Its `rates` are by all of theta."""
-        whole = Pull(*np.empty((6, len(fitted))), np.zeros((len(theta), len(fitted))))
+        whole = Pull._make([*np.empty((6, len(fitted))), np.zeros((len(theta), len(fitted)))])
         for block in self.blocks:
             *own, rates = block.scatter.pull(fitted[block.rows], theta[block.slots])
             for target, values in zip(whole, own, strict=False):

@@ -53,18 +53,15 @@ class Weighting:
         if self.held is None:
             return study
         cost = self.sizing(self.held)[0] - self.sizing(self.theta)[0]
-        slopes = [
-            np.concatenate([one.weights * one.series.values / one.size**2 for one in own.working])
-            - self.fitted * np.concatenate([one.weights / one.size**2 for one in own.working])
-            for own in (study, self.study)
-        ]
-        moved = self._moves(slopes[0] - slopes[1])[1]
+        each = zip(study.working, self.noises, np.split(self.fitted, self.readings.ends[1:-1]), strict=True)
+        moved = self._moves(np.concatenate([new.slopes(at) - old.slopes(at) for new, old, at in each]))[1]
         return study if max(2 * cost, np.mean(moved**2) if len(moved) else 0.0) > _SETTLED**2 else None
 
     def examination(self, absorbing: bool) -> Examination:
         """On quantile residuals, under the likeliest dispersion of any counts."""
         count = self.fits[0].influence.shape[1]
-        excess, added, messages, plain = np.zeros(len(self.fitted)), np.zeros((1, count, count)), [], True
+        excess, added = np.zeros(len(self.fitted)), np.zeros((1, count, count))
+        messages, plain = list[str | None](), True
         for block in (block for block in self.readings.blocks if block.scatter.counted):
             found = Dispersion.of(
                 block.scatter, self.fitted[block.rows], self.sizing.leverages[block.rows], QUANTILES
@@ -159,7 +156,7 @@ class Weighting:
 
     def _moves(self, slopes: Array) -> tuple[Array, Array]:
         """What a change in each reading's slope moves the estimates by, and the fit by in its own sds."""
-        estimates, fitted = 0.0, {}
+        estimates, fitted = 0.0, dict[int, Array]()
         parts = [k for k, part in enumerate(self.study.parts) for _ in part.noises]
         each = zip(parts, self.fits, self._sites, np.split(slopes, self.readings.ends[1:-1]), strict=True)
         for part, fit, site, own in each:

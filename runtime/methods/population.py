@@ -106,7 +106,7 @@ def _starts(study: Study, choice: Choice, options: Options) -> list[Array]:
             beginning.survey.noise = beginning.study.spreads
         search = Search(beginning, choice.relaxations, options)
         search.run()
-        if (climber := search.climber).closest and climber.closest.iterate.is_free:
+        if (climber := search.climber).closest and climber.closest.is_free:
             raise _incomplete(study)
         fits = (
             [peak.laplace for peak in modes_of(climber)] if climber.peaks else filter(None, [climber.closest])

@@ -22,7 +22,7 @@ class Arrowhead:
     def __len__(self) -> int:
         return self.shared_places.size + self.own_places.size
 
-    def __getitem__(self, key: tuple[Any, Any]) -> Array:
+    def __getitem__(self, key: tuple[Any, ...]) -> Array:
         rows, columns = (
             np.arange(len(self))[one] if isinstance(one, slice) else np.ravel(one) for one in key
         )

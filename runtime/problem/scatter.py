@@ -1,8 +1,8 @@
 """How the readings of one series scatter about their true values, for every kind of noise."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -61,11 +61,16 @@ class Scatter:
     @classmethod
     def joined(cls, each: Sequence["Scatter"]) -> "Scatter":
         """One series of several runs."""
-        arrays = (key for key, value in vars(each[0]).items() if isinstance(value, np.ndarray))
-        return replace(each[0], **{key: np.concatenate([vars(one)[key] for one in each]) for key in arrays})
+        return each[0]._with(lambda key: np.concatenate([getattr(one, key) for one in each]))
 
     def rows(self, kept: Array) -> "Scatter":
-        return replace(self, **{k: v[kept] for k, v in vars(self).items() if isinstance(v, np.ndarray)})
+        return self._with(lambda key: getattr(self, key)[kept])
+
+    def _with(self, change: Callable[[str], Any]) -> "Scatter":
+        """With another value for each of its arrays, from the name."""
+        return replace(
+            self, **{key: change(key) for key, old in vars(self).items() if isinstance(old, np.ndarray)}
+        )
 
     @property
     def counted(self) -> bool:

@@ -144,7 +144,7 @@ class Spec:
     def routine(self, index: int) -> Callable[..., Sequence[Any]]:
         """The plain function behind `module.residual` for a relation."""
         kind = self.relations[index].kind
-        return getattr(self.module, f"{kind}_{self.of_kind(kind).index(index) + 1}")  # type: ignore[no-any-return]
+        return getattr(self.module, f"{kind}_{self.of_kind(kind).index(index) + 1}")
 
     def is_counted(self, name: str) -> bool:
         return self.noise.get(name, Noise()).family == "poisson"

@@ -66,7 +66,7 @@ class WorkingNoise(NoiseModel):
         sizing = [replace(one, name=f"{one.name}[{run}]") if one.per_run else one for one in sizing]
         if scatter.formula is None and scatter.stated is None and not (sizing or scatter.counted):
             sizing = [Parameter(plain.key, 0.0, np.inf)]
-        return cls(**vars(plain) | {"size": None, "parameter": None}, scatter=scatter, sizing=tuple(sizing))
+        return cls(**vars(replace(plain, size=None, parameter=None)), scatter=scatter, sizing=tuple(sizing))
 
     @property
     def stated(self) -> bool:
@@ -79,6 +79,10 @@ class WorkingNoise(NoiseModel):
     @property
     def iterated(self) -> bool:
         return False
+
+    def slopes(self, fitted: Array) -> Array:
+        """Of each working reading's log density, by its fitted value."""
+        return self.weights * (self.series.values - fitted) / (self.size or 1.0) ** 2
 
     def rows(self, kept: Array) -> "WorkingNoise":
         return replace(super().rows(kept), scatter=self.scatter.rows(kept))

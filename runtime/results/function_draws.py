@@ -80,7 +80,9 @@ def function_draws(
     progress(f"drawing {' and '.join(curve.declared.name for curve in curves)}")
     # The draws are widened for a misfit by as much as `predict`'s band is.
     levels = slice(params.shape[1], peak.count)
-    widths = np.sqrt(np.append(outcome.cov.diagonal()[levels] / peak.laplace.quadratic.sd[levels] ** 2, 1.0))
+    widths = np.sqrt(
+        np.append(np.diagonal(outcome.cov)[levels] / peak.laplace.quadratic.sd[levels] ** 2, 1.0)
+    )
     widths = np.where(outcome.widened, widths, 1.0).clip(np.sqrt(peak.examination.factor))
     drawn = np.empty((study.size - params.shape[1], len(params)))
 

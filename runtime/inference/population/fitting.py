@@ -51,7 +51,7 @@ class Population:
         linear, failed = self._solved(empty, shared, own, range(len(parts)))
         if failed.any():
             raise Unsolved(
-                f"the run '{parts[failed.argmax()].label}' could not be solved at the first values"
+                f"the run '{parts[int(failed.argmax())].label}' could not be solved at the first values"
             )
         theta = Sizing(tree.readings, linear.fitted, np.zeros(count)).best(None)
         self.mixed = Mixed(linear, np.append(shared[tree.spreads], theta))
@@ -86,7 +86,7 @@ class Population:
 
     def _turns(self) -> bool:
         """Whether they converged."""
-        variances, length, last = self.tree.variances, 1.0, 0.0
+        variances, length, last = self.tree.variances, 1.0, 0 * self.mixed.variances
         for turn in range(_TURNS):
             self.progress(f"fitting {len(self.responses)} runs, turn {turn + 1}")
             here, gain = self._moved(self._settled(self.mixed))
@@ -154,10 +154,10 @@ class Population:
             better = self._costs(other, linear.own) < self._costs(here, linear.own) - 0.5
             here, gained = (
                 Mixed(self._chosen(better, other.linear, linear), here.variances),
-                gained or better.any(),
+                gained or bool(better.any()),
             )
         self.mixed = here
-        return bool(gained)
+        return gained
 
     def _skew(self) -> Array:
         """The mean gradient of each run's cost over its posterior, less that at its centre.

@@ -111,11 +111,8 @@ class Hierarchy:
             return 0.5 * float(gaps @ gaps), gaps @ rates, rates.T @ rates
 
         free = np.isin(np.arange(len(params)), self.unsolved)
-        return minimised(
-            cost,
-            params,
-            *(np.where(free, end, params) for end in (self.parameters.lower, self.parameters.upper)),
-        )
+        lower, upper = np.where(free, [self.parameters.lower, self.parameters.upper], params)
+        return minimised(cost, params, lower, upper)
 
     def by_run(self, rows: Array) -> Array:
         """Sums over each run's readings."""

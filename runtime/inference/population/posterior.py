@@ -86,12 +86,13 @@ class Posterior:
             np.interp(column, SCORES, table)
             for column, table in zip(scores.T, self.variance_tables, strict=True)
         ]
-        values = np.reshape(values, scores.T.shape).T
         # Where the data set no limit, far beyond the last value that they could tell from it.
         largest = np.array(
             [np.abs(table[np.abs(table) < 1e-100 * HUGE]).max(initial=0) for table in self.variance_tables]
         )
-        return values.clip(-10 * largest - np.abs(best), 10 * largest + np.abs(best))
+        return np.reshape(values, scores.T.shape).T.clip(
+            -10 * largest - np.abs(best), 10 * largest + np.abs(best)
+        )
 
     def _locations(self, steps: Array) -> Array:
         """After these (..., locations) steps of the linear model."""

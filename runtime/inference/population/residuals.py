@@ -17,7 +17,7 @@ _CORRELATED = 4.0  # sds of the products of neighbours
 
 def examine(mixed: Mixed) -> tuple[str | None, float]:
     """A message if there is misfit, and a factor for the variances of the locations."""
-    tree, scores, found = mixed.linear.hierarchy, mixed.scores, []
+    tree, scores, found = mixed.linear.hierarchy, mixed.scores, list[tuple[str, float]]()
     leverages = mixed.leverages
     for block in tree.readings.blocks:
         own, spent = scores[block.rows], leverages[block.rows] * (block.scatter.sides == 0)
@@ -27,7 +27,9 @@ def examine(mixed: Mixed) -> tuple[str | None, float]:
         found += _serial(block, own, tree.run_of[block.rows])
     # A test this strict leaves room for a population whose tails are heavier than the model's.
     if (chances := mixed.chances).min() < FALSE_ALARM**3 / len(chances):
-        found.append((f"the run '{tree.parts[chances.argmin()].label}' fits far worse than the others", 1.0))
+        found.append(
+            (f"the run '{tree.parts[int(chances.argmin())].label}' fits far worse than the others", 1.0)
+        )
     if not found:
         return None, 1.0
     message = (

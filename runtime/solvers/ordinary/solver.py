@@ -152,7 +152,7 @@ class DeferredField:
     def integral(
         self, problem: Problem, index: int, points: Array, unknowns: Array
     ) -> tuple[Array, Array, Array]:
-        return self._field.integral(problem, index, points, unknowns)  # type: ignore[attr-defined, no-any-return]
+        return self._field.integral(problem, index, points, unknowns)  # type: ignore[attr-defined]
 
     @cached_property
     def _field(self) -> Field:

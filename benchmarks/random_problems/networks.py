@@ -17,6 +17,7 @@ class Network:
     usual: dict[str, float]  # each parameter's value
     read: tuple[str, ...]
     times: np.ndarray
+    twins: bool = False  # whether other parameters give the same readings
 
     @property
     def model(self) -> str:
@@ -124,6 +125,7 @@ NETWORKS = {
         },
         ("p1", "p2", "p3", "m1"),
         np.linspace(2, 200, 60),
+        twins=True,
     ),
     "enzyme_chain": Network(
         """let first = V1*s/(K1 + s)/(1 + p/Ki); let second = V2*a/(K2 + a) - r2*b

@@ -16,8 +16,8 @@ from trials import Family
 LOOSEST = 0.35  # the largest bound, as a share of its parameter, in a draw that counts
 
 
-def family(name: str, draw: Callable) -> Family:
-    return Family(name, "", "", {}, (1, 1), (1, 1), [], draw, whole=True)
+def family(name: str, draw: Callable, twins: bool = False) -> Family:
+    return Family(name, "", "", {}, (1, 1), (1, 1), [], draw, whole=True, two_solutions=twins)
 
 
 def between(rng: np.random.Generator, low: float, high: float) -> float:
@@ -234,5 +234,5 @@ FAMILIES = [
     family("photon_counts", photobleaching),
     family("subjects", subjects),
     family("drug_trial", trial),
-    *(family(name, partial(network, system)) for name, system in networks.NETWORKS.items()),
+    *(family(name, partial(network, system), system.twins) for name, system in networks.NETWORKS.items()),
 ]

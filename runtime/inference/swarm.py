@@ -7,6 +7,7 @@ whatever has lost its effect.
 
 import logging
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -22,17 +23,20 @@ _LONGEST = 2.0  # step in any logarithm
 _LEAST, _MOST = 3, 25  # descents for each parameter
 _AGREEING = 3  # fresh starts that must reach the best peak, for the search to end early
 _SAME = 0.3  # in cost, between two descents to one peak
-_KEPT = 3  # peaks that are handed on
+_KEPT = 6  # peaks that are handed on
+_PACE, _TWIN_PACE = 0.03, 0.5  # of the way to the best cost, that a descent must go in eight steps
+_UNLIKE = 7.0  # between the logarithms of two parameters that are hardly a pair of rates
 _DEAR = 4  # times fewer descents, on a solver that is not responsive
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Found:
     cost: float
     place: Array
     effects: Array  # of each coordinate on the cost's residuals
+    sd: Array
 
 
 class Swarm:
@@ -76,8 +80,29 @@ class Swarm:
             agreeing = sum(cost < found[0].cost + _SAME for cost in fresh)
             if number >= since + least and (agreeing >= _AGREEING or number >= since + 3 * least):
                 break
-        peaks = [one for one in self._distinct(found) if one.cost < found[0].cost + NEARLY]
-        return [self._params(one.place) for one in peaks[:_KEPT]]
+        return [self._params(one.place) for one in self._with_twins(found)]
+
+    def _with_twins(self, found: list[_Found]) -> list[_Found]:
+        """The peaks that fit nearly as well as the best. Twins mostly differ by an exchange of two rates."""
+        done, columns = list[_Found](), np.array([part.columns for part in self.study.parts]).T
+        while len(done) < _KEPT and (one := next((p for p in self._apart(found) if p not in done), None)):
+            done.append(one)
+            for pair in map(list, combinations(range(len(columns)), 2)):
+                place, own = one.place.copy(), columns[pair]
+                if self.logged[own].all() and np.ptp(place[own]) < _UNLIKE and one.sd[own].max() < 1:
+                    place[own] = place[own[::-1]]
+                    twin = self._descended(place, found[0].cost, _TWIN_PACE)
+                    found = sorted([*found, *filter(None, [twin])], key=lambda one: one.cost)
+        return self._apart(found)[:_KEPT]
+
+    @staticmethod
+    def _apart(found: list[_Found]) -> list[_Found]:
+        """Those near the best that differ in a parameter which both of them fix."""
+        peaks = list[_Found]()
+        for one in (one for one in found if one.cost < found[0].cost + NEARLY):
+            gaps = (np.abs(one.place - other.place) - 4 * np.maximum(one.sd, other.sd) for other in peaks)
+            peaks += [one] * all(gap.max() > 0.05 for gap in gaps)
+        return peaks
 
     def _drawn(self, number: int) -> Array:
         """First the natural values, which hold any declared start."""
@@ -101,7 +126,7 @@ class Swarm:
             peaks += [one] * (one.cost > peaks[-1].cost + _SAME)
         return peaks
 
-    def _descended(self, place: Array, best: float) -> _Found | None:
+    def _descended(self, place: Array, best: float, pace: float = _PACE) -> _Found | None:
         """By Levenberg's steps, whose plain damping leaves a parameter still while it has no effect."""
         responses = [Response(self.solver, part.problem, rough=True) for part in self.study.parts]
         if not (here := self._rows(responses, place := place.clip(self.lower, self.upper))):
@@ -121,9 +146,10 @@ class Swarm:
                 damping = max(5 * damping, 1e-3)
             costs.append(here[0])
             # At its present pace it would never be the best, or else it has arrived.
-            if len(costs) > 8 and costs[-8] - costs[-1] < 0.01 + 0.03 * max(costs[-1] - best, 0.0):
+            if len(costs) > 8 and costs[-8] - costs[-1] < 0.01 + pace * max(costs[-1] - best, 0.0):
                 break
-        return _Found(here[0], place, np.linalg.norm(here[2], axis=0))
+        sd = np.sqrt(np.linalg.inv(here[2].T @ here[2] + 1e-4 * np.eye(len(place))).diagonal().clip(0))
+        return _Found(here[0], place, np.linalg.norm(here[2], axis=0), sd)
 
     def _rows(self, responses: list[Response], place: Array) -> tuple[float, Array, Array] | None:
         """The cost with each noise at its best, and residuals and their Jacobian that have its gradient."""

@@ -69,7 +69,7 @@ def _parameters(module: ModuleType, given: Mapping[str, Any], constants: tuple[s
         hint = f" One run is simulated at a time, so give its value as '{plain}'." * (plain in bounds)
         raise DataError(f"the model has no parameter '{name}'. It has: {', '.join(bounds) or 'none'}.{hint}")
     solved = (r for r in module.RELATIONS if r["kind"] not in ("noise", "mean", "spread"))
-    needed, values = {k for r in solved if r["terms"] or r["kind"] != "let" for k in r["parameters"]}, {}
+    needed, values = {k for r in solved if r["terms"] or r["kind"] != "let" for k in r["params"]}, {}
     for index, (name, (lower, upper)) in enumerate(bounds.items()):
         if index not in needed and name not in constants:
             values[name] = float(np.clip(1.0, lower, upper))

@@ -89,7 +89,6 @@ def read_populations(
 ) -> tuple[tuple[Relation, ...], tuple[Relation, ...]]:
     """The mean and the spread of each population, in the order of the parameters."""
     found: dict[str, list[Relation]] = {}
-    kinds = [evaluator.names.kinds[name] for name in evaluator.names.functions]
     for statement in (s for s in statements if isinstance(s, tree.Param) and s.prior):
         assert statement.prior
         if not is_population(statement, evaluator):
@@ -100,7 +99,7 @@ def read_populations(
             varies = (
                 jets_in(value) or axes_of(value) or any(parameters[k].per_run for k in parameters_in(value))
             )
-            if varies or any(kinds[given.function] != "const per run" for given in givens_in(value)):
+            if varies or _kinds_in(value, evaluator) - {"const per run"}:
                 raise argument.span.error(
                     "a population's arguments may hold only shared parameters and consts",
                     "Write it as in: param mu; param omega > 0; param k ~ lognormal(mu, omega) per run",
@@ -183,16 +182,22 @@ def _formula(node: Node, name: str, evaluator: Evaluator) -> sp.Expr:
         value = value.xreplace(
             {Jet(names.real_fields.index(name), (0,) * len(names.coordinates)).symbol: true}
         )
-    kinds = [names.kinds[function] for function in names.functions]
-    unknown = any(kinds[given.function] == "unknown function" for given in givens_in(value))
+    unknown = not _kinds_in(value, evaluator) <= {"input", "const per run", "shape"}
     named = (names.split(part.text) for part in node.walk() if isinstance(part, tree.Name))
     derived = any(isinstance(part, tree.Derivative) for part in node.walk()) or any(n and n.by for n in named)
     if jets_in(value) or unknown or derived:
         raise node.span.error(
-            f"the noise of '{name}' may follow its own true value, but no other field and no derivative",
+            f"the noise of '{name}' may follow its own true value, but no other field, derivative or call",
             f"Use '{name}', parameters and known values, as in: noise {name} ~ normal(a + b*{name})",
         )
     return value.xreplace({true: Jet(0, (0,) * len(names.coordinates)).symbol})
+
+
+def _kinds_in(value: sp.Expr, evaluator: Evaluator) -> set[str]:
+    """Of the functions that it reads, with "other" for a call, an impulse or a value at a place."""
+    kinds = dict(enumerate(evaluator.names.kinds[name] for name in evaluator.names.functions))
+    found = {kinds.get(given.function, "other") for given in givens_in(value)}
+    return found | {"other"} if evaluator.functionals.held(value) else found
 
 
 def _degrees_of_freedom(node: Node, evaluator: Evaluator) -> float:

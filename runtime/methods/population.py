@@ -100,7 +100,7 @@ def _starts(study: Study, choice: Choice, options: Options) -> list[Array]:
     starts = []
     for group in groups:
         beginning = Beginning(
-            _pooled(study, group, unsolved), choice.solver, replace(choice.budget, thrifty=True)
+            _pooled(study, group, unsolved), choice.solver, replace(choice.budget, expensive=True)
         )
         if len(group) > 1:  # what the runs differ by is no misfit
             beginning.survey.noise = beginning.study.spreads

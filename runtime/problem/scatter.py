@@ -91,7 +91,7 @@ class Scatter:
         if self.counted:
             return np.sqrt(np.maximum(fitted, self._least_mean)), slopes, rates
         if self.formula is not None:
-            own = list(self.spec.relations[self.formula].parameters)
+            own = list(self.spec.relations[self.formula].params)
             params = np.ones((len(self.spec.parameters), *theta.shape[1:]))
             values = np.zeros((len(self.spec.terms), len(fitted)))
             params[own], values[0] = theta, np.exp(fitted) if self.logged else fitted

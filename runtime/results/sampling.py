@@ -121,7 +121,11 @@ def _in_mode(
             dict.fromkeys(draws, (1.0, float(len(params)))),
             None,
         )
-    likelihood = (WorkingLikelihood if study.working else Likelihood)(outcome.peak) if outcome.peak else None
+    likelihood = (
+        (WorkingLikelihood if study.working else Likelihood)(outcome.peak, request.exact)
+        if outcome.peak
+        else None
+    )
     parameters, keys = (
         (likelihood.parameters, likelihood.keys) if likelihood else (study.parameters, study.keys)
     )

@@ -51,9 +51,7 @@ class Hierarchy:
         )
 
         def read_by(*relations: int) -> set[int]:
-            return {
-                spec.in_formulas.index(k) for index in relations for k in spec.relations[index].parameters
-            }
+            return {spec.in_formulas.index(k) for index in relations for k in spec.relations[index].params}
 
         statistical = [*spec.of_kind("mean"), *spec.of_kind("spread"), *spec.of_kind("noise")]
         derived = [k for k in spec.lets.values() if not spec.relations[k].terms]

@@ -19,7 +19,7 @@ class WorkingLikelihood(Likelihood):
     from its lower bound, or else an exponential of it.
     """
 
-    def __init__(self, peak: Peak) -> None:
+    def __init__(self, peak: Peak, exact: bool = False) -> None:
         self.peak, study, weighting = peak, peak.study, peak.weighting
         shown = study.parameters.each[: len(study.parameters.names)]
         self.parameters, self._own = (

@@ -1,6 +1,6 @@
 """The ordinary solver behind the shared interface. It keeps no field: another solver makes one when asked."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -13,7 +13,16 @@ from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.scoring import Hyperprior
 from pdekern.runtime.problem.problem import Problem
-from pdekern.runtime.solvers.base import ErrorEstimate, Goals, Solver, TooLarge, Unsolved, rms_change
+from pdekern.runtime.solvers.base import (
+    ErrorEstimate,
+    Goals,
+    Policy,
+    Solver,
+    State,
+    TooLarge,
+    Unsolved,
+    rms_change,
+)
 from pdekern.runtime.solvers.direct import DirectLinearisation, DirectMarginal
 from pdekern.runtime.solvers.ordinary.system import System
 
@@ -31,6 +40,9 @@ class OrdinarySolver:
 
     def __init__(self, problems: Collection[Problem], maker: Solver) -> None:
         self.maker, self._systems = maker, {problem: System(problem) for problem in problems}
+
+    def policy(self, states: Sequence[State]) -> Policy:
+        return Policy()
 
     def system(self, problem: Problem) -> System:
         return self._systems.get(problem) or System(problem)

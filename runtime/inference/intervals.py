@@ -11,9 +11,8 @@ from pdekern.runtime.inference.descent import Descent
 from pdekern.runtime.inference.objective import FAILURES, Laplace
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.least_squares import gauss_newton
+from pdekern.runtime.numerics.quantiles import HUGE, SCORES
 
-SCORES = np.linspace(-4.5, 4.5, 181)  # the normal scores at which quantiles are tabulated
-HUGE = 1e300  # stands for an infinite quantile
 _DEPTH = 3.4  # in sds: how far a profile is followed, which is past a 99.9% interval
 _WIDEST = 6.0  # the most log volume that is followed: a flat prior can make it grow without limit
 _NODES = 14  # on each side

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pdekern.runtime.inference.cheap import minimised
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.variances import minimised
 from pdekern.runtime.problem.parameters import Parameters
 from pdekern.runtime.problem.scatter import Pull, Scatter
 from pdekern.runtime.problem.working import WorkingNoise

@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from pdekern.runtime.inference.binning import Bins
-from pdekern.runtime.inference.cheap import covariance, profiled, sd_of
 from pdekern.runtime.inference.correlation import SeriesFit
 from pdekern.runtime.inference.dispersion import Dispersion
 from pdekern.runtime.inference.residuals import QUANTILES, Examination, examine
 from pdekern.runtime.inference.sizing import Readings, Sizing
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.quantiles import sd_of
+from pdekern.runtime.numerics.variances import covariance, profiled
 from pdekern.runtime.problem.study import Study
 
 _SETTLED = 0.05  # of an sd: what other weights may move an estimate, or a fitted value, by

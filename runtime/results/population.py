@@ -8,13 +8,13 @@ import numpy as np
 from scipy.special import ndtr, stdtrit
 
 from pdekern.runtime.inference.identifiability import Axes
-from pdekern.runtime.inference.intervals import SCORES
 from pdekern.runtime.inference.population.fitting import Population
 from pdekern.runtime.inference.population.mixed import Mixed
 from pdekern.runtime.inference.population.posterior import Posterior
 from pdekern.runtime.inference.tuning import UNIDENTIFIABLE
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.arrowhead import Arrowhead
+from pdekern.runtime.numerics.quantiles import SCORES
 from pdekern.runtime.problem.study import Study
 from pdekern.runtime.results.estimates import at_bounds, estimates_of, quantities
 from pdekern.runtime.results.outcome import Findings, Notice, Outcome

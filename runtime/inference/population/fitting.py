@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from pdekern.runtime.inference.cheap import minimised
 from pdekern.runtime.inference.population.hierarchy import Hierarchy
 from pdekern.runtime.inference.population.mixed import Linear, Mixed
 from pdekern.runtime.inference.responses import Response
 from pdekern.runtime.inference.sizing import Sizing
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.progress import Progress
+from pdekern.runtime.numerics.variances import minimised
 from pdekern.runtime.problem.study import Part
 from pdekern.runtime.solvers.base import Solver, Unsolved
 

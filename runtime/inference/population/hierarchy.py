@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdekern.runtime.inference.cheap import minimised
 from pdekern.runtime.inference.sizing import Readings
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.variances import minimised
 from pdekern.runtime.problem.parameters import Parameters
 from pdekern.runtime.problem.study import Part
 from pdekern.runtime.problem.working import WorkingNoise

@@ -5,11 +5,11 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from pdekern.runtime.inference.cheap import covariance, profiled, sd_of
-from pdekern.runtime.inference.intervals import HUGE, SCORES
 from pdekern.runtime.inference.population.mixed import Mixed
 from pdekern.runtime.inference.population.residuals import examine
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.quantiles import HUGE, SCORES, sd_of
+from pdekern.runtime.numerics.variances import covariance, profiled
 
 _MANY = 300  # runs, from which the variances are sure enough for a few values to stand for them
 _VALUES = {False: 256, True: 16}

@@ -202,9 +202,7 @@ class Structure:
             # A singular end, as r = 0 is, needs a wall's treatment.
             regular = names[axis] == "t" or not any(self._singular(i, axis, 0) for i in self.equations)
             across = any(one.axis == axis for one in self.lumped.values())
-            across |= names[axis] != "t" and any(
-                self.problem.spec.relations[i].across == axis for i in self.problem.spec.fluxes
-            )
+            across |= names[axis] != "t" and any(self.problem.spec.relations[i].across == axis for i in self.problem.spec.fluxes)
             if open_ended and evolves and not across and highest[axis] and bounded and regular:
                 return axis
         if len(names) > 2 and "t" in names:

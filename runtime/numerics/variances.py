@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pdekern.runtime.inference.intervals import HUGE, SCORES
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.quantiles import HUGE, SCORES
 from pdekern.runtime.numerics.steps import bounded_step
 
 Cost = Callable[[Array], tuple[float, Array, Array]]  # with its gradient, and a positive curvature
@@ -79,9 +79,3 @@ def profiled(cost: Cost, best: Array, k: int, lower: Array, upper: Array, width:
     wanted = width * (SCORES + np.sqrt(2 / freedom) / 3)
     ratios = (values[0] > 0) and values[-1] < HUGE  # a size is nearly straight in its logarithm
     return np.exp(np.interp(wanted, roots, np.log(values))) if ratios else np.interp(wanted, roots, values)
-
-
-def sd_of(table: Array) -> float:
-    """From quantiles at `SCORES`."""
-    ends = np.interp([-1.0, 1.0], SCORES, table)
-    return float(np.ptp(ends) / 2) if np.abs(ends).max() < 1e-100 * HUGE else np.inf

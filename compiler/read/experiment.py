@@ -15,14 +15,17 @@ from pdekern.compiler.system import (
     Parameter,
     Relation,
     axes_of,
+    coordinate_symbol,
     givens_in,
     jets_in,
+    parameter_symbol,
     parameters_in,
 )
 from pdekern.grammar import tree
 from pdekern.grammar.tree import Node
 
 DEFAULT_DF = 4.0
+_TRUE = sp.Symbol("true", real=True)  # the value that a noise follows, until its formula is checked
 _FORMULA = ("formula", -1)  # a size that is yet to be read as one
 _SETTINGS = {"normal": ("sd",), "lognormal": ("sd",), "student": ("sd", "df"), "poisson": ()}
 _FORMS = (
@@ -176,11 +179,11 @@ def _size(node: Node, evaluator: Evaluator) -> float | tuple[str, str | int]:
 
 def _formula(node: Node, name: str, evaluator: Evaluator) -> sp.Expr:
     """The size of the noise of this field or `let`, with the first field standing for its true value."""
-    names, true = evaluator.names, sp.Symbol("true", real=True)
-    value = evaluator.with_value(node, name, true)
+    names = evaluator.names
+    value = evaluator.with_value(node, name, _TRUE)
     if name in names.real_fields:  # it may also come in through a `let`
         value = value.xreplace(
-            {Jet(names.real_fields.index(name), (0,) * len(names.coordinates)).symbol: true}
+            {Jet(names.real_fields.index(name), (0,) * len(names.coordinates)).symbol: _TRUE}
         )
     unknown = not _kinds_in(value, evaluator) <= {"input", "const per run", "shape"}
     named = (names.split(part.text) for part in node.walk() if isinstance(part, tree.Name))
@@ -190,14 +193,16 @@ def _formula(node: Node, name: str, evaluator: Evaluator) -> sp.Expr:
             f"the noise of '{name}' may follow its own true value, but no other field, derivative or call",
             f"Use '{name}', parameters and known values, as in: noise {name} ~ normal(a + b*{name})",
         )
-    return value.xreplace({true: Jet(0, (0,) * len(names.coordinates)).symbol})
+    return value.xreplace({_TRUE: Jet(0, (0,) * len(names.coordinates)).symbol})
 
 
 def _kinds_in(value: sp.Expr, evaluator: Evaluator) -> set[str]:
     """Of the functions that it reads, with "other" for a call, an impulse or a value at a place."""
     kinds = dict(enumerate(evaluator.names.kinds[name] for name in evaluator.names.functions))
     found = {kinds.get(given.function, "other") for given in givens_in(value)}
-    return found | {"other"} if evaluator.functionals.held(value) else found
+    plain = {*(given.symbol for given in givens_in(value)), *(jet.symbol for jet in jets_in(value)), _TRUE}
+    plain |= {*map(parameter_symbol, parameters_in(value)), *map(coordinate_symbol, axes_of(value))}
+    return found if value.free_symbols <= plain else found | {"other"}
 
 
 def _degrees_of_freedom(node: Node, evaluator: Evaluator) -> float:

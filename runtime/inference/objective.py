@@ -130,7 +130,7 @@ class Laplace:
         self.params, count, (noise, own, shared) = iterate.params, len(study.parameters), iterate.split(hyper)
         self.noise = [
             np.array([
-                sd if one.known is None else max(one.known, LEAST_NOISE * one.spread)
+                sd if one.known is None else max(one.known, LEAST_NOISE * one.spread * (not one.working))
                 for one, sd in zip(part.problem.observed, np.exp(noise[keys]), strict=True)
             ])
             for part, keys in zip(study.parts, study.key_of, strict=True)

@@ -48,7 +48,7 @@ def by_error(errors: Array, sides: Array, df: float) -> Expansion:
     return Expansion(value, slope, curvature)
 
 
-def by_mean(counts: Array, sides: Array, means: Array, least: Array | float) -> Expansion:
+def by_mean(counts: Array, sides: Array, means: Array, least: float) -> Expansion:
     """Of Poisson counts. Below a mean of `least` it goes on as a parabola, since a fit may pass zero."""
     safe = np.maximum(means, least)
     value, slope, curvature = _log_mass(counts, safe), counts / safe - 1, 1 / safe

@@ -89,7 +89,7 @@ class Scatter:
         slopes: Array | float = 0.0
         rates = np.zeros((0, len(fitted)))
         if self.counted:
-            return np.sqrt(np.maximum(fitted, self._least_mean)), slopes, rates
+            return np.sqrt(np.maximum(fitted, _LEAST_MEAN)), slopes, rates
         if self.formula is not None:
             own = list(self.spec.relations[self.formula].params)
             params = np.ones((len(self.spec.parameters), *theta.shape[1:]))
@@ -119,7 +119,7 @@ class Scatter:
         sizes, slopes, rates = self.sizes(fitted, theta)
         exact, least = self.sides == 0, _LEAST_WEIGHT / sizes**2
         if self.counted:
-            value, slope, weight = families.by_mean(self.values, self.sides, fitted, self._least_mean)
+            value, slope, weight = families.by_mean(self.values, self.sides, fitted, _LEAST_MEAN)
             return Pull(value, slope, np.maximum(weight, least), 0 * value, 0 * value, sizes, rates)
         errors = (self.values - fitted) / sizes
         value, slope, curvature = families.by_error(errors, self.sides, self.df)
@@ -156,7 +156,3 @@ class Scatter:
         return fitted + sizes * (
             special.ndtri(shares) if self.df == np.inf else special.stdtrit(self.df, shares)
         )
-
-    @property
-    def _least_mean(self) -> Array:
-        return np.maximum(_LEAST_MEAN, self.least**2)

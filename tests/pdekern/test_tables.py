@@ -59,7 +59,7 @@ def test_case_counts_where_it_leaves_a_doubt():
         ({"u": np.ones((3, 3))}, None, "differ in shape"),
         ({"u": [[1], [1, 2], []]}, None, "not an array"),
         ({"u": [1, np.inf, 2]}, None, "row 1: 'inf'.*not finite"),
-        ({"u": [1, "<0.1", 2]}, None, "row 1: '<0.1'.*not a number"),
+        ({"u": [1, "~0.1", 2]}, None, "row 1: '~0.1'.*not a number"),
         ({"u": [1j, 2, 3]}, None, "not a number"),
         ({"u": ["1 cm", "2 cm", "3 mm"]}, None, "row 2.*differs in unit"),
         ({"u": [1, -9999, 2]}, None, "code for a missing reading"),

@@ -1,7 +1,7 @@
 """Measured values, as the runtime receives them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pdekern.runtime.numerics.arrays import Array
 
@@ -16,6 +16,10 @@ class Series:
     sd: Array | None = None  # (rows,), positive, where the model takes the noise from a column
     # (rows,), if any is censored: -1 where the reading is at most its value, 1 where at least, and else 0.
     sides: Array | None = None
+
+    def at(self, rows: Array) -> "Series":
+        """Only these readings."""
+        return replace(self, **{k: v[rows] for k, v in vars(self).items() if k != "name" and v is not None})
 
 
 @dataclass(frozen=True)

@@ -106,6 +106,10 @@ def plan(
 ) -> Plan:
     """From likely parameters, or from what gives a fit's findings, with the readings that it has."""
     module = model.module
+    if spec_of(module).has_population:
+        raise DataError(
+            "a plan does not serve a population. Give its prior numbers, or plan for one typical run."
+        )
     layout = layout_of(module, date_format or (earlier.date_format if earlier else None), table)
     sizes, by, of = _sizes(noise, layout), _names("by", by), _names("of", of)
     read = [one.name for run in earlier.runs for one in run.series] if earlier else list(module.NOISE)

@@ -70,10 +70,10 @@ def checked_parameters(
         plain = name.partition("[")[0]
         hint = f" One run is simulated at a time, so give its value as '{plain}'." * (plain in bounds)
         raise DataError(f"the model has no parameter '{name}'. It has: {', '.join(bounds) or 'none'}.{hint}")
-    solved = (r for r in module.RELATIONS if r["kind"] not in ("noise", "mean", "spread"))
-    needed, values = {k for r in solved if r["terms"] or r["kind"] != "let" for k in r["params"]}, {}
+    spec, values = spec_of(module), {}
+    unneeded = set(range(len(spec.parameters))).difference(spec.in_formulas) | spec.of_populations
     for index, (name, (lower, upper)) in enumerate(bounds.items()):
-        if index not in needed and name not in constants:
+        if index in unneeded:
             values[name] = float(np.clip(1.0, lower, upper))
             continue
         try:

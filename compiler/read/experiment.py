@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import sympy as sp
 
+from pdekern.compiler.calculus import Call
 from pdekern.compiler.read.declarations import is_population, place_of
 from pdekern.compiler.read.expressions import Evaluator
 from pdekern.compiler.read.names import RESERVED, Names
@@ -202,7 +203,7 @@ def _kinds_in(value: sp.Expr, evaluator: Evaluator) -> set[str]:
     found = {kinds.get(given.function, "other") for given in givens_in(value)}
     plain = {*(given.symbol for given in givens_in(value)), *(jet.symbol for jet in jets_in(value)), _TRUE}
     plain |= {*map(parameter_symbol, parameters_in(value)), *map(coordinate_symbol, axes_of(value))}
-    return found if value.free_symbols <= plain else found | {"other"}
+    return found if value.free_symbols <= plain and not value.has(Call) else found | {"other"}
 
 
 def _degrees_of_freedom(node: Node, evaluator: Evaluator) -> float:

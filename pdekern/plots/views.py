@@ -216,7 +216,7 @@ class View:
         theta = [self.fit.params[f"{one.name}[{part.label}]" if one.per_run else one.name] for one in own]
         with np.errstate(all="ignore"):
             return (
-                Scatter.of(part.problem, series),
+                Scatter.of(part.problem.spec, series, part.problem),
                 np.log(mean) if self.is_lognormal else mean,
                 np.array(theta),
             )

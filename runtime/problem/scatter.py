@@ -47,12 +47,15 @@ class Scatter:
     least: Array  # each size, at least
 
     @classmethod
-    def of(cls, problem: Problem, series: Series) -> "Scatter":
-        spec, count = problem.spec, len(series.values)
+    def of(cls, spec: Spec, series: Series, problem: Problem | None = None) -> "Scatter":
+        """The `problem` gives any inputs and consts that its formula reads."""
+        count = len(series.values)
         declared, formula = spec.noise.get(series.name, Noise()), spec.noise_formula(series.name)
         values = np.log(series.values) if declared.family == "lognormal" else series.values
         given = () if formula is None else spec.relations[formula].given
-        columns = problem.arguments(given, series.points, np.ones(problem.size))[0]
+        columns = np.pad(series.points, ((0, 0), (0, len(spec.given))))
+        if given and problem:
+            columns = problem.arguments(given, series.points, np.ones(problem.size))[0]
         stated = np.full(count, declared.size) if isinstance(declared.size, int | float) else series.sd
         least = np.full(count, _LEAST_SIZE * (values.std() or abs(values.mean()) or 1.0))
         sides = np.zeros(count) if series.sides is None else series.sides

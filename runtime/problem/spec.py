@@ -177,6 +177,17 @@ class Spec:
         kind = self.relations[index].kind
         return getattr(self.module, f"{kind}_{self.of_kind(kind).index(index) + 1}")
 
+    @property
+    def of_populations(self) -> set[int]:
+        """The parameters that populations read, and no solution does."""
+        own = (*self.of_kind("mean"), *self.of_kind("spread"))
+        others = (
+            one for k, one in enumerate(self.relations) if k not in own and (one.terms or one.kind != "let")
+        )
+        return {k for index in own for k in self.relations[index].params}.difference(
+            *(one.params for one in others)
+        )
+
     def is_counted(self, name: str) -> bool:
         return self.noise.get(name, Noise()).family == "poisson"
 

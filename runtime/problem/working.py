@@ -61,7 +61,7 @@ class WorkingNoise(NoiseModel):
     @classmethod
     def around(cls, plain: NoiseModel, problem: Problem, series: Series, run: str) -> "WorkingNoise":
         """`plain` is of the `stand_in` for these readings."""
-        scatter, spec = Scatter.of(problem, series), problem.spec
+        scatter, spec = Scatter.of(problem.spec, series, problem), problem.spec
         sizing = [spec.parameters[k] for k in spec.noise_parameters(series.name)]
         sizing = [replace(one, name=f"{one.name}[{run}]") if one.per_run else one for one in sizing]
         if scatter.formula is None and scatter.stated is None and not (sizing or scatter.counted):

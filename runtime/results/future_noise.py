@@ -1,7 +1,7 @@
 """The noise of readings that have not been taken."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from pdekern.runtime.problem.correlation import Correlation, Tracks
 from pdekern.runtime.problem.data import Run, Series
 from pdekern.runtime.problem.noise import NoiseModel
 from pdekern.runtime.problem.observed import distinct_sites
+from pdekern.runtime.problem.scatter import Scatter
 from pdekern.runtime.problem.spec import Spec
 from pdekern.runtime.results.outcome import Findings
 
@@ -31,6 +32,8 @@ def weights_of(
     The size of the noise is the one `given`, or else the model's, which may be `named`, or else that `found`.
     """
     values = series.values
+    if not given and (spec.is_counted(series.name) or spec.noise_formula(series.name) is not None):
+        return _following(spec, label, series, named)
     model = NoiseModel.of(spec, Series(series.name, series.points, np.abs(values) + 1e-300, series.sd), label)
     size = given or model.size or named.get(model.key) or named.get(model.key.partition("[")[0]) or found
     if not size:
@@ -43,6 +46,22 @@ def weights_of(
         seen = values > _FAINTEST * values.max()
         return np.divide(weights, values, out=np.zeros(len(values)), where=seen)
     return weights * np.sqrt(1 - 2 / (model.df + 3))
+
+
+def _following(spec: Spec, label: str, series: Series, named: Mapping[str, float]) -> Array:
+    """As `weights_of`, for counts or for a size that is a formula."""
+    formula, name = spec.noise_formula(series.name), series.name
+    own = [spec.parameters[k].name for k in spec.noise_parameters(name)]
+    theta = np.array([named.get(f"{one}[{label}]", named.get(one, np.nan)) for one in own])
+    if np.isnan(theta).any() or (formula is not None and spec.relations[formula].given):
+        raise DataError(
+            f"a plan needs a value for each parameter of the noise of {name}, and a formula with no input or "
+            f'const per run. Otherwise give one sd for all readings, as in noise={{"{name}": 0.01}}.'
+        )
+    scatter = Scatter.of(spec, replace(series, values=series.values.clip(1e-300)))
+    weights = np.sqrt(scatter.pull(scatter.values, theta).weight)
+    seen = series.values > _FAINTEST * series.values.max()
+    return np.divide(weights, series.values, out=0 * weights, where=seen) if scatter.logged else weights
 
 
 @dataclass(frozen=True, eq=False)

@@ -148,3 +148,9 @@ def test_refusals(model, column, message):
 def test_the_published_methods_refuse_censored_readings():
     with pytest.raises(pdekern.DataError, match="censored"):
         pdekern.fit(DECAY, {"t": T, "c": cells(C, 0.3)}, method="two-stage")
+
+
+def test_a_plan_weighs_counts_by_their_means():
+    plan = pdekern.design(COUNTS.replace("N0", "100"), {"k": 0.5}, {"t": np.arange(0.5, 12, 0.5)}, 1)
+    assert list(plan.points["t"]) == [4]  # where t^2 N is largest
+    assert plan.sd["k"] == pytest.approx((16 * 100 * np.exp(-2)) ** -0.5, rel=0.01)

@@ -53,10 +53,8 @@ class Hierarchy:
         def read_by(*relations: int) -> set[int]:
             return {spec.in_formulas.index(k) for index in relations for k in spec.relations[index].params}
 
-        statistical = [*spec.of_kind("mean"), *spec.of_kind("spread"), *spec.of_kind("noise")]
-        derived = [k for k in spec.lets.values() if not spec.relations[k].terms]
-        solved = read_by(*(k for k in range(len(spec.relations)) if k not in statistical + derived))
-        self.unsolved = np.array([k for k in range(len(each)) if k not in solved and k not in self.own], int)
+        self.unsolved = np.array([spec.in_formulas.index(k) for k in sorted(spec.of_populations)], int)
+        solved = set(range(len(each))).difference(self.unsolved.tolist())
         # In normal(m, cv*m) the spread is cv, and in lognormal(log(m) - w^2/2, w) it is w.
         located, spreads = solved | read_by(*spec.of_kind("mean")), set[int]()
         for index in spec.of_kind("spread"):

@@ -22,7 +22,7 @@ from scipy.optimize import least_squares
 
 import pdekern
 
-sys.path.append(str(Path(__file__).parent / "random_problems"))
+sys.path.insert(0, str(Path(__file__).parent / "random_problems"))
 from networks import BOUNDS, NETWORKS, Network
 from trials import draw
 

@@ -20,7 +20,8 @@ from pdekern.runtime.solvers.base import Responsive, Solver
 
 _STEPS = 80  # of one descent
 _LONGEST = 2.0  # step in any logarithm
-_LEAST, _MOST = 3, 25  # descents for each parameter
+_LEAST, _MOST = 4, 40  # descents for each parameter
+_FEWEST = 50  # in all: a lesser peak can draw half of the starts, and the best one a tenth
 _AGREEING = 3  # fresh starts that must reach the best peak, for the search to end early
 _SAME = 0.3  # in cost, between two descents to one peak
 _KEPT = 6  # peaks that are handed on
@@ -68,7 +69,7 @@ class Swarm:
         """The parameters at the best few peaks that differ."""
         count, found, fresh = len(self.study.first.parameters), list[_Found](), list[float]()
         share = 1 if isinstance(self.solver, Responsive) else _DEAR
-        least, since = max(_LEAST * count // share, self.options.starts), 0
+        least, since = max(max(_LEAST * count, _FEWEST) // share, self.options.starts), 0
         for number in range(max(_MOST * count // share, least)):
             self.options.progress(f"descending from start {number + 1}") if number % 20 == 0 else None
             hop = bool(found) and number >= count and number % 2 == 1

@@ -120,6 +120,7 @@ class Parameter:
     prior: Prior | None = None
     per_run: bool = False
     optional: bool = False
+    population: str | None = None  # the family that the runs' values are drawn from
 
 
 @dataclass(frozen=True)
@@ -149,8 +150,9 @@ class Function:
 @dataclass(frozen=True)
 class Noise:
     name: str  # of a field or a `let`
-    family: str  # "normal", "lognormal" or "student"
-    size: float | tuple[str, str | int] | None  # or ("column", name) or ("param", index); None is estimated
+    family: str  # "normal", "lognormal", "student" or "poisson"
+    # A number, ("column", name), ("param", index), ("formula", index among `System.sizes`) or None.
+    size: float | tuple[str, str | int] | None
     df: float
 
 
@@ -205,6 +207,9 @@ class System:
     noises: tuple[Noise, ...] = ()
     values: tuple[Relation, ...] = ()  # conditions on unknown functions
     weak: WeakForm = WeakForm()
+    sizes: tuple[Relation, ...] = ()  # of noises, with the first field standing for the true value
+    means: tuple[Relation, ...] = ()  # of each population, in the order of the parameters
+    spreads: tuple[Relation, ...] = ()
     arguments: tuple[Relation, ...] = ()  # of functions
     # For each of the model's own fields, where it is read along the coordinates that it lacks.
     field_regions: tuple[tuple[tuple[int, float, float], ...], ...] = ()
@@ -228,6 +233,9 @@ class System:
             "curve": self.weak.curves,
             "law": self.laws,
             "factor": self.factors,
+            "noise": self.sizes,
+            "mean": self.means,
+            "spread": self.spreads,
         }
 
     @property

@@ -90,7 +90,7 @@ def fit(
     data: DataArgument,
     method: Annotated[str, typer.Option(help="auto, mle, pmle, mcmc, pigpi or two-stage.")] = "auto",
     solver: Annotated[
-        str | None, typer.Option(help="spline, elements or kernel. By default it suits the model.")
+        str | None, typer.Option(help="spline, elements, ordinary or kernel. By default it suits the model.")
     ] = None,
     kernel: Kernel = None,
     inputs: Inputs = None,

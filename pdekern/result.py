@@ -123,7 +123,10 @@ class Fit:
 
     @property
     def residuals(self) -> "pd.DataFrame":
-        """A row for each reading: any run, the coordinates, `name`, `reading`, `fitted` and `residual`."""
+        """A row for each reading: any run, the coordinates, `name`, `reading`, `fitted` and `residual`.
+
+        A censored one has its limit for a reading, no residual, and "<" or ">" in a column `censored`.
+        """
         import pandas as pd
 
         module, tables = self.model.module, []
@@ -139,8 +142,11 @@ class Fit:
                     "fitted": fitted,
                     "residual": series.values - fitted,
                 }
+                if series.sides is not None:
+                    read["residual"] = np.where(series.sides, np.nan, series.values - fitted)
+                    read["censored"] = np.array(["<", "", ">"])[series.sides.astype(int) + 1]
                 tables.append(pd.concat([pd.DataFrame(where), pd.DataFrame(read)], axis=1))
-        return pd.concat(tables, ignore_index=True)
+        return pd.concat(tables, ignore_index=True).fillna({"censored": ""})
 
     @property
     def box(self) -> Array:
@@ -364,7 +370,7 @@ class Fit:
     @property
     def _is_live(self) -> bool:
         best = self.findings.outcomes[0]
-        return bool(best.peak or best.density or self.details)
+        return bool(best.peak or best.density or best.drawn or self.details)
 
     def as_dict(self) -> dict[str, Any]:
         """What `pdekern fit --json` prints. Anything infinite is None."""

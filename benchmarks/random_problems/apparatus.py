@@ -87,7 +87,7 @@ def coating(t, p):
         q, r = np.sqrt(s / p["D"]), (np.sqrt(p["D"]) - 1) / (np.sqrt(p["D"]) + 1)
         at = lambda x: (
             (np.exp(-q * x) + r * np.exp(-q * (2 * p["L"] - x))) / (1 + r * np.exp(-2 * q * p["L"]))
-        )  # noqa: E731
+        )
         return (at(x) if x < p["L"] else at(p["L"]) * np.exp(-np.sqrt(s) * (x - p["L"]))) / s
 
     return [invert(t, lambda s, x=x: inside(s, x)) for x in (0.1, 0.2, 0.9, 1.3)]

@@ -24,7 +24,7 @@ from pdekern.runtime.solvers.tuning import EXPENSIVE, FEW_SITES, FEW_STEADY_SITE
 if TYPE_CHECKING:
     from pdekern.runtime.solvers.elements.solver import ElementSolver
 
-SOLVERS = ("spline", "kernel", "elements")
+SOLVERS = ("spline", "kernel", "elements", "ordinary")
 _SUDDEN = (Feature.IMPULSE, Feature.MOVING)
 _BEYOND_KERNEL = (Feature.INFINITE, Feature.LAYERS, Feature.INTEGRAL, Feature.WEAK, *_SUDDEN)
 _SERVED = {"auto": set(Feature), "pigpi": set(), "two-stage": set()}  # the other methods serve an 'inf' end
@@ -54,13 +54,15 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
     # The images of a periodic kernel cost time, so the other solvers come first.
     slow = {Feature.PERIODIC, Feature.LUMPED, Feature.CALL}.intersection(features_of(problem))
     parts = any(problem.spec.parts_of(index) for index in problem.spec.lets.values())
-    reasons, needed = {}, bool(named or beyond or slow or parts)
+    reasons, needed = {}, bool(named or beyond or slow or parts or problem.spec.has_population)
     # Soft versions of the equations would miss a jump, and are slow to keep a field level.
     rough = () if {*_SUDDEN, Feature.LUMPED} & {*beyond, *slow} else relaxations
-    for name in (
-        _in_order(problem) if not named and options.collocation is None else {named} - {"kernel", None}
-    ):
+    # Where the solutions are counted in thousands, their speed counts for more than a field does.
+    order = ["ordinary"] * (problem.spec.has_population or problem.parameters.is_network) + _in_order(problem)
+    for name in order if not named and options.collocation is None else {named} - {"kernel", None}:
         try:
+            if name == "ordinary":
+                return Choice(_ordinary_solver(problems), relaxations, _DIRECT)
             if name == "spline":
                 structure = Structure(problem, params)
                 _require_many(problem, structure, needed)
@@ -80,7 +82,11 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
         raise FitError(f"the {named} solver cannot take this fit: {reasons[named]}. Leave 'solver' out.")
     if beyond:
         what = problem.spec.needs_weak or beyond[0].value
-        others = [f"the {name} solver cannot take this fit: {reason}" for name, reason in reasons.items()]
+        others = [
+            f"the {name} solver cannot take this fit: {reason}"
+            for name, reason in reasons.items()
+            if name != "ordinary"
+        ]
         others = others[-1:] if problem.spec.needs_weak else others
         others = others or ["it was picked by 'solver', 'kernel' or 'collocation'"]
         raise FitError(f"the kernel solver does not serve {what}, and {'; '.join(others)}.")
@@ -108,6 +114,12 @@ def _element_solver(problems: Collection[Problem], params: Array, known: bool = 
     from pdekern.runtime.solvers.elements.solver import ElementSolver  # its libraries are slow to import
 
     return ElementSolver(problems, params, known)
+
+
+def _ordinary_solver(problems: Collection[Problem]) -> Solver:
+    from pdekern.runtime.solvers.ordinary.solver import OrdinarySolver
+
+    return OrdinarySolver(problems, SplineSolver(0, ()))
 
 
 def _in_order(problem: Problem) -> list[str]:

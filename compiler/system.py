@@ -170,7 +170,7 @@ class Relation:
     across: int | None = None  # the axis of a flux, or of a source's place
     inner: tuple[int, float, float] | None = None  # of an integral over an area: its other axis and limits
     boundary: bool = False  # of a condition `at boundary` on a shape, or of a curve that matters only there
-    # Of a part of the weak form: its relation or its source. Of the place of an argument: that argument. Of an
+    # Of a part of the weak form: its relation or its source. Of an argument's place: that argument. Of an
     # equation or a condition that the compiler added: the field that it defines.
     of: int | None = None
     part: str = ""  # of a statement that is complex or a vector: which real part, such as ".x" or ".re"

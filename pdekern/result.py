@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -352,13 +352,18 @@ class Fit:
             raise DataError(
                 "'points' is where unknown functions are drawn, and the model has none. Leave it out."
             )
-        axes = tuple(axis for axes in layout.unknowns.values() for axis in axes)
-        layout = replace(layout, unknowns={"": axes})
-        sites = labelled_points_of(points, layout, self.reading.clock, usual=self.reading.columns)[0]
+        read = partial(labelled_points_of, points, clock=self.reading.clock, usual=self.reading.columns)
+        laws = {axes[0]: name for name, axes in unknowns.items() if axes[0] not in layout.coordinates}
+        each = [read(layout, name=name)[0][:, :1] for name in laws.values()]
+        axes = tuple(axis for axes in unknowns.values() for axis in axes if axis not in laws)
+        nowhere = np.full((len(each[0]) if each else 0, len(layout.coordinates)), np.nan)
+        sites = read(replace(layout, unknowns={"": axes}))[0] if axes else nowhere
+        if any(len(one) != len(sites) for one in each):
+            raise DataError("the columns of 'points' must be of one length.")
         if not len(sites):
             raise DataError("there are no points to draw at.")
         self._require_inside(sites, self.findings.study.parts[0], next(iter(unknowns)))
-        return sites
+        return np.hstack([sites, *each])
 
     def _live(self, progress: Callable[[str], None] = silent) -> Findings:
         """A file holds a fit's results and not its solver, so a loaded fit is made again."""

@@ -62,16 +62,18 @@ def laser_flash(t, p):
 
 def spill(t, p):
     """Rivers: a mass released at an unknown place upstream of two stations. Kilometres and hours."""
-    plume = lambda x: np.exp(-((x - p["x0"] - p["v"] * t) ** 2) / (4 * p["D"] * t))  # noqa: E731
-    return [p["M"] * plume(x) / np.sqrt(4 * np.pi * p["D"] * t) for x in (6, 10)]
+    x = np.array([[6], [10]])
+    return (
+        p["M"]
+        * np.exp(-((x - p["x0"] - p["v"] * t) ** 2) / (4 * p["D"] * t))
+        / np.sqrt(4 * np.pi * p["D"] * t)
+    )
 
 
 def heater_cycle(t, p):
     """Buildings: a heater that is on for an unknown part of each day."""
-    edges = sorted([*(24.0 * np.arange(1, 9)), *(24.0 * np.arange(9) + p["on"])])
-    rate = lambda s, T: (p["P"] * (s % 24 < p["on"]) - T) / p["tau"]  # noqa: E731
-    inside = lambda s, T: rate(min(s, np.nextafter(s, 0)) - 1e-9, T)  # noqa: E731
-    return integrate(inside, [0.0], t, edges)
+    edges = (24.0 * np.arange(9)[:, None] + [0, p["on"]]).ravel()
+    return [-p["P"] * np.expm1(-(t[:, None] - edges).clip(0) / p["tau"]) @ np.resize([1, -1], len(edges))]
 
 
 def dead_time(t, p):
@@ -85,27 +87,28 @@ def coating(t, p):
 
     def inside(s, x):
         q, r = np.sqrt(s / p["D"]), (np.sqrt(p["D"]) - 1) / (np.sqrt(p["D"]) + 1)
-        at = lambda x: (
-            (np.exp(-q * x) + r * np.exp(-q * (2 * p["L"] - x))) / (1 + r * np.exp(-2 * q * p["L"]))
-        )
-        return (at(x) if x < p["L"] else at(p["L"]) * np.exp(-np.sqrt(s) * (x - p["L"]))) / s
+        y, beyond = min(x, p["L"]), max(x - p["L"], 0)
+        coated = (np.exp(-q * y) + r * np.exp(-q * (2 * p["L"] - y))) / (1 + r * np.exp(-2 * q * p["L"]))
+        return coated * np.exp(-np.sqrt(s) * beyond) / s
 
     return [invert(t, lambda s, x=x: inside(s, x)) for x in (0.1, 0.2, 0.9, 1.3)]
 
 
 def buried_probe(t, p):
     """Soil: one probe at a known depth, and the difference from a second whose depth is not known."""
-    at = lambda z: erfc(z / np.sqrt(4 * p["D"] * t))  # noqa: E731
-    return [at(0.1), at(0.1) - at(p["z2"])]
+    upper, lower = erfc(np.array([[0.1], [p["z2"]]]) / np.sqrt(4 * p["D"] * t))
+    return [upper, upper - lower]
 
 
 def tabulated_conductivity(t, p):
     """Metals: a conductivity that follows a handbook's table, up to a factor."""
-    shape = lambda _, T: p["k"] * np.interp(T, STEEL["T"], STEEL["shape"])  # noqa: E731
-    solve = lambda cells: diffuse(  # noqa: E731
-        t, [0, 0.3], length=1, start=lambda x: 20 + 0 * x, conductivity=shape, inflow=p["q"], cells=cells
+
+    def law(_, T):
+        return p["k"] * np.interp(T, STEEL["T"], STEEL["shape"])
+
+    return diffuse(
+        t, [0, 0.3], length=1, start=lambda x: 20 + 0 * x, conductivity=law, inflow=p["q"], cells=400
     )
-    return solve(400)
 
 
 def monod_law(S, p):
@@ -114,8 +117,8 @@ def monod_law(S, p):
 
 def batch_culture(t, p):
     """Biotechnology: growth at a rate that is an unknown function of the substrate."""
-    rate = lambda _, y: monod_law(max(y[1], 0), p) * y[0] * np.array([1, -1 / p["Y"]])  # noqa: E731
-    return integrate(rate, [0.3, 10], t)
+    yields = np.array([1, -1 / p["Y"]])
+    return integrate(lambda _, y: monod_law(max(y[1], 0), p) * y[0] * yields, [0.3, 10], t)
 
 
 def swelling_law(c, p):

@@ -81,12 +81,12 @@ def check_varies(operand: Node, along: Sequence[str], span: Span, names: Names) 
             f"'{span.text}' reads as a derivative of a {kind}, which is zero",
             "Declare what is differentiated as a 'field', or declare the whole as a name of its own.",
         )
-    if declared := names.coordinates_of(name):
-        if other := next((coordinate for coordinate in along if coordinate not in declared), None):
-            raise span.error(
-                f"'{span.text}' is zero, because '{name}' does not depend on {other}",
-                f"Correct it, or the declaration of {name}({', '.join(declared)}).",
-            )
+    declared = names.coordinates_of(name) or along
+    for other in (coordinate for coordinate in along if coordinate not in declared):
+        raise span.error(
+            f"'{span.text}' is zero, because '{name}' does not depend on {other}",
+            f"Correct it, or the declaration of {name}({', '.join(declared)}).",
+        )
 
 
 def not_a_function(call: tree.Call, names: Names) -> ModelError:
@@ -115,8 +115,8 @@ def not_a_function(call: tree.Call, names: Names) -> ModelError:
         and inside.split(",")[0] != "t"
     ):
         fixes.append(
-            f"A field cannot be read at an earlier time. A first-order lag can stand in: tau*v_t = {name} - v. "
-            f"So can transport, for an exact delay: tau*v_t + v_s = 0; v = {name} at s = 0; let late = v at s = 1"
+            f"A field cannot be read at an earlier time. For a delay, carry it along s in [0, 1]: "
+            f"field {name}(t), v; tau*v_t + v_s = 0; v = {name} at s = 0; let late = v at s = 1"
         )
     elif varies:
         fixes.append(f"Write {name} with no arguments, and a value at a place as in: {name} = 0 at x = 0")

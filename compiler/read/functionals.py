@@ -25,7 +25,7 @@ class Functional:
     @property
     def axes(self) -> set[int]:
         """The coordinates that it removes."""
-        return {axis for axis, *_ in (*self.places, *self.limits)}
+        return {int(each[0]) for each in (*self.places, *self.limits)}
 
     @property
     def formulas(self) -> dict[int, sp.Expr]:

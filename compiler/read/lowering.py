@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import count
+from typing import Any
 
 import sympy as sp
 
@@ -101,7 +102,7 @@ class _Lowering:
                     raise system.error(
                         relation.place,
                         f"'{name}' does not vary with {along}, and the rest of its equation does",
-                        f"Say where it holds, as in 'at {along} = 0', or integrate: integral(..., {along}, 0, 1)",
+                        f"Say where it holds, as in 'at {along} = 0', or integrate along {along}.",
                     )
 
     def _reads(self, value: sp.Expr) -> set[int]:
@@ -112,8 +113,10 @@ class _Lowering:
         return axes
 
     def _stand_ins(self, axes: set[int]) -> Region:
-        """For each of these coordinates, a place in the domain at which to read what does not vary with it."""
-        fixed = [(a, lo) for r in self._system.conditions for a, lo, up in r.region if lo == up]
+        """For each of these coordinates, a place in the domain to read what does not vary with it."""
+        fixed: list[tuple[Any, Any]] = [
+            (a, lo) for r in self._system.conditions for a, lo, up in r.region if lo == up
+        ]
         fixed += [(a, end) for a, c in enumerate(self._system.coordinates) for end in (c.lower, c.upper)]
         fixed += [
             (a, end)
@@ -151,14 +154,14 @@ class _Lowering:
             return self._as_field[one]
         if one.formulas or len(one.axes) > 1:
             raise one.span.error(
-                "this is used in an equation, so it may only fix one coordinate at a number, or integrate along one",
+                "in an equation, this may only set one coordinate to a number, or integrate along one",
                 RESCALE.format(name="L"),
             )
         (axis,), value = one.axes, self._inside(one, self._field)
         if one.limits and axis not in self._evaluator.names.space:
             raise one.span.error(
                 "an equation cannot hold an integral over time",
-                "For a running total, declare a field, as in: field u, M(t); M_t = u at x = 1; M = 0 at t = 0",
+                "Give a running total a field: field u, M(t); M_t = u at x = 1; M = 0 at t = 0",
             )
         own = Relation(one.span.text, value, place_of(one.span))
         if one.limits:
@@ -284,6 +287,6 @@ def _check_impulses(relation: Relation, impulses: dict[Call, sp.Symbol], system:
         for jet in (jet for jet in jets_in(factor) if 0 < highest[jet.field] <= jet.orders[axis] + 1):
             raise system.error(
                 relation.place,
-                f"'{system.jet_name(jet)}' jumps at the impulse that it multiplies, so it has no one value there",
+                f"'{system.jet_name(jet)}' jumps at the impulse that it multiplies, so its value is unclear",
                 f"Let the term act for a short while: if(1 < {name} < 1.001, 1000, 0) for delta({name} - 1).",
             )

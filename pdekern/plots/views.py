@@ -70,7 +70,7 @@ class View:
     def sites(self) -> Array:
         """A sample of where this quantity was read or, if it never was, of where the others were."""
         if self.is_law:
-            return np.linspace(*self.box, 20)
+            return np.linspace(self.box[0], self.box[1], 20)
         parts = [self.series] if self.series else self.run.series
         return np.vstack([each.points[thinned(len(each.points), 20_000)] for each in parts])
 

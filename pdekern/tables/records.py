@@ -59,13 +59,13 @@ class Layout:
         return {**self.inputs, **self.unknowns}.get(name, free)
 
     def fixed_by(self, name: str) -> dict[str, float]:
-        """The coordinates that a `let`, a field or a field's derivative lacks, each with a place to read it."""
+        """The coordinates that a `let`, a field or its derivative lacks, each with a place to read it."""
         field = next((each for each in self.lumped if name == each or name.startswith(each + "_")), "")
         own = name in self.lets or name in self.fields
         return dict(self.lets.get(name, self.lumped.get(name if own else field, {})))
 
     def seen_by(self, name: str) -> "Layout":
-        """For a function of a field, that field takes the place of the first coordinate. Others see no change."""
+        """For a function of a field, that field takes the place of the first coordinate."""
         over = next((axis for axis in self.axes_of(name) if axis not in self.coordinates), None)
         if over is None:
             return self

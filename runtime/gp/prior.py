@@ -22,6 +22,8 @@ from pdekern.runtime.problem.functions import Curve
 from pdekern.runtime.problem.spec import Side, Spec
 
 MOST_NODES = 1500  # of all the traces of one prior: its dense algebra then takes about a second a step
+# A mesh samples a function of a field at few values, so finer wiggles in it would only seem to be fixed.
+_MOST_LAW_NODES = 100
 _RATIO = 3.0  # of the lengths of consecutive components
 # A map's lengths fall by two. With wider gaps the evidence fits the ripples of the spectrum, and takes a
 # rough map for smoother than it is.
@@ -160,11 +162,12 @@ class FunctionPrior:
 
     def refined(self, leverage: Array) -> "FunctionPrior":
         """With more nodes where their leverage is high, as far as the limit on size allows."""
-        traces, room = [], MOST_NODES - self.size
+        most = _MOST_LAW_NODES if self.curve and self.curve.declared.over else MOST_NODES
+        traces, room = [], most - self.size
         for trace, own in zip(self.traces, self.split(leverage), strict=True):
             traces.append(trace.refined(own, room))
             room -= len(traces[-1].nodes) - len(own)
-        return replace(self, traces=tuple(traces)) if room < MOST_NODES - self.size else self
+        return replace(self, traces=tuple(traces)) if room < most - self.size else self
 
     @property
     def _is_normalised(self) -> bool:

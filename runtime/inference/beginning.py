@@ -68,13 +68,12 @@ class Beginning:
         if curves := [self._fine_enough(curve, study) for curve in study.first.curves]:
             self._take(study := study.mapped(lambda problem: problem.with_curves(curves)), budget)
         self._uncut = self.survey.study.mapped(lambda problem: problem.with_curves(curves))
-        integrated = [relation.integral[0] for relation in study.spec.relations if relation.integral]
-        integrated += [
-            axis
-            for r in study.spec.relations
-            if r.kind == "argument"
-            for axis in (r.across, *(a for a, *_ in r.region))
-        ]
+        # A window cannot give what is read at other times.
+        integrated = {relation.integral[0] for relation in study.spec.relations if relation.integral}
+        for part in (study.spec.relations[index] for index in study.spec.of_kind("argument")):
+            integrated |= {
+                axis for axis in (part.across, *(own[0] for own in part.region)) if axis is not None
+            }
         if time is not None and time in solver.free_axes and time not in integrated:
             width = WINDOW * self.survey.lengths[time]
             if np.ptp(study.span[:, time]) > 1.25 * width:

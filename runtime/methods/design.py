@@ -99,8 +99,6 @@ def after_fit(findings: Findings, earlier: Sequence[Run], request: Request) -> D
 
 def _checked(spec: Spec, request: Request, span: Array) -> Request:
     """Without the candidates that lie outside the model's shape, so that a plain grid can cover one."""
-    if spec.has_population:
-        raise DataError("a plan does not serve a population. Plan one run, with priors for its parameters.")
     if len(request.runs) > MAX_RUNS:
         raise DataError(f"the candidates have {len(request.runs)} runs, and a plan takes at most {MAX_RUNS}.")
     if spec.wheres:
@@ -146,7 +144,9 @@ def _weights(
     weights = []
     for run, response in zip(request.runs, responses, strict=True):
         each = [
-            weights_of(spec, run, one, request.noise.get(one.name), named[run.label], found.get(one.name))
+            weights_of(
+                spec, run.label, one, request.noise.get(one.name), named[run.label], found.get(one.name)
+            )
             for one in _expecting(run, response.values).series
         ]
         weights.append(np.concatenate(each))

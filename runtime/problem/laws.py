@@ -85,9 +85,9 @@ def require_within_laws(problem: Problem, values_at: Callable[[Array], Array], u
                     function.require_covers(ends, [over])
                 elif np.any(ends[:, 0].clip(*function.bases[0].breaks[[0, -1]]) != ends[:, 0]):
                     raise DataError(
-                        f"{over} runs from {ends[0, 0]:.3g} to {ends[1, 0]:.3g}, far beyond what the readings "
-                        f"and the conditions show of it, so '{function.declared.name}' could not be followed. "
-                        f"Add a reading of {over}, or make the function one of a scaled 'let'."
+                        f"{over} runs from {ends[0, 0]:.3g} to {ends[1, 0]:.3g}, far beyond what the "
+                        f"readings and conditions show, so '{function.declared.name}' could not be followed. "
+                        f"Add readings of {over}."
                     )
 
 

@@ -271,7 +271,11 @@ class Problem:
             len(self.widths) + k for k in self.spec.calls[index] if self.spec.functions[k].kind == "impulse"
         ]
         by_parts = by_inputs[[len(params) + column for column in parts]] if parts else None
-        return replace(found, by_parts=by_parts, impulsive=points[:, sudden].any(axis=1) if sudden else None)
+        return replace(
+            found,
+            by_parts=by_parts,
+            impulsive=np.count_nonzero(points[:, sudden], axis=1) > 0 if sudden else None,
+        )
 
     def _linearised(self, value: Array, by_terms: Array, by_inputs: Array, chain: list[tuple]) -> Linearised:
         by_params = self.by_params(by_inputs, chain)

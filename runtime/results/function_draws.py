@@ -10,13 +10,14 @@ from pdekern.runtime.inference.objective import FAILURES
 from pdekern.runtime.inference.sampling.conditional import Conditional
 from pdekern.runtime.inference.sampling.likelihood import Likelihood
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.points import grid_of, span_of
+from pdekern.runtime.numerics.points import evenly, grid_of, span_of
 from pdekern.runtime.numerics.progress import Progress
 from pdekern.runtime.numerics.splines import matrix_of
 from pdekern.runtime.problem.domain import inside_any
 from pdekern.runtime.problem.functions import Curve
 from pdekern.runtime.problem.study import Study
 from pdekern.runtime.results.outcome import Outcome
+from pdekern.runtime.results.prediction import shown_range
 
 _SIDES = {1: 201, 2: 32, 3: 10}  # points along each coordinate of the default grid, by their number
 # Each group of draws costs a solve and a conditioning.
@@ -28,11 +29,18 @@ _TOLERANCE = 1.0  # in log density, at that draw
 log = logging.getLogger(__name__)
 
 
-def default_points(study: Study) -> Array:
+def columns_of(study: Study) -> list[str]:
+    """Of the points to draw at: the coordinates, then each field that a function is of."""
+    arguments = (curve.declared.over for curve in study.first.curves)
+    return [*study.spec.names, *dict.fromkeys(filter(None, arguments))]
+
+
+def default_points(outcome: Outcome) -> Array:
     """A grid in the domain, with NaN for the coordinates that no unknown function reads.
 
     Functions with no coordinate in common, as k(x) and q(t), have their grids side by side and not crossed.
     """
+    study = outcome.study
     box, groups = span_of(np.vstack([part.problem.box for part in study.parts])), list[set[int]]()
     box = np.where(np.isfinite(box), box, study.span)
     for axes in (set(curve.declared.axes) for curve in study.first.curves):
@@ -49,7 +57,10 @@ def default_points(study: Study) -> Array:
         points[:, axis] = np.linspace(box[0, axis], box[1, axis], len(points))
     for group, grid in grids.items():
         points[:, group] = np.resize(grid[:, group], (len(points), len(group)))
-    return points
+    laws = {curve.declared.over: curve.declared.name for curve in study.first.curves if curve.declared.over}
+    return np.column_stack(
+        [points, *(evenly(shown_range(outcome, name), len(points)) for name in laws.values())]
+    )
 
 
 def refuse_unfixed_levels(outcome: Outcome) -> None:
@@ -143,6 +154,8 @@ def _values(outcome: Outcome, curve: Curve, points: Array, levels: Array, coeffi
     """(draws, points) values, from levels on the unbounded scale, in which a function is linear."""
     problem, own = outcome.study.first, outcome.study.columns[0]
     flat = outcome.params[own[: len(problem.parameters)]]
+    if curve.declared.over:
+        points = points[:, [columns_of(outcome.study).index(curve.declared.over)]]
     start, level, by_level, stencil = problem.curve_at(curve, points, (), flat)
     base, centre = curve.unbounded(start)[:, None], curve.unbounded(flat[level])
     moves = by_level[:, None] * curve.from_unbounded(centre)[1] * (levels - centre)

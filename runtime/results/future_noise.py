@@ -8,16 +8,10 @@ import numpy as np
 
 from pdekern.errors import DataError
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.points import span_of
 from pdekern.runtime.problem.correlation import Correlation, Tracks
 from pdekern.runtime.problem.data import Run, Series
 from pdekern.runtime.problem.noise import NoiseModel
-<<<<<<< ours
 from pdekern.runtime.problem.observed import distinct_sites
-=======
-from pdekern.runtime.problem.observed import distinct_sites, pooled
-from pdekern.runtime.problem.problem import Problem
->>>>>>> theirs
 from pdekern.runtime.problem.scatter import Scatter
 from pdekern.runtime.problem.spec import Spec
 from pdekern.runtime.results.outcome import Findings
@@ -27,7 +21,7 @@ _FAINTEST = 1e-3  # of the largest value: below it, the solver's error would pas
 
 def weights_of(
     spec: Spec,
-    run: Run,
+    label: str,
     series: Series,
     given: float | None,
     named: Mapping[str, float],
@@ -37,17 +31,9 @@ def weights_of(
 
     The size of the noise is the one `given`, or else the model's, which may be `named`, or else that `found`.
     """
-<<<<<<< ours
     values = series.values
     if not given and (spec.is_counted(series.name) or spec.noise_formula(series.name) is not None):
         return _following(spec, label, series, named)
-=======
-    values, label = series.values, run.label
-    if spec.is_counted(series.name) and given:
-        raise DataError(f"{series.name} is a count, which has its own sd. Leave it out of 'noise'.")
-    if not given and (spec.is_counted(series.name) or spec.noise_formula(series.name) is not None):
-        return _following(spec, run, series, named)
->>>>>>> theirs
     model = NoiseModel.of(spec, Series(series.name, series.points, np.abs(values) + 1e-300, series.sd), label)
     size = given or model.size or named.get(model.key) or named.get(model.key.partition("[")[0]) or found
     if not size:
@@ -62,7 +48,6 @@ def weights_of(
     return weights * np.sqrt(1 - 2 / (model.df + 3))
 
 
-<<<<<<< ours
 def _following(spec: Spec, label: str, series: Series, named: Mapping[str, float]) -> Array:
     """As `weights_of`, for counts or for a size that is a formula."""
     formula, name = spec.noise_formula(series.name), series.name
@@ -77,22 +62,6 @@ def _following(spec: Spec, label: str, series: Series, named: Mapping[str, float
     weights = np.sqrt(scatter.pull(scatter.values, theta).weight)
     seen = series.values > _FAINTEST * series.values.max()
     return np.divide(weights, series.values, out=0 * weights, where=seen) if scatter.logged else weights
-=======
-def _following(spec: Spec, run: Run, series: Series, named: Mapping[str, float]) -> Array:
-    """For counts, and for noise whose size is a formula."""
-    box, logged = span_of(series.points), spec.noise[series.name].family == "lognormal"
-    positive = replace(series, values=np.maximum(series.values, 1e-300))
-    series = positive if logged or spec.is_counted(series.name) else series
-    scatter, theta = Scatter.of(Problem.of(spec, [pooled(series)], run.given, box, box), series), []
-    for name in (spec.parameters[k].name for k in spec.noise_parameters(series.name)):
-        if (value := named.get(f"{name}[{run.label}]", named.get(name))) is None:
-            raise DataError(f"the noise's parameter '{name}' needs a number, as in {name}=0.1.")
-        theta.append(value)
-    pull = scatter.pull(scatter.values, np.array(theta)[:, None])
-    absolute = pull.sizes * (series.values if logged else 1.0)
-    weights = np.sqrt(pull.weight) * pull.sizes / absolute
-    return np.where(absolute > _FAINTEST * absolute.max(), weights, 0.0)
->>>>>>> theirs
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,12 @@ from pdekern.runtime.numerics.progress import Progress
 from pdekern.runtime.problem.parameters import Parameters
 from pdekern.runtime.results.draws import Posterior
 from pdekern.runtime.results.estimates import quantities
-from pdekern.runtime.results.function_draws import default_points, function_draws, refuse_unfixed_levels
+from pdekern.runtime.results.function_draws import (
+    columns_of,
+    default_points,
+    function_draws,
+    refuse_unfixed_levels,
+)
 from pdekern.runtime.results.outcome import Findings, Notice, Outcome
 from pdekern.runtime.sampler import hmc, nuts
 from pdekern.runtime.sampler.chains import Plan, run_chains
@@ -69,7 +74,7 @@ def sample(
             f"the method '{findings.method}' has no posterior to sample. Fit with method='auto' or 'pigpi'."
         )
     if study.first.curves:
-        points = default_points(study) if points is None else points
+        points = default_points(best) if points is None else points
         _require_room(request, len(points) * len(study.first.curves) + study.size, ", or give fewer points")
     elif best.density:
         points = best.density.points
@@ -92,7 +97,7 @@ def sample(
             "the model does not fully describe the data, so the draws are widened as the intervals were."
         )
         warnings.append(Notice("misfit", message))
-    columns = {} if points is None else dict(zip(study.spec.names, points.T, strict=True))
+    columns = {} if points is None else dict(zip(columns_of(study), points.T, strict=True))
     columns = {name: values for name, values in columns.items() if not np.isnan(values).any()}
     return Posterior(draws, agreement, sizes, stats, columns, tuple(warnings), error)
 

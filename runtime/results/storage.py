@@ -154,7 +154,7 @@ def _pack_field(field: Field) -> Plain:
 def _unpack_field(problem: Problem, plain: Plain) -> Field:
     if plain["kind"] == "spline":
         structure = Structure(replace(problem, box=plain["box"]), plain["params"])
-        structure = structure.placed_at(plain.get("placed", plain["params"]))
+        structure = structure.placed_at(plain["placed" if "placed" in plain else "params"])
 
         def space(breaks: list[np.ndarray]) -> Space:
             if plain.get("corners") is not None:

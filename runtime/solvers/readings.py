@@ -116,7 +116,8 @@ class _Part:
                 np.abs(place.value - place.value.clip(*problem.box[:, axis])) <= _NUDGE * problem.widths[axis]
             ):
                 raise Misplaced(
-                    f"'{problem.spec.relations[index].name}' is read outside the range of {problem.spec.names[axis]}"
+                    f"'{problem.spec.relations[index].name}' is read outside the range of "
+                    f"{problem.spec.names[axis]}"
                 )
         seen = self._read(points).linearise(field, forcing)
         scales = seen.scales

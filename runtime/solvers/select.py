@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 SOLVERS = ("spline", "kernel", "elements", "ordinary")
 _SUDDEN = (Feature.IMPULSE, Feature.MOVING)
-_BEYOND_KERNEL = (Feature.INFINITE, Feature.LAYERS, Feature.INTEGRAL, Feature.WEAK, *_SUDDEN)
+_BEYOND_KERNEL = (Feature.INFINITE, Feature.LAYERS, Feature.INTEGRAL, Feature.WEAK, Feature.LUMPED, *_SUDDEN)
 _SERVED = {"auto": set(Feature), "pigpi": set(), "two-stage": set()}  # the other methods serve an 'inf' end
 _DIRECT = Budget(whole=20_000, first=4096, most=32_000, finest=np.inf)
 
@@ -52,7 +52,7 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
     if options.collocation is not None and named not in (None, "kernel"):
         raise FitError(f"the {named} solver takes no collocation points. Leave 'solver' out.")
     # The images of a periodic kernel cost time, so the other solvers come first.
-    slow = {Feature.PERIODIC, Feature.LUMPED, Feature.CALL}.intersection(features_of(problem))
+    slow = {Feature.PERIODIC, Feature.CALL}.intersection(features_of(problem))
     parts = any(problem.spec.parts_of(index) for index in problem.spec.lets.values())
     reasons, needed = {}, bool(named or beyond or slow or parts or problem.spec.has_population)
     # Soft versions of the equations would miss a jump, and are slow to keep a field level.

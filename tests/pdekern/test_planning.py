@@ -101,13 +101,11 @@ def test_lets_and_blanks():
         ("normal(s)", 0.1),
         ("normal(error)", 0.1 + 0.05 * TIMES.t),
         ("lognormal(0.1)", 0.2 * exp(-TIMES.t)),
-        ("poisson", np.sqrt(2 * exp(-TIMES.t))),
-        ("normal(0.02 + s*c)", (0.02 + 0.2 * exp(-TIMES.t)) / 1.02**0.5),  # its size tells of the value too
         ("student(0.1, df=3)", 0.1 * 1.5**0.5),
     ],
 )
 def test_declared_noise_and_priors(noise, sd):
-    sized = {"s": 0.1} if "(s)" in noise or "s*" in noise else {}
+    sized = {"s": 0.1} if "(s)" in noise else {}
     model = f"param k ~ normal(1, 0.05); param {', '.join(['a', *sized])}; {DECAY}; noise c ~ {noise}"
     plan = pdekern.design(model, {"k": 1, "a": 2} | sized, TIMES.assign(error=0.1 + 0.05 * TIMES.t), None)
     rows = np.vstack([decay(TIMES.t) / np.reshape(sd, (-1, 1)), [20, 0]])

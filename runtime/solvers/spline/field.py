@@ -69,7 +69,7 @@ class SplineField:
     def integral(
         self, problem: Problem, index: int, points: Array, unknowns: Array
     ) -> tuple[Array, Array, Array]:
-        """A `let` that is no formula at its own point: its mean, its variance at known unknowns, and its Jacobian by them."""
+        """Of an integral, or a `let` made of parts: its mean, variance at known unknowns, and Jacobian."""
         self._require_served(problem.terms[:1], points)
         forcing = Forcing(problem, unknowns)
         seen = Reader(self.space, problem, index, points).linearise(self.mean, forcing)

@@ -29,6 +29,11 @@ class Forward:
         self._wanted, fields = _WANTED[len(space.mesh.breaks)][0], len(space.splines)
         own = [field[:, space.columns[space.structure.unknowns.index((k, 0))]] for k in range(fields)]
         seen = discrete.readings.linearise(field, discrete.forcing)
+        if any(one.kind == "impulse" for one in discrete.problem.spec.functions):  # its peak is no yardstick
+            own = [
+                np.append(one.values, 1e-6 * np.abs(whole).max())
+                for one, whole in zip(seen, own, strict=False)
+            ]
         self._sizes = sizes_of(seen, own, field)
         self.solution = discrete.system.space, discrete.field
         self.values = [one.values for one in seen]

@@ -48,7 +48,8 @@ def lumped_fields(problem: Problem) -> dict[int, Lumped]:
         # Its own by the compiler's word; then one that no wall could use; then by its derivatives in time.
         held = [terms[terms[:, 0] == field, 1:].sum(axis=1).max(initial=-1) for field in fields]
         merits.append([
-            -1e6 if order < 0 or relation.of not in (None, field) else 100 * (relation.of == field) + 10 * (not at_wall) + order
+            100 * (relation.of == field) + 10 * (not at_wall) + order
+            if order >= 0 and relation.of in (None, field) else -1e6
             for field, order in zip(fields, held, strict=True)
         ])  # fmt: skip
     from scipy.optimize import linear_sum_assignment  # slow to import

@@ -1,7 +1,7 @@
 """A mesh that follows the jumps which parameters move.
 
-Its breaks stretch between the jumps while the coefficients stay as they are. The discrete model is then smooth
-in those parameters, and one difference of its rows gives their sensitivities, with no further solution.
+Its breaks stretch between the jumps while the coefficients stay as they are. The discrete model is then
+smooth in those parameters, and one difference of its rows gives their sensitivities, with no further solution.
 """
 
 from collections.abc import Iterator
@@ -59,7 +59,7 @@ def stretched(discrete: Discrete, unknowns: Array) -> Discrete | None:
 
 
 def nudged(discrete: Discrete) -> Iterator[tuple[int, float, float, Discrete]]:
-    """For each parameter that moves a jump: its index, its `reach`, a small step, and the state after that."""
+    """For each parameter that moves a jump: its index, its `reach`, a small step, and the state after it."""
     for k in discrete.problem.spec.moving_params:
         whole, unit = reach(discrete, discrete.unknowns, k), np.arange(len(discrete.unknowns)) == k
         strain = _strain(discrete.mesh, _marks(discrete, discrete.unknowns + _NUDGE * whole * unit))

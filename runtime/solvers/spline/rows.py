@@ -204,12 +204,11 @@ def _interior(space: Space) -> list[Group]:
     gauss = {axis: splines.gauss for axis, splines in space.splines[structure.first_field].items()}
     groups = [Group(space.sites(structure.first_field, gauss), (index,)) for index in structure.equations]
     for field, one in structure.lumped.items():
-        own, place = (
-            space.splines[field][one.axis],
-            np.clip([one.place], *space.mesh.breaks[one.axis][[0, -1]]),
+        ends = space.mesh.breaks[one.axis][[0, -1]]
+        groups.append(
+            Group(space.sites(field, {one.axis: space.splines[field][one.axis].gauss}), (one.equation,))
         )
-        groups.append(Group(space.sites(field, {one.axis: own.gauss}), (one.equation,)))
-        groups.append(Group(space.sites(field, {one.axis: place}), (one.relation,)))
+        groups.append(Group(space.sites(field, {one.axis: np.clip([one.place], *ends)}), (one.relation,)))
     for slot in structure.walls:
         end, inner = space.mesh.breaks[slot.axis][[-1, -2] if slot.side else [0, 1]]
         if set(slot.relations) & set(structure.equations):

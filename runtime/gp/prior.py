@@ -24,6 +24,7 @@ from pdekern.runtime.problem.spec import Side, Spec
 MOST_NODES = 1500  # of all the traces of one prior: its dense algebra then takes about a second a step
 # A mesh samples a function of a field at few values, so finer wiggles in it would only seem to be fixed.
 _MOST_LAW_NODES = 100
+_MOST_LAW_ROUGHNESS = 1 / 9  # past which it would have no slope, and an equation may hold that
 _RATIO = 3.0  # of the lengths of consecutive components
 # A map's lengths fall by two. With wider gaps the evidence fits the ripples of the spectrum, and takes a
 # rough map for smoother than it is.
@@ -78,7 +79,7 @@ class FunctionPrior:
             rows.append(
                 (
                     1e-8,
-                    1.0,
+                    _MOST_LAW_ROUGHNESS if declared and declared.over else 1.0,
                     *(_MAP_ROUGHNESS if prior._lines else _WANTED_ROUGHNESS if declared else _ROUGHNESS),
                     2.0,
                 )

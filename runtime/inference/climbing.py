@@ -7,13 +7,15 @@ ever more of it. Only a fit that may be the best, or as good, is refined.
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.inference import tuning
 from pdekern.runtime.inference.beginning import Beginning, guesses_of
-from pdekern.runtime.inference.descent import descend, levelled
+from pdekern.runtime.inference.descent import descend
+from pdekern.runtime.inference.levels import levelled
 from pdekern.runtime.inference.objective import FAILURES, Laplace
 from pdekern.runtime.inference.peak import Peak, Spurious
 from pdekern.runtime.inference.quality import (
@@ -90,9 +92,15 @@ class Climber:
         least = tuning.SOFT_NOISE if relaxation else start.least_noise
         soft = bool(relaxation or self.free)
         try:
-            iterate = self.begin.iterate(start.params, start.share, start.guesses, start.patient, relaxation)
-            iterate = replace(iterate, least_noise=least)
-            iterate = levelled(iterate) if steps and not relaxation else iterate
+            at = partial(
+                self.begin.iterate,
+                share=start.share,
+                guesses=start.guesses,
+                patient=start.patient,
+                other=relaxation,
+            )
+            iterate = replace(at(start.params), least_noise=least)
+            iterate = levelled(iterate, at) if steps and not relaxation else iterate
             checked = start.checked and not soft and start.share <= self.begin.opening
             first = self.begin.resolved(iterate) if checked else iterate
             return descend(first, steps, 1.0 if soft else tuning.ROUGH_TOLERANCE, self._is_known)[0]

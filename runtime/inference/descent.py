@@ -10,14 +10,15 @@ from pdekern.runtime.inference.appraisal import Appraisal
 from pdekern.runtime.inference.objective import FAILURES, Iterate, Laplace
 from pdekern.runtime.inference.refinement import refine_until
 from pdekern.runtime.inference.tuners import tuner_for
-from pdekern.runtime.inference.tuning import SAMPLE_ROUNDS, SAMPLE_STEPS, SAMPLE_TOLERANCE, STEPS
+from pdekern.runtime.inference.tuning import SAMPLE_ROUNDS, SAMPLE_STEPS, SAMPLE_TOLERANCE
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.least_squares import Quadratic, gauss_newton
 from pdekern.runtime.problem.patch import part_for
 from pdekern.runtime.solvers.base import Windowed
 
 Penalty = Callable[[Array], tuple[Array, Array]]  # from the parameters: more residuals, and their Jacobian
-_FLAT = 1e-12  # a function's variance, over its unit squared, at which it has no shape
+# In its logarithm or logit. The field moves the argument of such a function, so a longer step misleads.
+_MOST_BEND = 1.0
 log = logging.getLogger(__name__)
 
 
@@ -46,6 +47,8 @@ class Descent:
 
     def advance(self, step: Array, length: float) -> bool:
         laplace, parameters, tried = self.laplace, self.laplace.study.parameters, []
+        if (bend := _bend_of_laws(laplace, step, length)) > _MOST_BEND:
+            step, length = step * _MOST_BEND / bend, length * _MOST_BEND / bend
         # The log determinant is far from linear over a long step, so there the cost itself must fall.
         exact = laplace.iterate.tilt is not None and self.tolerance is not None and not laplace.is_sparse
         now = laplace.cost if exact else laplace.merit + self._prior_cost(laplace.params)
@@ -72,6 +75,17 @@ class Descent:
         return cost + (0.0 if slope is None else float(slope @ params))
 
 
+def _bend_of_laws(laplace: Laplace, step: Array, length: float) -> float:
+    """The most that a step changes the shape of a bounded function of a field."""
+    curves = laplace.study.first.curves
+    if not any(curve.declared.over for curve in curves):
+        return 0.0
+    each = np.split(laplace.whole(step, length)[len(step) :], np.cumsum([curve.size for curve in curves]))
+    return max(
+        np.ptp(own) * bool(c.bounded and c.declared.over) for c, own in zip(curves, each, strict=False)
+    )
+
+
 def descend(
     start: Iterate | Laplace, steps: int, tolerance: float, stop: Callable[[Laplace], bool] | None = None
 ) -> tuple[Laplace, bool]:
@@ -89,23 +103,6 @@ def descend(
         laplace = laplace.at_hyper(laplace.hyper)
         laplace.quadratic = replace(laplace.quadratic, stationary=True)
     return laplace, converged
-
-
-def levelled(iterate: Iterate) -> Iterate:
-    """After a fit in which each function of a field is a constant.
-
-    From a level that is far off, its shape would take up the gap, and bend the field out of all reach.
-    """
-    flat, first = iterate.hyper.copy(), len(iterate.hyper) - len(iterate.split(iterate.hyper)[2])
-    for prior in iterate.priors:
-        if prior.curve and prior.curve.declared.over:
-            flat[first] = np.log(_FLAT)
-        first += prior.count
-    if np.array_equal(flat, iterate.hyper):
-        return iterate
-    descent = Descent(replace(iterate, hyper=flat), None)
-    gauss_newton(descent, STEPS, 0.01 * descent.laplace.merit / iterate.study.readings + 1.0)
-    return replace(descent.laplace.iterate, hyper=iterate.hyper)
 
 
 class _Sampled:

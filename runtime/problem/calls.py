@@ -1,6 +1,7 @@
 """Relations that call a table or an unknown function at an argument, or that hold an impulse."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -31,37 +32,49 @@ def residual(
     `arguments` are the module's points, values and params, and the calls' columns are filled in. `parts` has
     the values of any columns that are read elsewhere. Without them, a part is taken at the point itself.
     """
-    spec, (points, _, params), chain, inner = problem.spec, arguments, dict[int, tuple](), []
+    spec, (points, _, params) = problem.spec, arguments
+    chain, inner = dict[int, tuple](), list[tuple[int, Array | float, Array]]()
+    if not spec.calls[index]:
+        return spec.module.residual(index, *arguments)[0].base, chain  # its results are rows of one array
+
+    @cache
+    def argument_of(number: int) -> Array:
+        found, more = residual(problem, number, arguments, unknowns, parts)
+        chain.update(more)
+        return found
+
+    @cache
+    def called(base: int, number: int, order: int) -> tuple:
+        """The value. For an unknown function, then the rest of what `curve_at` gives."""
+        function, at = problem.functions[base], argument_of(number)[0]
+        if isinstance(function, Input):
+            return (function.along(at, order),)
+        assert isinstance(function, Curve)
+        value, *rest = problem.curve_at(
+            function, np.where(np.isnan(at), 0.0, at)[:, None], (order,), unknowns
+        )
+        return value + 0.0 * at, *rest
+
     for column in spec.calls[index]:
-        function, own = spec.functions[column], len(spec.names) + column
+        call, own, row = spec.functions[column], len(spec.names) + column, len(params) + column
+        assert call.argument is not None
         if parts and column in parts:
             points[:, own] = parts[column]
-        elif function.kind == "impulse":
-            points[:, own] = _impulse(problem, function, points, unknowns)
+        elif call.kind == "impulse":
+            points[:, own] = _impulse(problem, call, points, unknowns)
+        elif call.base is None:
+            points[:, own] = argument_of(call.argument)[0]
+            inner.append((row, 1.0, argument_of(call.argument)))
         else:
-            assert function.argument is not None
-            argument, more = residual(problem, function.argument, arguments, unknowns, parts)
-            points[:, own], slope, entry = _called(problem, function, argument[0], unknowns)
-            inner.append((1 + len(spec.terms) + len(params) + column, slope, argument[1:]))
-            chain |= more | ({len(params) + column: entry} if entry else {})
-    rows = spec.module.residual(index, *arguments)[0].base  # its three results are rows of one array
-    for factor, argument in [(rows[row] * slope, argument) for row, slope, argument in inner]:
-        rows[1:] += factor * argument
+            points[:, own], *entry = called(call.base, call.argument, call.order)
+            inner.append(
+                (row, called(call.base, call.argument, call.order + 1)[0], argument_of(call.argument))
+            )
+            chain |= {row: tuple(entry)} if entry else {}
+    rows = spec.module.residual(index, *arguments)[0].base
+    for factor, argument in [(rows[1 + len(spec.terms) + row] * slope, of) for row, slope, of in inner]:
+        rows[1:] += factor * argument[1:]
     return rows, chain
-
-
-def _called(
-    problem: "Problem", call: Function, at: Array, unknowns: Array
-) -> tuple[Array, Array | float, tuple]:
-    """A call's value and its slope. For an unknown function, also the rest of what `curve_at` gives."""
-    if call.base is None:
-        return at, 1.0, ()
-    function, points = problem.functions[call.base], np.nan_to_num(at)[:, None]
-    if isinstance(function, Input):
-        return function.along(at, call.order), function.along(at, call.order + 1), ()
-    assert isinstance(function, Curve)
-    value, *rest = problem.curve_at(function, points, (call.order,), unknowns)
-    return value + 0.0 * at, problem.curve_at(function, points, (call.order + 1,), unknowns)[0], tuple(rest)
 
 
 def impulse_widths(problem: "Problem") -> Array:

@@ -76,7 +76,9 @@ class Curve:
             _, first, place = np.unique(points[:, self.declared.axes[0]], True, True)
             points = points[first]
         centre = self.unbounded(level)
-        stencils = [self.stencil(points, each) for each in ([], axes[:1], axes[1:], axes)[: 2 ** len(axes)]]
+        wanted = [tuple(each) for each in ([], axes[:1], axes[1:], axes)[: 2 ** len(axes)]]
+        distinct = {each: self.stencil(points, each) for each in set(wanted)}
+        stencils = [distinct[each] for each in wanted]
         indices, b = stencils[0][0], [weights for _, weights in stencils]
         own = (own + self._lift[0] + centre * self._lift[1] if self.known else own)[indices]
         v = [np.einsum("nk,nk->n", weights, own) for weights in b]

@@ -1,6 +1,6 @@
 """What further terms would do to a fit, from one tangent solve for each and with nothing compiled."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from math import comb
 
@@ -32,8 +32,15 @@ class _Probed(Problem):
         own = super().by_params(by_inputs, chain)
         return np.concatenate([own, np.zeros((len(self.parameters) - len(own), *own.shape[1:]))])
 
-    def relation(self, index: int, points: Array, values: Array, unknowns: Array) -> Linearised:
-        found, first = super().relation(index, points, values, unknowns), len(self.spec.in_formulas)
+    def relation(
+        self,
+        index: int,
+        points: Array,
+        values: Array,
+        unknowns: Array,
+        parts: Mapping[int, Array] | None = None,
+    ) -> Linearised:
+        found, first = super().relation(index, points, values, unknowns, parts), len(self.spec.in_formulas)
         if self.effects and (effects := self.effects(index, points)) is not None:
             found.by_params[first : first + len(effects)] = np.where(np.isfinite(effects), effects, 0.0)
         return found

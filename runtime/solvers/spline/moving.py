@@ -1,7 +1,7 @@
 """A mesh that follows the jumps which parameters move.
 
 Its breaks stretch between the jumps while the coefficients stay as they are. The discrete model is then
-smooth in those parameters, and one difference of its rows gives their sensitivities, with no further solution.
+smooth in those parameters, and one difference of its rows gives their sensitivities, with no new solution.
 """
 
 from collections.abc import Iterator

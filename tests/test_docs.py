@@ -149,6 +149,7 @@ EXPECTED = {
     "Lognormal noise": ({"D": 0.1}, check_lognormal),
     "Wild readings": ({"D": 0.1}, check_wild_readings),
     "Two layers": ({"k2": 2}, None),
+    "Water in soil": ({"alpha": 0.036, "Ks": 25}, None),
     "An unknown k(x)": ({}, check_function),
     "A curved domain": ({"k": 4}, None),
     "Wells in an aquifer": ({}, check_aquifer),

@@ -13,7 +13,7 @@ import pandas as pd
 import pdekern
 
 # Modules beside this one, each with a list FAMILIES.
-ROUNDS = (*(f"round{number}" for number in range(1, 11)), "apparatus")
+ROUNDS = (*(f"round{number}" for number in range(1, 11)), "apparatus", "steep")
 
 VERDICTS = ("right", "vague", "wrong", "refused", "crashed", "slow")
 SAMPLINGS = ("even", "random", "logarithmic", "gapped")

@@ -27,6 +27,7 @@ def main():
     import posteriors
     import scale
     import shapes
+    import soil_water
     import unknown_maps
     from problems import PROBLEMS
 
@@ -41,6 +42,7 @@ def main():
         "sample": contest.table(partial(posteriors.posteriors, data=arguments.data)),
         "predict": contest.table(fits.predictions),
         "simulate": contest.table(fits.simulations),
+        "soil": contest.table(soil_water.columns),
         "shapes": contest.table(shapes.scalar_fits),
         "map": contest.table(partial(unknown_maps.permeability, python=arguments.fenics)),
         "poisson": contest.table(unknown_maps.inverse_poisson),

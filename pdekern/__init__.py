@@ -9,6 +9,8 @@ from pdekern.errors import DataError, Error, FitError, ModelError
 if TYPE_CHECKING:
     from pdekern import designs, scores
     from pdekern.api import fit, load
+    from pdekern.comparison import compare
+    from pdekern.discovery import discover
     from pdekern.many import fit_many
     from pdekern.model import Model, compile
     from pdekern.planning import Plan, design
@@ -24,9 +26,11 @@ __all__ = [
     "Model",
     "ModelError",
     "Plan",
+    "compare",
     "compile",
     "design",
     "designs",
+    "discover",
     "fit",
     "fit_many",
     "load",
@@ -43,8 +47,10 @@ _HOMES = {
     "Fit": "result",
     "Model": "model",
     "Plan": "planning",
+    "compare": "comparison",
     "compile": "model",
     "design": "planning",
+    "discover": "discovery",
     "fit": "api",
     "fit_many": "many",
     "load": "api",

@@ -39,7 +39,7 @@ def layout_of(module: ModuleType, date_format: str | None = None, table: int | s
         dates=tuple(axis["unit"] and (axis["unit"], axis["origin"]) for axis in module.DOMAIN),
         uses_value=tuple(axis in valued for axis in range(len(names))),
         fields=module.FIELDS[: len(module.FIELD_REGIONS)],
-        parameters=module.PARAMETERS,
+        parameters=tuple(name for name in module.PARAMETERS if name not in module.FIELDS),  # a label may be
         lets={
             r["name"]: {names[axis]: value for axis, value in _fixed_axes(r).items()}
             for r in relations
@@ -64,6 +64,7 @@ def layout_of(module: ModuleType, date_format: str | None = None, table: int | s
         date_format=date_format and " ".join(date_format.split()),
         table=table,
         shapes=functions("shape"),
+        counts=tuple(name for name, each in module.NOISE.items() if each["family"] == "poisson"),
     )
 
 

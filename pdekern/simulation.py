@@ -60,7 +60,7 @@ def simulate(
 def checked_parameters(
     module: ModuleType, given: Mapping[str, Any], constants: tuple[str, ...]
 ) -> dict[str, float]:
-    """A fit's `params` can be passed as they are, so noise parameters and `let`s are let through."""
+    """A fit's `params` can be passed as they are, so whatever the solution does not need is let through."""
     bounds = {
         name: (metadata["lower"], metadata["upper"])
         for name, metadata in zip(module.PARAMETERS, module.PARAMETER_FACTS, strict=True)
@@ -70,9 +70,11 @@ def checked_parameters(
         plain = name.partition("[")[0]
         hint = f" One run is simulated at a time, so give its value as '{plain}'." * (plain in bounds)
         raise DataError(f"the model has no parameter '{name}'. It has: {', '.join(bounds) or 'none'}.{hint}")
-    sizes, values = [noise["size"] for noise in module.NOISE.values()], {}
+    spec, values = spec_of(module), {}
+    unneeded = set(range(len(spec.parameters))).difference(spec.in_formulas) | spec.of_populations
     for index, (name, (lower, upper)) in enumerate(bounds.items()):
-        if ("param", index) in sizes:
+        if index in unneeded:
+            values[name] = float(np.clip(1.0, lower, upper))
             continue
         try:
             values[name] = float(given[name])

@@ -12,12 +12,13 @@ def lines(rate, start, t, places, nodes):
 
 
 def saturation(h, p):
-    return (1 + (-p["alpha"] * np.minimum(h, -1e-9)) ** p["n"]) ** (1 / p["n"] - 1)
+    n = 1 + p["spread"]
+    return (1 + (-p["alpha"] * np.minimum(h, -1e-9)) ** n) ** (1 / n - 1)
 
 
 def column(t, p, start, nodes, depths, head=None, rain=None):
     """The heads in a freely draining column of van Genuchten's soil."""
-    m, gaps = 1 - 1 / p["n"], np.diff(nodes)
+    m, gaps = 1 - 1 / (1 + p["spread"]), np.diff(nodes)
     volumes = np.diff(np.r_[nodes[0], nodes[:-1] + gaps / 2, nodes[-1]])
 
     def rate(h, _):
@@ -25,7 +26,7 @@ def column(t, p, start, nodes, depths, head=None, rain=None):
         drained = 1 - Se ** (1 / m)
         K = p["Ks"] * np.sqrt(Se) * (1 - drained**m) ** 2
         flux = (K[1:] + K[:-1]) / 2 * (1 - np.diff(h) / gaps)
-        capacity = 0.35 * (p["n"] - 1) * Se * drained / np.abs(h)
+        capacity = 0.35 * p["spread"] * Se * drained / np.abs(h)
         return -np.diff(np.r_[flux[0] if rain is None else rain, flux, K[-1]]) / (volumes * capacity)
 
     return lines(rate, np.r_[head or start, np.full(len(gaps), float(start))], t, depths, nodes)
@@ -33,6 +34,7 @@ def column(t, p, start, nodes, depths, head=None, rain=None):
 
 RICHARDS = """
     field h
+    let n = 1 + spread
     let m = 1 - 1/n
     let Se = if(h < 0, (1 + (-alpha*h)^n)^(-m), 1)
     let theta = 0.07 + 0.35*Se
@@ -45,7 +47,7 @@ SPRINKLED_PLOT = Family(
     name="sprinkled_plot",
     equations="domain t in [0, 1.5], z in [0, 60]" + RICHARDS,
     conditions="h = -150 at t = 0; q = 6 at z = 0; h_z = 0 at z = 60",
-    ranges={"alpha": (0.015, 0.05), "n": (1.3, 1.9), "Ks": (15, 80)},
+    ranges={"alpha": (0.015, 0.05), "spread": (0.3, 0.9), "Ks": (15, 80)},
     span=(1.0, 1.5),
     readings=(30, 150),
     series=sensors("theta", "z", DEPTHS),
@@ -59,7 +61,7 @@ DRYING_CORE = Family(
     name="drying_core",
     equations="domain t in [0, 20], z in [0, 60]" + RICHARDS,
     conditions="h = -10 at t = 0; h = -5000 at z = 0; h_z = 0 at z = 60",
-    ranges={"alpha": (0.015, 0.08), "n": (1.3, 2.2), "Ks": (5, 60)},
+    ranges={"alpha": (0.015, 0.08), "spread": (0.3, 1.2), "Ks": (5, 60)},
     span=(5, 20),
     readings=(30, 150),
     series=sensors("h", "z", DEPTHS),

@@ -38,6 +38,7 @@ class Layout:
     date_format: str | None = None  # as the user stated it
     table: int | str | None = None  # the user's choice among a file's tables
     shapes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the two coordinates of each
+    counts: tuple[str, ...] = ()  # the names whose readings must be whole numbers from zero up
     lumped: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # as `lets`, for fields
     pulses: tuple[str, ...] = ()  # the inputs whose rows are impulses
 

@@ -12,6 +12,7 @@ from pdekern.runtime.inference.binning import Bins
 from pdekern.runtime.inference.correlation import SeriesFit, series_fits
 from pdekern.runtime.inference.objective import Iterate, Laplace
 from pdekern.runtime.inference.residuals import Examination, examine
+from pdekern.runtime.inference.weighting import Weighting
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.correlation import tracks_of
 from pdekern.runtime.problem.noise import NoiseModel, best_size
@@ -47,7 +48,14 @@ class Appraisal:
         return fits
 
     @cached_property
+    def weighting(self) -> Weighting:
+        """For working readings."""
+        return Weighting(self.study, self.bins, self.fitted, self.series)
+
+    @cached_property
     def examination(self) -> Examination:
+        if self.study.working and self.bins:  # a sample of windows has only the working readings
+            return self.weighting.examination(self.absorbing)
         return examine(self.study.spec, self.series, self.absorbing)
 
     @property

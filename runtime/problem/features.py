@@ -21,6 +21,7 @@ class Feature(Enum):
     CALL = "a function of a field, or a shifted input"
     RUNS = "'runs by'"
     NOISE = "'noise'"
+    WORKING = "counts, censored readings or noise that follows the value"
     INFINITE = "an 'inf' end"
     PERIODIC = "'periodic'"
     WEAK = "point sources, zones or 'at boundary' on a shape"
@@ -43,6 +44,7 @@ def features_of(problem: Problem) -> list[Feature]:
         Feature.CALL: "call" in kinds,
         Feature.RUNS: spec.runs,
         Feature.NOISE: spec.noise,
+        Feature.WORKING: problem.observed[0].working,
         Feature.INFINITE: not np.isfinite(problem.box).all(),
         Feature.PERIODIC: any(axis.periodic for axis in spec.coordinates),
         Feature.WEAK: spec.needs_weak,

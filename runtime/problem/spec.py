@@ -1,5 +1,6 @@
 """A generated module as typed records. No other file of the runtime reads the module's dicts."""
 
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
@@ -30,14 +31,16 @@ class Parameter:
     start: float | None = None
     prior: tuple[str, float, float] | None = None  # "normal" or "lognormal", a mean and an sd
     per_run: bool = False
+    optional: bool = False
     period: float | None = None  # if it is a phase
     reciprocal: bool = False  # it enters only as its reciprocal, in which steps are then taken
+    population: str | None = None  # the family that the runs' values are drawn from
 
 
 @dataclass(frozen=True)
 class Noise:
     family: str = "normal"
-    size: float | tuple[str, str | int] | None = None  # or ("column", name) or ("param", index)
+    size: float | tuple[str, str | int] | None = None  # or a "column", a "param" or a "formula", and which
     df: float = 4.0
 
 
@@ -130,6 +133,7 @@ class Spec:
             Parameter(name, **each)
             for name, each in zip(module.PARAMETERS, module.PARAMETER_FACTS, strict=True)
         ]
+        self.has_population = any(one.population for one in self.parameters)
         self.noise = {name: Noise(**each) for name, each in module.NOISE.items()}
         self.functions = [Function(**each) for each in module.FUNCTIONS]
         self.given: tuple[tuple[int, ...], ...] = module.GIVEN  # a function, then its order along each axis
@@ -140,7 +144,7 @@ class Spec:
         self.wheres, self.fluxes = self.of_kind("where"), self.of_kind("flux")
         self.sources, self.places = self.of_kind("source"), self.of_kind("place")
         self.lets = {self.relations[index].name: index for index in self.of_kind("let")}
-        sizes = [noise.size for noise in self.noise.values()]
+        of_noise = {k for name in self.noise for k in self.noise_parameters(name)}
         self.exact_family: str | None = module.EXACT
         self.composed = hasattr(module, "HYPERPARAMETER_FACTS")  # or exact
         self.shape: Array | None = None
@@ -151,7 +155,7 @@ class Spec:
             Hyperparameter(kind, (field,), axis) for field in range(len(self.fields)) for kind, axis in plain
         ]
         self.smoothness: tuple[tuple[int, tuple[int, ...], int], ...] = getattr(module, "SMOOTHNESS", ())
-        self.in_formulas = [k for k in range(len(self.parameters)) if ("param", k) not in sizes]
+        self.in_formulas = [k for k in range(len(self.parameters)) if k not in of_noise]
         # For each relation, the given columns that hold a function of an argument.
         called = {k for k, one in enumerate(self.functions) if one.argument is not None}
         self.calls = [[column for column in one.given if column in called] for one in self.relations]
@@ -168,6 +172,39 @@ class Spec:
         moving = [self.switches[k].params for k in self.moving_switches]
         moving += [arguments[k].params for k in self.moving_calls]
         self.moving_params = [self.in_formulas.index(k) for k in sorted(set().union(*moving))]
+
+    def routine(self, index: int) -> Callable[..., Sequence[Any]]:
+        """The plain function behind `module.residual` for a relation."""
+        kind = self.relations[index].kind
+        return getattr(self.module, f"{kind}_{self.of_kind(kind).index(index) + 1}")
+
+    @property
+    def of_populations(self) -> set[int]:
+        """The parameters that populations read, and no solution does."""
+        own = (*self.of_kind("mean"), *self.of_kind("spread"))
+        others = (
+            one for k, one in enumerate(self.relations) if k not in own and (one.terms or one.kind != "let")
+        )
+        return {k for index in own for k in self.relations[index].params}.difference(
+            *(one.params for one in others)
+        )
+
+    def is_counted(self, name: str) -> bool:
+        return self.noise.get(name, Noise()).family == "poisson"
+
+    def noise_formula(self, name: str) -> int | None:
+        """The relation that gives the size of a series' noise, if one does."""
+        size = self.noise.get(name, Noise()).size
+        return (
+            self.of_kind("noise")[int(size[1])] if isinstance(size, tuple) and size[0] == "formula" else None
+        )
+
+    def noise_parameters(self, name: str) -> tuple[int, ...]:
+        """Those that size a series' noise. No solver sees them."""
+        if (index := self.noise_formula(name)) is not None:
+            return self.relations[index].params
+        size = self.noise.get(name, Noise()).size
+        return (int(size[1]),) if isinstance(size, tuple) and size[0] == "param" else ()
 
     def covariance(
         self, left: Side, right: Side, hyper: Array, gradient: bool = False, lower: bool = False
@@ -210,6 +247,10 @@ class Spec:
     def exact(self) -> "Spec":
         """Of the same model under its exact kernel."""
         return spec_of(self.module.model.with_kernel("exact").module)
+
+    def without(self, names: Collection[str]) -> "Spec":
+        """Of the same model with these optional parameters at zero, and the others no longer optional."""
+        return spec_of(self.module.model.without(names).module)
 
     def parts_of(self, index: int) -> list[int]:
         """The given columns of a `let` that are read at another place, or integrated."""

@@ -1,7 +1,7 @@
 """What a method reaches."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from pdekern.runtime.inference.intervals import HUGE, SCORES
 from pdekern.runtime.inference.peak import Peak
 from pdekern.runtime.inference.sampling.targets import JointDensity
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.arrowhead import Arrowhead
 from pdekern.runtime.problem.study import Study
 
 
@@ -51,7 +52,7 @@ class Outcome:
 
     study: Study
     params: Array  # then the coefficients of unknown functions
-    cov: Array  # finite: it leaves out the unidentifiable directions
+    cov: Array | Arrowhead  # finite: it leaves out the unidentifiable directions
     unidentified: Array  # (any number, unknowns): changes that the data cannot see
     freedom: float  # of the t distribution
     fields: tuple[Field, ...]  # one for each part of the study
@@ -61,6 +62,8 @@ class Outcome:
     widened: bool = False
     peak: Peak | None = None
     density: JointDensity | None = None
+    # Of a population: so many draws of the parameters, and of the noise's by name.
+    drawn: Callable[[int, np.random.Generator], tuple[Array, dict[str, Array]]] | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,10 @@ class Findings:
     warnings: tuple[Notice, ...]
     log_likelihood: float | None = None
     details: Any = None  # the method's own record
+    log_evidence: float | None = None  # once it has been worked out
+    # With optional parameters, these are the likeliest model's, and their estimates take in the rest.
+    inclusion: Mapping[str, float] = field(default_factory=dict)
+    rivals: tuple[tuple[float, "Findings"], ...] = ()  # other likely models, each with its probability
 
     @property
     def study(self) -> Study:

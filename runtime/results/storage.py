@@ -11,6 +11,7 @@ from pdekern.runtime.gp.exact import Process as ExactProcess
 from pdekern.runtime.gp.fields import Field, Mixture
 from pdekern.runtime.gp.karhunen_loeve import Process
 from pdekern.runtime.gp.reduced import Processes, ReducedField
+from pdekern.runtime.numerics.arrowhead import Arrowhead
 from pdekern.runtime.problem.data import Logged, Run, Series
 from pdekern.runtime.problem.functions import Curve, cubics, quintics
 from pdekern.runtime.problem.inputs import Input
@@ -21,8 +22,10 @@ from pdekern.runtime.results.format1 import Cosines
 from pdekern.runtime.results.outcome import Estimate, Findings, Notice, Outcome
 from pdekern.runtime.solvers.kernel.field import Piece, WindowedField
 from pdekern.runtime.solvers.kernel.tiling import Tiling
+from pdekern.runtime.solvers.ordinary.solver import DeferredField
 from pdekern.runtime.solvers.spline.field import SplineField
 from pdekern.runtime.solvers.spline.mesh import Mesh
+from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.space import Space
 from pdekern.runtime.solvers.spline.structure import Structure
 from pdekern.runtime.solvers.spline.volumes.grid import Grid
@@ -44,12 +47,15 @@ def pack_findings(findings: Findings) -> Plain:
     return {key: getattr(findings, key) for key in _FINDINGS} | {
         "warnings": [asdict(notice) for notice in findings.warnings],
         "estimates": {name: asdict(estimate) for name, estimate in findings.estimates.items()},
+        "log_evidence": findings.log_evidence,
+        "inclusion": dict(findings.inclusion),
         "shape": study.spec.shape,
         "bounds": np.array([study.parameters.lower, study.parameters.upper]),
         "straight": all(one.is_straight for part in study.parts for one in part.problem.inputs),
         "parts": [[p.label, p.problem.box, p.problem.constraints, p.problem.scales] for p in study.parts],
         "outcomes": [
             {key: getattr(outcome, key) for key in _OUTCOME}
+            | {"cov": asdict(outcome.cov) if isinstance(outcome.cov, Arrowhead) else outcome.cov}
             | {"fields": list(map(_pack_field, outcome.fields))}
             | {"bases": [_pack_bases(curve) for curve in outcome.study.first.curves]}
             for outcome in findings.outcomes
@@ -75,11 +81,14 @@ def unpack_findings(study: Study, plain: Plain) -> Findings:
         fields = tuple(
             _unpack_field(part.problem, field) for part, field in zip(own.parts, one["fields"], strict=True)
         )
+        one = one | {"cov": Arrowhead(**one["cov"])} if isinstance(one["cov"], dict) else one
         outcomes.append(Outcome(own, fields=fields, **{key: one[key] for key in _OUTCOME}))
     return Findings(
         outcomes=tuple(outcomes),
         estimates={name: Estimate(**estimate) for name, estimate in plain["estimates"].items()},
         warnings=tuple(Notice(**notice) for notice in plain["warnings"]),
+        log_evidence=plain.get("log_evidence"),
+        inclusion=dict(plain.get("inclusion", {})),
         **{key: plain[key] for key in _FINDINGS},
     )
 
@@ -109,6 +118,8 @@ def _pack_field(field: Field) -> Plain:
             "arrays": [field.mean, field.spread, field.jacobian],
             "corrections": [[space.mesh.breaks, *arrays] for space, *arrays in field.corrections],
         }
+    if isinstance(field, DeferredField):
+        return {"kind": "deferred", "unknowns": field.unknowns.tolist(), "noise": field.noise.tolist()}
     if isinstance(field, KernelField):
         factor = field.factor
         return {
@@ -156,6 +167,10 @@ def _unpack_field(problem: Problem, plain: Plain) -> Field:
         )
         motions = tuple((k, step, space(breaks)) for k, step, breaks in plain.get("motions", ()))
         return SplineField(space(plain["breaks"]), mean, spread, jacobian, corrections, motions)
+    if plain["kind"] == "deferred":
+        return DeferredField(
+            SplineSolver(0, ()), problem, np.array(plain["unknowns"]), np.array(plain["noise"])
+        )
     if plain["kind"] == "kernel":
         rows = Rows(*plain["rows"])
         field = KernelField(

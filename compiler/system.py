@@ -120,6 +120,7 @@ class Parameter:
     prior: Prior | None = None
     per_run: bool = False
     optional: bool = False
+    population: str | None = None  # the family that the runs' values are drawn from
 
 
 @dataclass(frozen=True)
@@ -149,8 +150,9 @@ class Function:
 @dataclass(frozen=True)
 class Noise:
     name: str  # of a field or a `let`
-    family: str  # "normal", "lognormal" or "student"
-    size: float | tuple[str, str | int] | None  # or ("column", name) or ("param", index); None is estimated
+    family: str  # "normal", "lognormal", "student" or "poisson"
+    # A number, ("column", name), ("param", index), ("formula", index among `System.sizes`) or None.
+    size: float | tuple[str, str | int] | None
     df: float
 
 
@@ -168,7 +170,7 @@ class Relation:
     across: int | None = None  # the axis of a flux, or of a source's place
     inner: tuple[int, float, float] | None = None  # of an integral over an area: its other axis and limits
     boundary: bool = False  # of a condition `at boundary` on a shape, or of a curve that matters only there
-    # Of a part of the weak form: its relation or its source. Of the place of an argument: that argument. Of an
+    # Of a part of the weak form: its relation or its source. Of an argument's place: that argument. Of an
     # equation or a condition that the compiler added: the field that it defines.
     of: int | None = None
     part: str = ""  # of a statement that is complex or a vector: which real part, such as ".x" or ".re"
@@ -205,9 +207,14 @@ class System:
     noises: tuple[Noise, ...] = ()
     values: tuple[Relation, ...] = ()  # conditions on unknown functions
     weak: WeakForm = WeakForm()
+    sizes: tuple[Relation, ...] = ()  # of noises, with the first field standing for the true value
+    means: tuple[Relation, ...] = ()  # of each population, in the order of the parameters
+    spreads: tuple[Relation, ...] = ()
     arguments: tuple[Relation, ...] = ()  # of functions
     # For each of the model's own fields, where it is read along the coordinates that it lacks.
     field_regions: tuple[tuple[tuple[int, float, float], ...], ...] = ()
+    laws: tuple[Relation, ...] = ()  # of the balance, each named for its role
+    factors: tuple[Relation, ...] = ()  # one for each law
 
     @property
     def by_kind(self) -> dict[str, tuple[Relation, ...]]:
@@ -224,6 +231,11 @@ class System:
             "source": self.weak.sources,
             "place": self.weak.places,
             "curve": self.weak.curves,
+            "law": self.laws,
+            "factor": self.factors,
+            "noise": self.sizes,
+            "mean": self.means,
+            "spread": self.spreads,
         }
 
     @property

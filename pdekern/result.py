@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -123,7 +123,10 @@ class Fit:
 
     @property
     def residuals(self) -> "pd.DataFrame":
-        """A row for each reading: any run, the coordinates, `name`, `reading`, `fitted` and `residual`."""
+        """A row for each reading: any run, the coordinates, `name`, `reading`, `fitted` and `residual`.
+
+        A censored one has its limit for a reading, no residual, and "<" or ">" in a column `censored`.
+        """
         import pandas as pd
 
         module, tables = self.model.module, []
@@ -139,8 +142,11 @@ class Fit:
                     "fitted": fitted,
                     "residual": series.values - fitted,
                 }
+                if series.sides is not None:
+                    read["residual"] = np.where(series.sides, np.nan, series.values - fitted)
+                    read["censored"] = np.array(["<", "", ">"])[series.sides.astype(int) + 1]
                 tables.append(pd.concat([pd.DataFrame(where), pd.DataFrame(read)], axis=1))
-        return pd.concat(tables, ignore_index=True)
+        return pd.concat(tables, ignore_index=True).fillna({"censored": ""})
 
     @property
     def box(self) -> Array:
@@ -346,13 +352,18 @@ class Fit:
             raise DataError(
                 "'points' is where unknown functions are drawn, and the model has none. Leave it out."
             )
-        axes = tuple(axis for axes in layout.unknowns.values() for axis in axes)
-        layout = replace(layout, unknowns={"": axes})
-        sites = labelled_points_of(points, layout, self.reading.clock, usual=self.reading.columns)[0]
+        read = partial(labelled_points_of, points, clock=self.reading.clock, usual=self.reading.columns)
+        laws = {axes[0]: name for name, axes in unknowns.items() if axes[0] not in layout.coordinates}
+        each = [read(layout, name=name)[0][:, :1] for name in laws.values()]
+        axes = tuple(axis for axes in unknowns.values() for axis in axes if axis not in laws)
+        nowhere = np.full((len(each[0]) if each else 0, len(layout.coordinates)), np.nan)
+        sites = read(replace(layout, unknowns={"": axes}))[0] if axes else nowhere
+        if any(len(one) != len(sites) for one in each):
+            raise DataError("the columns of 'points' must be of one length.")
         if not len(sites):
             raise DataError("there are no points to draw at.")
         self._require_inside(sites, self.findings.study.parts[0], next(iter(unknowns)))
-        return sites
+        return np.hstack([sites, *each])
 
     def _live(self, progress: Callable[[str], None] = silent) -> Findings:
         """A file holds a fit's results and not its solver, so a loaded fit is made again."""
@@ -364,7 +375,7 @@ class Fit:
     @property
     def _is_live(self) -> bool:
         best = self.findings.outcomes[0]
-        return bool(best.peak or best.density or self.details)
+        return bool(best.peak or best.density or best.drawn or self.details)
 
     def as_dict(self) -> dict[str, Any]:
         """What `pdekern fit --json` prints. Anything infinite is None."""

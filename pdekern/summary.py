@@ -10,6 +10,7 @@ from pdekern.runtime.numerics.arrays import Array
 if TYPE_CHECKING:
     from pdekern.result import Fit
 
+_RUNS_SHOWN = 5  # of a population
 # The relations that users wrote, by the word that the summary shows. The compiler derives the others.
 _STATEMENTS = {
     "equation": "equation",
@@ -17,6 +18,8 @@ _STATEMENTS = {
     "value": "condition",
     "let": "let",
     "where": "where",
+    "noise": "noise",
+    "mean": "population",
 }
 _UNNEEDED = 0.02
 
@@ -45,7 +48,13 @@ def summary_of(fit: "Fit", box: Array) -> str:
         else []
     )
     unneeded = unneeded_in(fit)
-    for name, (lower, upper) in fit.interval().items():
+    intervals, hidden = fit.interval(), 0
+    if fit.findings.study.spec.has_population:  # what the runs share comes first, and then the first few runs
+        first = [f"[{run.label}]" for run in fit.reading.runs[:_RUNS_SHOWN]]
+        names = [name for name in intervals if "[" not in name]
+        names += [name for name in intervals if name[name.find("[") :] in first]
+        intervals, hidden = {name: intervals[name] for name in names}, len(intervals) - len(names)
+    for name, (lower, upper) in intervals.items():
         if name in unneeded:
             continue
         digits = digits_of(fit.params[name], fit.sd[name])
@@ -61,7 +70,12 @@ def summary_of(fit: "Fit", box: Array) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     lines += [f"not needed (under {_UNNEEDED:.0%} each): {', '.join(unneeded)}"] * bool(unneeded)
-    return "\n".join(lines + [f"noise sd of {name}: {sd:.3g}" for name, sd in fit.noise.items()])
+    lines += [f"and {hidden} more of the other runs: see params, or --json"] * bool(hidden)
+    spec = fit.findings.study.spec
+    for name, sd in fit.noise.items():
+        varies = spec.is_counted(name) or spec.noise_formula(name) is not None
+        lines.append(f"noise sd of {name}: {sd:.3g}" + " (root mean square)" * varies)
+    return "\n".join(lines)
 
 
 def unneeded_in(fit: "Fit") -> list[str]:

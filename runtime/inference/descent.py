@@ -17,6 +17,8 @@ from pdekern.runtime.problem.patch import part_for
 from pdekern.runtime.solvers.base import Windowed
 
 Penalty = Callable[[Array], tuple[Array, Array]]  # from the parameters: more residuals, and their Jacobian
+# In its logarithm or logit. The field moves the argument of such a function, so a longer step misleads.
+_MOST_BEND = 1.0
 log = logging.getLogger(__name__)
 
 
@@ -45,6 +47,8 @@ class Descent:
 
     def advance(self, step: Array, length: float) -> bool:
         laplace, parameters, tried = self.laplace, self.laplace.study.parameters, []
+        if (bend := _bend_of_laws(laplace, step, length)) > _MOST_BEND:
+            step, length = step * _MOST_BEND / bend, length * _MOST_BEND / bend
         # The log determinant is far from linear over a long step, so there the cost itself must fall.
         exact = laplace.iterate.tilt is not None and self.tolerance is not None and not laplace.is_sparse
         now = laplace.cost if exact else laplace.merit + self._prior_cost(laplace.params)
@@ -53,6 +57,7 @@ class Descent:
                 params[k] = curve.moved(laplace.params[k], step[k])
             try:
                 iterate, merit = laplace.advanced(step, length, params)
+                merit = laplace.judged(iterate, merit)
                 merit = iterate.linearised().cost if exact else merit + self._prior_cost(params)
             except FAILURES as failure:
                 log.debug("no step to %s: %s", params, failure)
@@ -68,6 +73,17 @@ class Descent:
         slope, cost = self.laplace.iterate.slope, self.laplace.study.parameters.cost(params)
         cost += 0.5 * float(np.sum(self.penalty(params)[0] ** 2)) if self.penalty else 0.0
         return cost + (0.0 if slope is None else float(slope @ params))
+
+
+def _bend_of_laws(laplace: Laplace, step: Array, length: float) -> float:
+    """The most that a step changes the shape of a bounded function of a field."""
+    curves = laplace.study.first.curves
+    if not any(curve.declared.over for curve in curves):
+        return 0.0
+    each = np.split(laplace.whole(step, length)[len(step) :], np.cumsum([curve.size for curve in curves]))
+    return max(
+        np.ptp(own) * bool(c.bounded and c.declared.over) for c, own in zip(curves, each, strict=False)
+    )
 
 
 def descend(

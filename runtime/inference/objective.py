@@ -13,7 +13,14 @@ import numpy as np
 from pdekern.runtime.gp.fields import Sites
 from pdekern.runtime.gp.linear import LinearPosterior
 from pdekern.runtime.gp.prior import FunctionPrior
-from pdekern.runtime.inference.tuning import FEW_READINGS, LEAST_NOISE, MOST_NOISE, NOISE_WIDTH
+from pdekern.runtime.inference.tuning import (
+    FEW_READINGS,
+    LEAST_NOISE,
+    MOST_NOISE,
+    NOISE_WIDTH,
+    SCORED,
+    SCORINGS,
+)
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.scoring import Hyperprior, score
 from pdekern.runtime.numerics.steps import compressed
@@ -36,6 +43,7 @@ class Iterate:
     most_noise: Array | float = MOST_NOISE
     tilt: Array | None = None  # the gradient of the log determinant, which Gauss-Newton leaves out
     pull: Array | None = None  # the bias in the gradient of a composite likelihood, which is taken out
+    scoring: bool = False  # whether working readings follow each step, so that the cost is their true one
 
     @property
     def params(self) -> Array:
@@ -82,7 +90,28 @@ class Iterate:
         return replace(self, study=study, states=states)
 
     def linearised(self) -> "Laplace":
+        return self._scored if self.scoring else self._plain()
+
+    def _plain(self) -> "Laplace":
         return Laplace(self, [state.linearise() for state in self.states], self.hyper)
+
+    @cached_property
+    def _scored(self) -> "Laplace":
+        """A free field follows the working readings, and they follow it, until it rests."""
+        study, fitted = self.study, self._plain().fitted()
+        for turn in range(SCORINGS):
+            laplace = self.with_study(study := study.about(fitted))._plain()
+            if not laplace.is_free:
+                return laplace
+            gain, following = 0.0, laplace.fitted()
+            for part, noise, *pair in zip(study.parts, laplace.noise, fitted, following, strict=True):
+                for one, sd, old, new in zip(part.problem.observed, noise, *pair, strict=True):
+                    gain += 0.5 * one.counts @ (new - old) ** 2 / sd**2
+                    old += (new - old) * (1.0 if turn < 2 else 0.5)  # small counts can make it swing
+            if gain < SCORED:
+                break
+        # Far from rest, the working readings promise more than the true ones would give.
+        return laplace.raised(gain) if gain >= SCORED else laplace
 
 
 class Laplace:
@@ -101,7 +130,7 @@ class Laplace:
         self.params, count, (noise, own, shared) = iterate.params, len(study.parameters), iterate.split(hyper)
         self.noise = [
             np.array([
-                sd if one.known is None else max(one.known, LEAST_NOISE * one.spread)
+                sd if one.known is None else max(one.known, LEAST_NOISE * one.spread * (not one.working))
                 for one, sd in zip(part.problem.observed, np.exp(noise[keys]), strict=True)
             ])
             for part, keys in zip(study.parts, study.key_of, strict=True)
@@ -132,6 +161,7 @@ class Laplace:
         self._scatter = scatter / sd**2
         self._rest = sum(marginal.log_det for marginal in marginals) + self.functions.log_det
         self._rest += repeats @ np.log(sd) + 0.5 * self._scatter.sum()
+        self._rest += sum(noise.offset for noise in study.working)
         self.cost = 0.5 * float(local.residual @ local.residual) + self._rest  # minus the log posterior here
         if not np.isfinite(self.cost + local.jacobian.sum()):
             raise Unsolved("the likelihood is not finite")
@@ -141,6 +171,18 @@ class Laplace:
             local = replace(local, residual=local.residual + lacking)
             self._rest = self.cost - 0.5 * float(local.residual @ local.residual)
         self.quadratic = local
+
+    def raised(self, cost: float) -> "Laplace":
+        self.cost, self._rest = self.cost + cost, self._rest + cost
+        return self
+
+    def fitted(self) -> list[list[Array]]:
+        """For each series of each part, the value at every site at these parameters."""
+        step, fitted = self.whole(np.zeros(len(self.params))), []
+        for part, marginal, own in zip(self.study.parts, self.marginals, self.study.columns, strict=True):
+            residuals = part.problem.by_series(marginal.at_sites(step[own]).residuals)
+            fitted.append([one.values - r for one, r in zip(part.problem.observed, residuals, strict=True)])
+        return fitted
 
     def at_hyper(self, hyper: Array) -> "Laplace":
         return Laplace(self.iterate, self.linearisations, hyper)
@@ -168,6 +210,11 @@ class Laplace:
             step[first : first + curve.size] += curve.as_coefficients(self.params[k], step[k])
             step[k], first = 0.0, first + curve.size
         return step
+
+    @property
+    def is_free(self) -> bool:
+        """Whether the parameters leave some of the field to a prior."""
+        return bool(self.iterate.is_absorbing or self.sites[0].root.size)
 
     @property
     def is_sparse(self) -> bool:
@@ -327,6 +374,13 @@ class Laplace:
         merit = sum(merits) + self.functions.prior_cost(unknowns[len(step) :])
         return replace(self.iterate, states=states, unknowns=unknowns), merit
 
+    def judged(self, iterate: Iterate, merit: float) -> float:
+        """The merit of an iterate from `advanced`: by the true likelihood, where no field is left free."""
+        if not iterate.scoring or self.is_free:
+            return merit
+        prior = self.study.parameters.cost
+        return self.merit + iterate.linearised().cost - prior(iterate.params) - self.cost + prior(self.params)
+
     def at(self, params: Array, hyper: Array | None = None) -> "Laplace":
         """At other parameters, with the field at its best for them."""
         iterate = self.advanced(params - self.params, 1.0, params)[0]
@@ -345,6 +399,7 @@ class Laplace:
         hyper = np.append(noise[[self.study.keys.index(key) for key in study.keys]], solver)
         states = tuple(self.iterate.states[k] for k in chosen)
         iterate = Iterate(study, self.iterate.solver, states, self.params[own], hyper, ())
+        iterate = replace(iterate, scoring=self.iterate.scoring)
         local, sd, step = (
             Laplace(iterate, linearisations, hyper).quadratic,
             self.quadratic.sd[own],

@@ -11,6 +11,7 @@ from pdekern.runtime.gp.exact import Process as ExactProcess
 from pdekern.runtime.gp.fields import Field, Mixture
 from pdekern.runtime.gp.karhunen_loeve import Process
 from pdekern.runtime.gp.reduced import Processes, ReducedField
+from pdekern.runtime.numerics.arrowhead import Arrowhead
 from pdekern.runtime.problem.data import Logged, Run, Series
 from pdekern.runtime.problem.functions import Curve, cubics, quintics
 from pdekern.runtime.problem.inputs import Input
@@ -21,10 +22,13 @@ from pdekern.runtime.results.format1 import Cosines
 from pdekern.runtime.results.outcome import Estimate, Findings, Notice, Outcome
 from pdekern.runtime.solvers.kernel.field import Piece, WindowedField
 from pdekern.runtime.solvers.kernel.tiling import Tiling
+from pdekern.runtime.solvers.ordinary.solver import DeferredField
 from pdekern.runtime.solvers.spline.field import SplineField
 from pdekern.runtime.solvers.spline.mesh import Mesh
+from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.space import Space
 from pdekern.runtime.solvers.spline.structure import Structure
+from pdekern.runtime.solvers.spline.volumes.grid import Grid
 
 Plain = dict[str, Any]
 _OUTCOME = ("params", "cov", "unidentified", "freedom", "weight", "inflation")
@@ -51,6 +55,7 @@ def pack_findings(findings: Findings) -> Plain:
         "parts": [[p.label, p.problem.box, p.problem.constraints, p.problem.scales] for p in study.parts],
         "outcomes": [
             {key: getattr(outcome, key) for key in _OUTCOME}
+            | {"cov": asdict(outcome.cov) if isinstance(outcome.cov, Arrowhead) else outcome.cov}
             | {"fields": list(map(_pack_field, outcome.fields))}
             | {"bases": [_pack_bases(curve) for curve in outcome.study.first.curves]}
             for outcome in findings.outcomes
@@ -76,6 +81,7 @@ def unpack_findings(study: Study, plain: Plain) -> Findings:
         fields = tuple(
             _unpack_field(part.problem, field) for part, field in zip(own.parts, one["fields"], strict=True)
         )
+        one = one | {"cov": Arrowhead(**one["cov"])} if isinstance(one["cov"], dict) else one
         outcomes.append(Outcome(own, fields=fields, **{key: one[key] for key in _OUTCOME}))
     return Findings(
         outcomes=tuple(outcomes),
@@ -108,9 +114,12 @@ def _pack_field(field: Field) -> Plain:
             "placed": structure.placed,
             "breaks": field.space.mesh.breaks,
             "motions": [[k, step, space.mesh.breaks] for k, step, space in field.motions],
+            "corners": field.space.mesh.corners if isinstance(field.space, Grid) else None,
             "arrays": [field.mean, field.spread, field.jacobian],
             "corrections": [[space.mesh.breaks, *arrays] for space, *arrays in field.corrections],
         }
+    if isinstance(field, DeferredField):
+        return {"kind": "deferred", "unknowns": field.unknowns.tolist(), "noise": field.noise.tolist()}
     if isinstance(field, KernelField):
         factor = field.factor
         return {
@@ -145,9 +154,11 @@ def _pack_field(field: Field) -> Plain:
 def _unpack_field(problem: Problem, plain: Plain) -> Field:
     if plain["kind"] == "spline":
         structure = Structure(replace(problem, box=plain["box"]), plain["params"])
-        structure = structure.placed_at(plain.get("placed", plain["params"]))
+        structure = structure.placed_at(plain["placed" if "placed" in plain else "params"])
 
         def space(breaks: list[np.ndarray]) -> Space:
+            if plain.get("corners") is not None:
+                return Grid(structure, Mesh(tuple(breaks), tuple(plain["corners"])))
             return Space(structure, Mesh(tuple(breaks), ()))
 
         mean, spread, jacobian = plain["arrays"]
@@ -156,6 +167,10 @@ def _unpack_field(problem: Problem, plain: Plain) -> Field:
         )
         motions = tuple((k, step, space(breaks)) for k, step, breaks in plain.get("motions", ()))
         return SplineField(space(plain["breaks"]), mean, spread, jacobian, corrections, motions)
+    if plain["kind"] == "deferred":
+        return DeferredField(
+            SplineSolver(0, ()), problem, np.array(plain["unknowns"]), np.array(plain["noise"])
+        )
     if plain["kind"] == "kernel":
         rows = Rows(*plain["rows"])
         field = KernelField(

@@ -13,7 +13,7 @@ from pdekern.runtime.selection.subsets import Candidate, Subset
 
 _MOST_FORMS, _LEAST = 60, 1e-4  # that enter the intervals, and the probability that they need
 _KEPT = 0.02  # the probability from which a fitted form enters the predictions
-_SURE = 0.75  # the probability below which the likeliest form is reported with its rivals
+_SURE, _RIVAL = 0.5, 0.2  # the likeliest form's probability, and any other's, past which a warning lists them
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def averaged(study: Study, forms: Sequence[Form]) -> Findings:
     }
     rivals = tuple((f.weight, f.anchor) for f in forms if f.fitted and f is not best and f.weight > _KEPT)
     warnings = best.anchor.warnings
-    if best.weight < _SURE:
+    if best.weight < _SURE or any(form.weight > _RIVAL for form in forms if form is not best):
         listed = [
             f"{', '.join(each[k].name for k in sorted(form.subset)) or 'none'} ({form.weight:.0%})"
             for form in forms[:3]

@@ -18,6 +18,7 @@ from pdekern.many import attempt, in_order
 from pdekern.model import Model, compile
 from pdekern.runtime.numerics.progress import silent
 from pdekern.runtime.problem.options import Options
+from pdekern.runtime.problem.spec import spec_of
 from pdekern.runtime.solvers.select import SOLVERS
 from pdekern.tables import Reading, read_measurements
 
@@ -159,6 +160,10 @@ def _require_same_readings(readings: Mapping[str, Reading]) -> None:
 
 def _row(model: Model, reading: Reading, options: Options) -> Row:
     def row() -> Row:
+        if spec_of(model.module).has_population:
+            raise DataError(
+                "a population has no evidence to compare. Give its prior numbers, or leave it out."
+            )
         fit = fit_reading(model, reading, "auto", replace(options, kernel_named=model.kernel_named), {})
         peak = fit.findings.outcomes[0].peak
         return {

@@ -26,9 +26,7 @@ from pdekern.tables.sources import load_table
 MAX_TERMS, MAX_ORDER, MAX_DEGREE = 150, 4, 5
 LEAST_READINGS = 15  # of each field
 _USUAL = ("t", "x", "y", "z")
-_FACTOR = (
-    1.0  # each factor of a term, and each order after the second, divides its prior odds by e
-)
+_FACTOR = 1.0  # each factor of a term, and each order after the second, divides its prior odds by e
 _ABOVE_NOISE = 1.4  # times what regression on the data alone leaves, which is known to about a tenth
 _NO_SIGNAL = 0.95  # of a field's spread: the noise from which an equation explains nothing
 _NAME = re.compile(r"[^\W\d_][^\W_]*")

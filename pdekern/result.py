@@ -108,8 +108,11 @@ class Fit:
 
     @cached_property
     def log_evidence(self) -> float | None:
-        """The log probability of the readings, with the parameters integrated out too. None unless `auto`."""
-        if self.method != "auto":
+        """The log probability of the readings, with the parameters integrated out too.
+
+        It is None for a population, and after any method but `auto`.
+        """
+        if self.method != "auto" or self.findings.study.spec.has_population:
             return None
         with one_thread():
             found = self.findings.log_evidence

@@ -51,6 +51,13 @@ class _Fitted:
 def fit(study: Study, runs: Sequence[Run], method: str, options: Options) -> Findings:
     if method != "auto" or study.spec.composed:
         raise DataError("optional parameters are served by method='auto', with 'se' or a Matérn kernel.")
+    spec = study.spec
+    if spec.has_population or any(
+        p.optional for k, p in enumerate(spec.parameters) if k not in spec.in_formulas
+    ):
+        raise DataError(
+            "'optional' serves no model with a population, and no parameter of a noise. Remove it."
+        )
     with np.errstate(all="ignore"):
         search = _Search(study, runs, options)
         search.begin()

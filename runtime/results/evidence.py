@@ -15,6 +15,8 @@ def log_evidence(findings: Findings) -> float | None:
     if findings.log_evidence is not None or findings.log_likelihood is None or findings.method != "auto":
         return findings.log_evidence
     best, study = findings.outcomes[0], findings.study
+    if study.spec.has_population:
+        return None
     parameters, count = study.parameters, len(study.parameters)
     params, widths = best.params[:count], widths_of(study, best.fields, best.params)
     total, centres, declared = (
@@ -43,6 +45,8 @@ def log_evidence(findings: Findings) -> float | None:
     # At a bound, the likelihood is still rising, and the normal approximation holds only this side of it.
     total += log_share_inside(parameters, bounded, params[bounded], sd[bounded])
     total -= log_share_inside(parameters, bounded, centres[bounded], widths[bounded])
-    estimated = {noise.key for part in study.parts for noise in part.noises if not noise.stated}
-    total -= 0.5 * len(estimated) * np.log1p(2 * _NOISE_WIDTH**2 * study.readings / len(study.keys))
+    estimated = {noise.key: noise for part in study.parts for noise in part.noises if not noise.stated}
+    names = (one.series.name for one in estimated.values() if not study.spec.is_counted(one.series.name))
+    sizes = sum(max(len(study.spec.noise_parameters(name)), 1) for name in names)
+    total -= 0.5 * sizes * np.log1p(2 * _NOISE_WIDTH**2 * study.readings / len(study.keys))
     return float(total - _FUNCTION * len(study.first.curves))

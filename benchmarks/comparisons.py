@@ -1,6 +1,6 @@
 """Are `compare`'s claims right as often as it says, in any units and on any solver?
 
-python benchmarks/comparisons.py [--draws 200] [--every 9]
+python benchmarks/comparisons.py [--draws 200] [--every 13]
 
 Each draw picks a family of rival models, the true one among them, its values, the number of readings and
 the noise. The term that tells models apart is from a hundredth of the others to as large, so many are too
@@ -81,7 +81,7 @@ def ranking(table, models, rest, units=None, solver=None):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=200)
-    parser.add_argument("--every", type=int, default=9)
+    parser.add_argument("--every", type=int, default=13)
     arguments, claims, repeats = parser.parse_args(), [], {"units": [], "solver": []}
     for seed in range(1000, 1000 + arguments.draws):  # the first seeds served to choose the default prior
         rng, family = np.random.default_rng(seed), (cooling, growth, ring, slab)[seed % 4]

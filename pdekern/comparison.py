@@ -42,7 +42,7 @@ class Comparison(pd.DataFrame):
     """The table that `pdekern.compare` gives."""
 
     def plot(self) -> "Figure":
-        """How far each model's evidence is behind the best."""
+        """Each model's probability, and how far its evidence is behind the best."""
         from pdekern.plots.choices import plot_comparison
 
         return plot_comparison(self)

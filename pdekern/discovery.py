@@ -28,7 +28,7 @@ LEAST_READINGS = 15  # of each field
 _USUAL = ("t", "x", "y", "z")
 _FACTOR = 1.0  # each factor of a term, and each order after the second, divides its prior odds by e
 _ABOVE_NOISE = 1.4  # times what regression on the data alone leaves, which is known to about a tenth
-_NO_SIGNAL = 0.95  # of a field's spread: the noise from which an equation explains nothing
+_NO_SIGNAL = 0.88  # of a field's spread: the noise from which an equation explains nothing
 _NAME = re.compile(r"[^\W\d_][^\W_]*")
 
 
@@ -77,23 +77,45 @@ def discover(
             f"{LEAST_TIMES} times and {LEAST_PLACES} places along each coordinate of space. With fewer, "
             "write the rival models and use 'compare'."
         )
+    with one_thread():
+        alone = detailed_guess(replace(problem, box=problem.span)).noise
+    _require_signal(alone, spreads := dict(zip(fields, problem.scales[:, 1], strict=True)))
     options = Options(seed, progress=report, library=costs)
     try:
         fit = fit_reading(model, reading, "auto", options, {})
     except FitError as failure:
         raise FitError(f"no equation in the library describes the data. {_advice(reading)}") from failure
-    with one_thread():
-        alone = detailed_guess(replace(problem, box=problem.span)).noise
-    return _judged(fit, alone, dict(zip(fields, problem.scales[:, 1], strict=True)))
+    return _noted_if_series(_judged(fit, alone, spreads), degree)
+
+
+def _require_signal(noise: Mapping[str, float], spreads: Mapping[str, float]) -> None:
+    if all(noise.get(name, 0.0) > _NO_SIGNAL * spread for name, spread in spreads.items()):
+        raise FitError(
+            "no equation in the library describes the data, which look like noise. The readings may be too "
+            "far apart to show the field."
+        )
+
+
+def _noted_if_series(fit: Fit, degree: int) -> Fit:
+    """With a warning if a lone field's equation holds every power of it, which can follow any smooth law."""
+    (field, *others), count = fit.model.module.FIELDS, degree + 2
+    powers = [_written((field,) * power) for power in range(count)]
+    if others or count < 3 or not all(fit.params[term] for term in powers):
+        return fit
+    message = (
+        f"the equation holds every power of {field} in the library, so it may be a series for another law, "
+        "and its terms may mean nothing alone. Name that law among the 'terms', or use 'compare'."
+    )
+    return _with_warnings(fit, (*fit.warnings, Notice("ambiguous", message)))
+
+
+def _with_warnings(fit: Fit, warnings: tuple[Notice, ...]) -> Fit:
+    return Fit(fit.model, fit.reading, replace(fit.findings, warnings=warnings), fit.options, fit.settings)
 
 
 def _judged(fit: Fit, alone: Mapping[str, float], spreads: Mapping[str, float]) -> Fit:
     """With a warning if it leaves a pattern, or more than regression on the data `alone` does."""
-    if all(fit.noise.get(name, 0.0) > _NO_SIGNAL * spread for name, spread in spreads.items()):
-        raise FitError(
-            "no equation in the library describes the data: the best takes all of them for noise. The "
-            "readings may be too far apart to show the field."
-        )
+    _require_signal(fit.noise, spreads)
     causes = [one.message.partition(": ")[2] or one.message for one in fit.warnings if one.code == "misfit"]
     causes = causes or [
         f"it leaves {fit.noise[name]:.2g} in {name}, where a smooth surface leaves {alone[name]:.2g}."
@@ -106,8 +128,7 @@ def _judged(fit: Fit, alone: Mapping[str, float], spreads: Mapping[str, float]) 
         "no equation in the library describes the data, so do not trust these terms. With the closest, "
         f"{causes[0]} {_advice(fit.reading)}"
     )
-    warnings = (Notice("misfit", message), *(one for one in fit.warnings if one.code != "misfit"))
-    return Fit(fit.model, fit.reading, replace(fit.findings, warnings=warnings), fit.options, fit.settings)
+    return _with_warnings(fit, (Notice("misfit", message), *(w for w in fit.warnings if w.code != "misfit")))
 
 
 def _advice(reading: Reading) -> str:

@@ -23,16 +23,18 @@ def plot_comparison(table: "pd.DataFrame", managed: bool = True) -> Figure:
     figure = new_figure(6.5, 1.4 + 0.45 * len(table), managed)
     axes, behind = figure.add_subplot(), table["log_evidence"].max() - table["log_evidence"]
     notes = [
-        "not fitted" if row.error else f"{row.probability:.1%}" + f" ({row.warnings})" * bool(row.warnings)
-        for row in table.itertuples()
+        f"{row.probability:.1%}"
+        + f", {gap:.1f} behind" * (gap > 0)
+        + f" ({row.warnings})" * bool(row.warnings)
+        for row, gap in zip(table.itertuples(), behind, strict=True)
     ]
-    bars = axes.barh(np.arange(len(table)), behind.fillna(0.0), 0.6, color=COLOURS[0])
-    axes.bar_label(bars, notes, padding=4, fontsize="small")
-    axes.set_xscale("symlog", linthresh=1.0)
-    axes.set_xlim(0, 10 * max(behind.fillna(0.0).max(), 10.0))
+    bars = axes.barh(np.arange(len(table)), table["probability"].fillna(0.0), 0.6, color=COLOURS[0])
+    axes.bar_label(bars, np.where(table["error"] == "", notes, "not fitted"), padding=4, fontsize="small")
+    axes.set_xlim(0, 1.35)
+    axes.set_xticks(np.linspace(0, 1, 5))
     axes.set_yticks(np.arange(len(table)), [plain(str(name)) for name in table.index])
     axes.invert_yaxis()
-    label(axes, "Models, each with its probability", "log evidence behind the best")
+    label(axes, "Models, and how far behind in log evidence", "probability")
     return figure
 
 

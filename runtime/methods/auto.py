@@ -103,6 +103,7 @@ def _require_explained(climber: Climber, limit: float) -> None:
             f"the search found no fit: the best explains {max(1 - left.max() ** 2, 0):.0%} of the readings' "
             "variance, although their noise is far smaller than the rest"
         )
+        cause += ". A term may be missing, which 'discover' can look for"
         if any(prior.size > 0.75 * MOST_NODES for prior in best.iterate.priors):
             cause += f". An unknown function may need more than its {MOST_NODES} nodes: fit a shorter record"
         raise _failure(climber, cause)

@@ -132,13 +132,23 @@ class Screen:
         return trial.params, replace(self.guess, mean=LatticeField(screen.lattice, trial.field))
 
     def _weak_starts(self) -> list[Trial]:
-        """The best subset of each size in the weak form."""
+        """In the weak form: the best subset of each size, and the best small ones with each high term."""
         starts = {self.first.subset: self.first}
         for width in _MEANS:
             ranked = self._weak(self.first, width)
             sizes = {len(one.subset): one for one in reversed(ranked)}
             starts |= {one.subset: one for size, one in sizes.items() if size <= len(ranked[0].subset) + 1}
+            for k, size in product(self._high(), (2, 3)):
+                held = [one for one in ranked if len(one.subset) == size and k in one.subset][:1]
+                starts |= {one.subset: one for one in held}
         return list(starts.values())
+
+    def _high(self) -> Array:
+        """The optional parameters that multiply a high derivative and nothing else."""
+        problem, at = self.problem, (self.lattice.points, self.values, self.first.params)
+        high = problem.terms[:, 1:].sum(axis=1) > 1
+        mixed = np.concatenate([problem.mixed(index, *at)[:, high] for index in problem.spec.equations], 1)
+        return np.flatnonzero(self.optional & mixed.any(axis=(1, 2)) & ~np.ptp(mixed, axis=2).any(axis=1))
 
     def _exchanges(self, trial: Trial) -> list[Trial]:
         """Other terms, and no more of them, that its field may obey as well."""
@@ -168,13 +178,9 @@ class Screen:
         is fitted from a start at which one such term is large, and the best subsets are taken from there.
         """
         problem, first, starts = self.problem, self.first, list[Trial]()
-        at = self.lattice.points, self.values, first.params
-        high, every = problem.terms[:, 1:].sum(axis=1) > 1, Subset(self.choices.optional)
-        mixed = np.concatenate([problem.mixed(index, *at)[:, high] for index in problem.spec.equations], 1)
-        plain = self.optional & mixed.any(axis=(1, 2)) & ~np.ptp(mixed, axis=2).any(axis=1)
-        widths = self._widths(self.values, first.params)
-        for k, sign in product(np.flatnonzero(plain), (1, -1)):
-            params = first.params + _STIFF * sign * widths * (np.arange(len(plain)) == k)
+        every, widths = Subset(self.choices.optional), self._widths(self.values, first.params)
+        for k, sign in product(self._high(), (1, -1)):
+            params = first.params + _STIFF * sign * widths * (np.arange(len(widths)) == k)
             if problem.parameters.inside(params)[k]:
                 starts.append(self._fitted(Trial(every, params, first.field), _SLACKS[0]))
         starts.sort(key=lambda one: -one.score)

@@ -179,6 +179,14 @@ def test_discover_says_when_no_equation_serves():
     assert "no equation in the library" in found.warnings[0].message
 
 
+def test_discover_warns_of_a_series_and_refuses_noise():
+    t, rng = np.linspace(0, 8, 80), np.random.default_rng(0)
+    found = pdekern.discover({"t": t, "u": rng.normal(np.exp(-4 * np.exp(-t)), 0.003)})  # Gompertz's law
+    assert any("series" in warning.message for warning in found.warnings)
+    with pytest.raises(pdekern.FitError, match="look like noise"):
+        pdekern.discover({"t": rng.random(300), "x": rng.random(300), "u": rng.normal(5, 1, 300)})
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

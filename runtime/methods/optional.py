@@ -35,6 +35,8 @@ _MOST_TERMS = 6  # of a library, in each equation. One that needs so many is not
 _WORTH = 0.08  # the probability from which a form is fitted, and not only scored
 _CLOSE = 15.0  # in log probability on the lattice, which may be off by this much between orders
 _CORRELATED = 1.3  # times a variance, from which correlated noise changes the odds
+_FAILED = 1.0  # in log probability: the least that a form which could not be fitted is behind the best
+_REACH = 80.0  # as `Subsets` takes it
 _WINDOW = 7.5  # lengths of the field in time, over which chaos multiplies an error by some tens
 _FINE = 0.03  # of a field's spread: a misfit as small as this may come of too coarse a lattice
 
@@ -172,6 +174,9 @@ class _Search:
         for rival in (own for own in self.fitted if len(own) <= len(best) and not own <= best):
             distance, score, form = found[rival]
             found[rival] = distance, max(score, found[best][1] - self._behind(rival, best)), form
+        for lost in self.failed.keys() & found.keys():  # it may be ill-posed, or merely hard to solve
+            distance, score, form = found[lost]
+            found[lost] = distance, min(score, found[best][1] - _FAILED), form
         total = logsumexp([score for _, score, _ in found.values()])
         forms = (replace(form, weight=float(np.exp(score - total))) for _, score, form in found.values())
         return sorted(forms, key=lambda one: -one.weight)
@@ -241,7 +246,7 @@ class _Search:
         found = dict[Subset, Candidate]()
         # Correlated residuals may be noise, or the mark of a missing term. Each form gets the kinder reading.
         for factor in (1.0, best.peak.inflation)[: 1 + (best.peak.inflation > _CORRELATED)]:
-            subsets = Subsets(self.study.parameters, params, gram / factor, widths, readings / factor)
+            subsets = Subsets(self.study.parameters, params, gram / factor, widths, readings / factor, _REACH)
             each_form = subsets.likely(choices, [subset])
             for other, one in each_form.items():
                 one = replace(one, log_evidence=one.log_evidence - each_form[subset].log_evidence)

@@ -50,11 +50,12 @@ class Subsets:
     """After a step in the parameters, the whitened residuals' sum of squares is (step, 1) @ gram @ (step, 1).
 
     Their noise is estimated from so many `readings`, or is known if those are infinite. A parameter with no
-    declared prior gets a normal one of its `width`.
+    declared prior gets a normal one of its `width`, about its own estimate. A step is believed up to about
+    `reach` widths, since terms that cancel can each be far larger than their sum.
     """
 
     def __init__(
-        self, parameters: Parameters, params: Array, gram: Array, widths: Array, readings: float
+        self, parameters: Parameters, params: Array, gram: Array, widths: Array, readings: float, reach: float
     ) -> None:
         self.parameters, self.params, self.readings = parameters, params, readings
         centres, self.widths = params.copy(), widths.copy()
@@ -63,6 +64,7 @@ class Subsets:
                 family, mean, sd = one.prior
                 centres[k] = np.exp(mean) if family == "lognormal" else mean
                 self.widths[k] = sd * centres[k] if family == "lognormal" else sd
+        self.ridge = np.where(parameters.has_prior, 1.0, reach**-2)
         # In each parameter's own widths from the centre of its prior.
         self.centres, change = centres, np.diag(np.append(self.widths, 1.0))
         change[:-1, -1] = centres - params
@@ -76,8 +78,9 @@ class Subsets:
         rows, steps = np.arange(len(subsets))[:, None], np.append(-self.centres / self.widths, 1.0)
         steps = np.tile(steps, (len(subsets), 1))
         steps[rows, present] = 0.0
-        precision = gram[present[:, :, None], present[:, None]] + np.eye(present.shape[1])
-        cov, pulls = np.linalg.inv(precision), steps @ gram
+        own, unit = gram[present[:, :, None], present[:, None]], np.eye(present.shape[1])
+        precision, pulls = own + unit, steps @ gram
+        cov = np.linalg.inv(own + unit * self.ridge[present][:, None])
         best = -np.einsum("sij,sj->si", cov, pulls[rows, present])
         squares = np.sum(steps * pulls, axis=1) + np.sum(best * pulls[rows, present], axis=1)
         misfit, variance = squares, np.ones(len(subsets))

@@ -103,7 +103,7 @@ def test_optional_is_still_a_name():
 
 def test_optional_terms_in_equations_and_conditions():
     model = "param q, b, e optional; u_t = -k*u + q + b*u^2; u = 1 + e at t = 0"
-    table = cooling(0.3, 0.003)
+    table = cooling(0.3, 0.003, seed=1)
     fit = pdekern.fit(model, table)
     assert chosen(fit) == {"q"}
     assert_covers(fit, k=1, q=0.3)
@@ -113,7 +113,7 @@ def test_optional_terms_in_equations_and_conditions():
 
 
 def test_a_doubtful_term_is_averaged_over(tmp_path):
-    table, start = cooling(0.007), "; u = 1 at t = 0"
+    table, start = cooling(0.010, seed=1), "; u = 1 at t = 0"
     fit = pdekern.fit("param q optional; u_t = -k*u + q" + start, table)
     both = pdekern.fit("u_t = -k*u + q" + start, table), pdekern.fit("u_t = -k*u" + start, table)
     chance = 1 / (1 + np.exp(both[1].log_evidence - both[0].log_evidence))

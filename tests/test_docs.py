@@ -154,6 +154,12 @@ def holding(truth):
     return check
 
 
+def check_law(names):
+    law, true = names["law"], 0.1 + 0.2 * names["levels"] ** 2
+    assert np.all(np.abs(law.mean - true) < 4 * law.sd)
+    assert np.all(law.sd[2:-2] < 0.05 * true[2:-2])
+
+
 # For each heading: the parameters that made the data, and a check of whatever else the recipe gives.
 EXPECTED = {
     "No conditions known": ({"D": 0.1}, None),
@@ -174,6 +180,11 @@ EXPECTED = {
     "A reaction network": ({}, holding({"on": 5e-4, "off": 0.05, "inward": 0.08, "digest": 0.01, "make": 4})),
     "Two layers": ({"k2": 2}, None),
     "Water in soil": ({"alpha": 0.036, "Ks": 25}, None),
+    "A bath at a wall": ({"D": 0.05, "K": 1.5}, None),
+    "Doses, with a lag": ({"ka": 1.5, "ke": 0.12, "V": 20, "lag": 0.6}, None),
+    "An unknown depth or thickness": ({"D": 0.05, "L": 0.4, "depth": 0.25}, None),
+    "A material law": ({}, check_law),
+    "A moving front": ({"a": 0.3}, None),
     "An unknown k(x)": ({}, check_function),
     "A curved domain": ({"k": 4}, None),
     "Wells in an aquifer": ({}, check_aquifer),

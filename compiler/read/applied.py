@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def applied(name: str, argument: sp.Expr, span: Span, evaluator: "Evaluator") -> sp.Expr:
     """A declared function of one argument."""
     names, course = evaluator.names, evaluator.courses.get(name)
-    if course:
+    if course and name not in names.over:  # which is refused where it is declared
         _check_shift(f"'{name}' is a table of {course}, so its argument", argument, span, evaluator)
     kinds = [names.kinds[list(names.functions)[given.function]] for given in givens_in(argument)]
     if "unknown function" in kinds or argument.has(Call):

@@ -334,6 +334,11 @@ def _formulas(statements: Sequence[Node]) -> Iterator[Node]:
             yield from (statement.left, statement.right)
         elif isinstance(statement, tree.Let):
             yield statement.value
+            yield from (
+                test.right
+                for test in statement.region
+                if isinstance(test, tree.Comparison) and test.operator == "="
+            )
 
 
 def _coordinates_in(subscript: str, coordinates: Collection[str]) -> tuple[str, ...] | None:

@@ -1,4 +1,4 @@
-"""Places that parameters set: of switches, impulses, lags and sensors."""
+"""Places that parameters set: of switches, thresholds, impulses, lags and sensors."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _SOON = 0.05  # of the range: how far into it a lag or an impulse in time is fir
 
 @dataclass(frozen=True)
 class Place:
-    axis: int
+    axis: int  # a coordinate or, counting on from the last of those, a term
     params: tuple[int, ...]  # that it depends on, among the module's
     at: Callable[[Array], float]
     early: bool = False  # whether it is likelier to lie near the start
@@ -37,6 +37,15 @@ def places_in(problem: Problem) -> list[Place]:
     for number in (number for number in spec.moving_switches if spec.switches[number].straight):
         switch = spec.switches[number]
         found.append(Place(switch.axes[0], switch.params, partial(straight_zero, problem, number)))
+    for number, switch in enumerate(spec.switches):
+        if switch.on_field and switch.params and switch.kind == "jump":
+            gradient = problem.switch(
+                number, problem.core[:1], problem.typical_values(1), np.ones(problem.size)
+            )[1]
+            term = int(np.argmax(gradient[:, 0] != 0))
+            found.append(
+                Place(len(spec.names) + term, switch.params, partial(_threshold, problem, number, term))
+            )
     for call in (spec.functions[column] for column in spec.moving_calls):
         argument = spec.relations[call.argument or 0]
         early = call.base is not None or argument.axes[0] == spec.time
@@ -55,6 +64,9 @@ def with_places(
     By default they are spread evenly. Also flags for those that were meant to set a place.
     """
     places, params, used = places_in(problem), params.copy(), np.zeros(len(params), bool)
+    spreads = np.append(problem.scales[:, 1], problem.typical[len(problem.scales) :])
+    means = np.append(problem.scales[:, 0], np.zeros(len(spreads) - len(problem.scales)))
+    lower, widths = np.append(problem.core[0], means - 1.5 * spreads), np.append(problem.widths, 3 * spreads)
     for number, place in enumerate(
         places := sorted(places, key=lambda place: (len(place.params), place.params))
     ):
@@ -66,7 +78,7 @@ def with_places(
         share = share if shares is None else shares[number] ** (1 + place.early)
         k, target, moved = (
             own[0],
-            problem.core[0, place.axis] + share * problem.widths[place.axis],
+            lower[place.axis] + share * widths[place.axis],
             params.copy(),
         )
         with np.errstate(all="ignore"):
@@ -86,6 +98,12 @@ def _shifted(problem: Problem, call: Function, unknowns: Array) -> float:
     """Where a delta lies, or where a table's argument is at the start of the range."""
     axis, rate, offset = shift_of(problem, call, unknowns) or (0, 1.0, np.nan)
     return ((0.0 if call.base is None else problem.core[0, axis]) - offset) / rate
+
+
+def _threshold(problem: Problem, number: int, term: int, unknowns: Array) -> float:
+    """The value of a term at which a switch turns."""
+    level, gradient = problem.switch(number, problem.core[:1], problem.typical_values(1), unknowns)
+    return float(problem.typical[term] - level[0] / gradient[term, 0])
 
 
 def _sensor(problem: Problem, index: int, unknowns: Array) -> float:

@@ -31,7 +31,7 @@ class Forward:
         seen = discrete.readings.linearise(field, discrete.forcing)
         if any(one.kind == "impulse" for one in discrete.problem.spec.functions):  # its peak is no yardstick
             own = [
-                np.append(one.values, 1e-6 * np.abs(whole).max())
+                np.append(one.values, 1e-13 * np.abs(whole).max())
                 for one, whole in zip(seen, own, strict=False)
             ]
         self._sizes = sizes_of(seen, own, field)

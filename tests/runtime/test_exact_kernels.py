@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special, stats
+from scipy import signal, special, stats
 
 import pdekern
 from pdekern import DataError, FitError, fit
@@ -141,3 +141,41 @@ def test_complex_field_from_a_file(tmp_path):
     np.testing.assert_allclose(found.predict({"t": 0, "x": 0}, of="h_x").mean, np.pi, atol=0.02)
     with pytest.raises(DataError, match=r"is real, and h is complex"):
         fit(model, {"t": t, "x": x, "h": h.real})
+
+
+def test_a_harmonic_field_is_not_predicted_among_its_sources():
+    X = np.random.default_rng(0).random((200, 2))
+    data = table(X, u=np.random.default_rng(1).normal(np.log(np.hypot(X[:, 0] - 0.5, X[:, 1] + 0.1)), 0.005))
+    with pytest.raises(DataError, match="y = -1 is outside the range of the fit"):
+        fit("domain x, y; lap(u) = 0", data).predict({"x": 0.5, "y": -1.0})
+
+
+def test_readings_on_a_line_are_continued_to_the_side_with_no_sources():
+    def slope(x, y):
+        return (1 / (x + 1j * (y + 0.3)) ** 2).real
+
+    x = np.linspace(-3, 3, 150)
+    data = {"x": x, "y": 0 * x, "u": np.random.default_rng(0).normal(slope(x, 0), 0.02)}
+    with pytest.raises(FitError, match=r"y in \[0, inf\)"):
+        fit("domain x, y in [0, 2]; lap(u) = 0", data)
+    above = fit("domain x, y in [0, inf); lap(u) = 0", data).predict({"x": x[50:100], "y": 0.5})
+    assert np.all(np.abs(above.mean - slope(x[50:100], 0.5)) < np.minimum(4 * above.sd, 0.05))
+
+
+@pytest.mark.parametrize("most", [2500, 500])
+def test_correlated_noise_widens_the_bands(most, monkeypatch):
+    monkeypatch.setattr(exact, "_DENSE", most)
+    rng, X = np.random.default_rng(0), np.indices((25, 25)).reshape(2, -1).T[:, ::-1] / 24
+    white, drift = rng.normal(0, 0.05, 625), signal.lfilter([0.6], [1, -0.8], rng.normal(0, 0.05, 625))
+    u, model = np.cos(6 * X[:, 0] + 8 * X[:, 1]), "domain x, y; lap(u) + 100*u = 0"
+    plain, wide = (fit(model, table(X, u=u + noise)).predict(table(INSIDE)).sd for noise in (white, drift))
+    assert np.median(wide / plain) > 1.4  # over a few readings, such a drift adds up to 3 times as fast
+
+
+def test_a_model_of_only_lets_may_have_one_coordinate():
+    t = np.linspace(0, 6, 60)
+    found = fit(
+        "domain t; field y; let rate = y_t", {"t": t, "y": np.random.default_rng(0).normal(np.sin(t), 0.02)}
+    )
+    rate = found.predict({"t": t}, of="rate")
+    assert np.all(np.abs(rate.mean - np.cos(t)) < 4 * rate.sd) and np.median(rate.sd) < 0.05

@@ -5,6 +5,7 @@ from dataclasses import replace
 import joblib
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 import pdekern
 from pdekern.runtime.gp.covariance import Covariance
@@ -83,6 +84,32 @@ def test_it_saves_loads_and_samples(fit, tmp_path):
     for name in TRUTH:  # a few hundred effective draws give a mean to 0.06 sd, and an sd to 4%
         assert draws[name].mean() == pytest.approx(fit.params[name], abs=0.3 * fit.sd[name])
         assert draws[name].std() == pytest.approx(fit.sd[name], rel=0.2)
+
+
+def test_exact_sampling_is_refused(fit):
+    with pytest.raises(pdekern.DataError, match="every window"):
+        fit.sample(exact=True)
+
+
+def test_correlated_noise_is_not_taken_for_detail():
+    t, x = (each.ravel() for each in np.meshgrid(np.linspace(0, SIDE, 130), np.linspace(0, SIDE, 20)))
+    noise = lfilter([0.6], [1, -0.8], np.random.default_rng(0).normal(0, NOISE, len(t)))
+    found = pdekern.fit(SOUND, {"t": t, "x": x, "u": sound(t, x)[0] + noise}, solver="kernel")
+    for name, value in TRUTH.items():
+        assert abs(found.params[name] - value) < 3.5 * found.sd[name] < 0.5 * value
+    assert found.noise["u"] == pytest.approx(NOISE, rel=0.2) and not found.warnings
+
+
+def test_probes_estimate_the_inverse_of_a_large_factor():
+    problem = problem_of(SOUND, sound_table(600, 5.0))
+    state = KernelSolver((0, 1), 200).discretise(problem, np.array([0.8, 0.05]), guess_of(problem, 100), True)
+    factor = state.linearise().condition(np.array([NOISE]), state.hyper).factor
+    first, lower = factor.rows.constraints, np.tril(factor.lower)
+    white = lower.T @ factor.precision_root(first)
+    assert white.shape[1] < 100 and np.abs(white[:first]).max() < 1e-6
+    products = white[first:] @ white[first:].T
+    np.testing.assert_allclose(products.diagonal(), 1.0, rtol=1e-6)
+    assert np.std(products - np.eye(600)) < 1.1 / np.sqrt(white.shape[1])
 
 
 def test_threads_and_a_dask_cluster_give_the_serial_result(tmp_path):

@@ -25,7 +25,7 @@ _CENTRES = 12  # places that are tried for a patch
 _SITES = 20_000  # that choose among them
 _SITES_PER_CELL = 5  # of one length along each coordinate
 # As a `Budget`, in the sites that regression needs. Those leave twice the noise, and a fit must see far more.
-_BUDGET = (10, 4, 10, 6)
+_BUDGET = (24, 4, 10, 6)
 
 log = logging.getLogger(__name__)
 

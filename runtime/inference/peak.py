@@ -75,7 +75,11 @@ class Peak(Appraisal):
         self.error = 0.0
         # A descent that does not settle may be following correlated noise, which no mesh mends.
         unsettled = not (self.converged or coarse)
-        self._next = self._reweighted() or (self._correlated() if unsettled else None) or self._finer()
+        self._next = self._reweighted() or (self._correlated() if unsettled else None)
+        # Two fits cannot be compared while their bins may be far from the rows.
+        if not (self._next or bins[0].passes) and self.errors[0].changes is None:
+            self._next = self._rebinned()
+        self._next = self._next or self._finer()
         self.remeshing = self.error > 1 and not self.finest
         if not self._next and self.converged:
             self._next = self._correlated() or self._adapted() or self._rebinned() or self._tilted()
@@ -93,13 +97,20 @@ class Peak(Appraisal):
         try:
             start = following()
         except TooLarge:  # the finest discretisation must still meet every row of a long table
-            if self.fault or self.errors[0].changes is not None or not (rebinned := self._rebinned()):
+            if self._mesh_fault or self.errors[0].changes is not None or not (rebinned := self._rebinned()):
                 raise
             start, self.remeshing, self.finest = rebinned(), False, True
         return Peak(*start, self.progress, self, self.patient)
 
     @property
     def fault(self) -> str | None:
+        unchecked = self.error > 1 and any(bins.active for bins in self.bins)
+        if not self._mesh_fault and unchecked and self.errors[0].changes is None:
+            return "the fit has not been checked against every row"
+        return self._mesh_fault
+
+    @property
+    def _mesh_fault(self) -> str | None:
         """What error is left goes into the intervals, unless the discretisation still decides the answer."""
         if not self.converged or "errors" not in vars(self):
             return "the estimates did not converge"

@@ -82,7 +82,10 @@ class WindowedState:
         return f"{sum(one.count for one in self.windows)} collocation points in {len(self.tiling)} windows"
 
     def with_problem(self, problem: Problem, unknowns: Array) -> "WindowedState":
-        return replace(self, problem=replace(problem, box=self.problem.box), unknowns=unknowns)
+        state = replace(self, problem=replace(problem, box=self.problem.box), unknowns=unknowns)
+        if len(problem.sites) <= len(self.problem.sites):
+            return state
+        return state._on(state._cut(self.tiling.lengths))  # bins have been split
 
     def linearise(self) -> "WindowedLinearisation":
         return WindowedLinearisation(self)
@@ -103,9 +106,7 @@ class WindowedState:
         if final or spare.min() > 0.05:
             return replace(self, hyper=hyper, probes=None)
         lengths = self.tiling.lengths * np.where(spare > 0.05, 1.0, SHORTEST)
-        return replace(self, hyper=hyper)._on(
-            Tiling.of(self.problem, lengths, self.density, min(self.rows, MOST_WINDOW_ROWS))
-        )
+        return replace(self, hyper=hyper)._on(self._cut(lengths))
 
     @cached_property
     def windows(self) -> list[KernelState]:
@@ -135,6 +136,9 @@ class WindowedState:
         each = zip(wider.stretches, tiling.members(self.tiling.boxes.mean(axis=1)), strict=True)
         shortest = [np.vstack([own, self.stretches[held] + _WIDENED]).min(axis=0) for own, held in each]
         return replace(wider, stretches=np.array(shortest))
+
+    def _cut(self, lengths: Array) -> Tiling:
+        return Tiling.of(self.problem, lengths, self.density, min(self.rows, MOST_WINDOW_ROWS))
 
     def _on(self, tiling: Tiling) -> "WindowedState":
         """With each of these windows' own stretch."""

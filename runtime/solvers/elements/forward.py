@@ -1,10 +1,12 @@
 """A solution at known parameters, with the error of its mesh at the problem's points."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy import sparse
 
+from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.solvers.direct import sizes_of, worst_points
 from pdekern.runtime.solvers.elements.error import (
     check_mesh,
@@ -13,6 +15,7 @@ from pdekern.runtime.solvers.elements.error import (
     rough_steps,
     worst_error,
 )
+from pdekern.runtime.solvers.elements.marginal import ElementState
 from pdekern.runtime.solvers.elements.state import Discrete
 from pdekern.runtime.solvers.readings import stacked
 from pdekern.runtime.solvers.tuning import ACCEPTED_ERROR
@@ -42,6 +45,15 @@ class Forward:
             None if self.error * wanted <= ACCEPTED_ERROR else "a finer mesh still changes the solution"
         )
         self.fault = fault_at_infinity(discrete) or self.fault
+
+    @property
+    def state(self) -> ElementState:
+        """For its sensitivities."""
+        return ElementState(self.discrete, np.zeros(0), None)
+
+    def at(self, params: Array) -> "Forward":
+        """On this mesh, at other parameters."""
+        return Forward(replace(self.discrete, unknowns=params).solved(True))
 
     def refined(self) -> "Forward":
         return Forward(refined(self.discrete, self._checks))

@@ -1,5 +1,6 @@
 """A solution at known parameters, with the error of its mesh at the problem's points."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from pdekern.runtime.solvers.readings import Readings, stacked
 from pdekern.runtime.solvers.spline.error import check_mesh, refined, worst_error
 from pdekern.runtime.solvers.spline.faces import Faces
 from pdekern.runtime.solvers.spline.mesh import first_mesh
+from pdekern.runtime.solvers.spline.solver import SplineSolver, SplineState
 from pdekern.runtime.solvers.spline.space import Space
 from pdekern.runtime.solvers.spline.state import Discrete
 from pdekern.runtime.solvers.spline.stepping import Control
@@ -45,6 +47,15 @@ class Forward:
         faces = Faces.of(structure, problem.widths)
         discrete = Discrete.of(structure, params, mesh, faces, control, None)
         return cls(discrete.solved(False, repairs=4))
+
+    @property
+    def state(self) -> SplineState:
+        """For its sensitivities."""
+        return SplineState(SplineSolver(self.discrete.structure.time, ()), self.discrete, np.zeros(0), None)
+
+    def at(self, params: Array) -> "Forward":
+        """On this mesh, at other parameters."""
+        return Forward(replace(self.discrete, unknowns=params).solved(True))
 
     def refined(self) -> "Forward":
         discrete = self.discrete

@@ -34,7 +34,7 @@ from pdekern.runtime.problem.functions import Curve, cubics, quintics
 from pdekern.runtime.problem.laws import argument_range, graded_breaks
 from pdekern.runtime.problem.observed import subset
 from pdekern.runtime.problem.study import Part, Study
-from pdekern.runtime.solvers.base import Budget, Solver, Unsolved
+from pdekern.runtime.solvers.base import Budget, Solver, Unsolved, rms_change
 
 _SURVEYED_ROWS = 200_000
 _PIECES = 3  # of an unknown function at first, for each length of the data along its coordinate
@@ -68,13 +68,12 @@ class Beginning:
         if curves := [self._fine_enough(curve, study) for curve in study.first.curves]:
             self._take(study := study.mapped(lambda problem: problem.with_curves(curves)), budget)
         self._uncut = self.survey.study.mapped(lambda problem: problem.with_curves(curves))
-        integrated = [relation.integral[0] for relation in study.spec.relations if relation.integral]
-        integrated += [
-            axis
-            for r in study.spec.relations
-            if r.kind == "argument"
-            for axis in (r.across, *(a for a, *_ in r.region))
-        ]
+        # A window cannot give what is read at other times.
+        integrated = {relation.integral[0] for relation in study.spec.relations if relation.integral}
+        for part in (study.spec.relations[index] for index in study.spec.of_kind("argument")):
+            integrated |= {
+                axis for axis in (part.across, *(own[0] for own in part.region)) if axis is not None
+            }
         if time is not None and time in solver.free_axes and time not in integrated:
             width = WINDOW * self.survey.lengths[time]
             if np.ptp(study.span[:, time]) > 1.25 * width:
@@ -115,7 +114,7 @@ class Beginning:
 
     def adopt(self, peak: Peak) -> None:
         """Later starts take the best peak's weights and bins, so that their costs can be compared."""
-        if not self.study.first.curves:
+        if not (self.study.first.curves or self.study.working):  # working readings suit only their own peak
             self.study, self.bins = peak.study, peak.bins
 
     @cached_property
@@ -186,7 +185,7 @@ class Beginning:
                 missed = state.problem.by_series(marginal.at_sites(still).residuals)
                 spreads = [max(o.spread, 0.1 * np.abs(r).mean()) for o, r in zip(series, missed, strict=True)]
                 sizes = ROUGH_MESH * np.repeat(spreads, [len(o.points) for o in series])
-                error = marginal.error(still, partial(_rms, sizes))
+                error = marginal.error(still, partial(rms_change, sizes))
                 if error.changes is not None and np.mean((error.changes.T / sizes) ** 2) > 1:
                     states[k] = error.refined()
             if all(new is old for new, old in zip(states, iterate.states, strict=True)):
@@ -255,8 +254,3 @@ def _thinned(part: Part) -> Part:
     sites = max(FREE_SITES * min(len(problem.spec.fields), len(kept)) // len(kept), 1)
     observed = [subset(problem.observed[k], sites) for k in kept]
     return replace(part, problem=problem.with_series(observed), noises=tuple(part.noises[k] for k in kept))
-
-
-def _rms(sizes: Array, change: Array) -> Array:
-    """As `Goals`: the RMS change, in these units."""
-    return (change / sizes**2 / (np.sqrt(len(change)) * np.linalg.norm(change / sizes) + 1e-300))[:, None]

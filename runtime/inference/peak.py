@@ -59,6 +59,8 @@ class Peak(Appraisal):
         progress(f"fitting on {iterate.states[0].description}")
         coarse = bool(before and before.error > tuning.COARSE)
         found, self.converged = descend(*_plan(start, before, coarse))
+        if iterate.scoring:  # the descent has made other working readings
+            bins = [own.with_whole(part.problem) for own, part in zip(bins, found.study.parts, strict=True)]
         super().__init__(found, bins)
         if iterate.policy.composite and not iterate.priors:
             self.laplace = unshrunk(self.laplace)
@@ -85,7 +87,7 @@ class Peak(Appraisal):
             self._next = self._correlated() or self._adapted() or self._rebinned() or self._tilted()
         if not self._next and (coarse or not self.converged):
             self.stalls += not coarse
-            self._next = self._adapted() or (lambda: (self.laplace, bins))
+            self._next = self._adapted() or (lambda: (self.laplace, self.bins))
         self.error = max(self.error, 2.0) if self._next else 0.0
         laplace = self.laplace
         log.debug("%s +- %s, at a cost of %.6g", laplace.estimate, laplace.quadratic.sd, laplace.peak_cost)
@@ -163,6 +165,11 @@ class Peak(Appraisal):
         return iterate.with_study(iterate.study.with_problems([one.problem for one in bins])), bins
 
     def _reweighted(self) -> Callable[[], Next] | None:
+        if self.study.working and (study := self.weighting.following()):
+            bins = [own.with_whole(part.problem) for own, part in zip(self.bins, study.parts, strict=True)]
+            # Where a pass over the readings is dear, so many of them leave the cost quadratic.
+            scoring = not (self.laplace.iterate.policy.composite or any(own.active for own in bins))
+            return partial(self._with_bins, bins, replace(self.laplace.iterate, study=study, scoring=scoring))
         if not any(noise.iterated for part in self.study.parts for noise in part.noises):
             return None
         parts, bins, change = [], [], 0.0

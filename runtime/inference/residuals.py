@@ -11,7 +11,7 @@ from pdekern.runtime.inference.tuning import EXACT, FALSE_ALARM
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.spec import Spec
 
-_QUANTILES = 40  # equally likely noises that stand for their posterior
+QUANTILES = 40  # equally likely noises that stand for their posterior
 _PLAUSIBLE = 0.05  # the probability of white noise above which `sample` keeps to the model as written
 _SLOW = 0.05  # of a series' duration: correlation as long as this cannot be told from a smooth misfit
 
@@ -25,6 +25,7 @@ class Examination:
     field_factor: float = 1.0  # for the variance of a free field
     freedom: float = np.inf  # the degrees of freedom behind it, if fewer than the fit's
     plain: bool = True  # whether white noise of one size is still plausible
+    gain: float = 0.0  # in log evidence, from any correlation that the likelihood leaves out
 
 
 def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Examination:
@@ -32,8 +33,9 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
     count = fits[0].influence.shape[1]
     added, likeliest, places, freedom, field = np.zeros((1, count, count)), {}, [], np.inf, 1.0
     # With exact data, what is left is the solver's own error.
-    noisy = [fit for fit in fits if fit.sd * np.abs(fit.residuals).max() > 3 * EXACT * fit.observed.spread]
-    alarm, plain = FALSE_ALARM / max(len(noisy) / 2, 1), True
+    misses = [fit.sd * np.abs(fit.residuals / np.sqrt(fit.observed.counts.clip(max=1))).max() for fit in fits]
+    noisy = [fit for fit, miss in zip(fits, misses, strict=True) if miss > 3 * EXACT * fit.observed.spread]
+    alarm, plain, gain = FALSE_ALARM / max(len(noisy) / 2, 1), True, 0.0
     for key in dict.fromkeys(fit.key for fit in noisy):
         group = [replace(fit, unevenness=unevenness(fit, alarm)) for fit in noisy if fit.key == key]
         noises = candidates(group, absorbing)
@@ -42,7 +44,8 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
         if len(noises) > 1 or uneven:
             each = np.array([sum(fit.covariance(noise) for fit in group) for noise in noises])
             shares = np.cumsum([noise.weight for noise in noises])
-            own = each[shares.searchsorted((np.arange(_QUANTILES) + 0.5) / _QUANTILES * shares[-1])]
+            own = each[shares.searchsorted((np.arange(QUANTILES) + 0.5) / QUANTILES * shares[-1])]
+        gain += noises[0].gain * (not any(fit.observed.correlation for fit in group))
         plain &= noises[0].weight > _PLAUSIBLE and not uneven
         if best.share and not absorbing:
             field = max(field, *(fit.inflation(best) for fit in group))
@@ -62,10 +65,10 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
             f"the model does not fully describe the data: {'; '.join(places[:4])}. The intervals are "
             "widened to allow for it. A term or a condition may be missing."
         )
-        return Examination(added, likeliest, message, 1.0, field, freedom, False)
+        return Examination(added, likeliest, message, 1.0, field, freedom, False, gain)
     excess = (_excess(fit, likeliest[fit.key], alarm) for fit in noisy)
     message, factor = next(filter(None, excess), ("", 1.0))
-    return Examination(added, likeliest, message or None, factor, field, freedom, plain and not message)
+    return Examination(added, likeliest, message or None, factor, field, freedom, plain and not message, gain)
 
 
 def _pattern(

@@ -18,6 +18,7 @@ from pdekern.runtime.problem.observed import Observed, logarithm, merged
 from pdekern.runtime.problem.parameters import Parameters
 from pdekern.runtime.problem.shapes import Shape
 from pdekern.runtime.problem.spec import Function, Parameter, Spec
+from pdekern.runtime.problem.stated import with_stated_signs
 
 _FEW_SENSORS = 5
 _SLANT = 0.7  # each part of the normal where no mesh gives it: enough to judge the size of a term
@@ -120,6 +121,7 @@ class Problem:
             np.log([spread for _, spread in direct.values()] or [o.spread for o in observed]).mean()
         )
         scales = np.array([direct.get(name, (level, size)) for name in spec.fields])
+        scales = with_stated_signs(problem, scales, direct)
         return replace(problem, scales=scales, impulse_widths=calls.impulse_widths(problem))
 
     @property
@@ -269,7 +271,11 @@ class Problem:
             len(self.widths) + k for k in self.spec.calls[index] if self.spec.functions[k].kind == "impulse"
         ]
         by_parts = by_inputs[[len(params) + column for column in parts]] if parts else None
-        return replace(found, by_parts=by_parts, impulsive=points[:, sudden].any(axis=1) if sudden else None)
+        return replace(
+            found,
+            by_parts=by_parts,
+            impulsive=np.count_nonzero(points[:, sudden], axis=1) > 0 if sudden else None,
+        )
 
     def _linearised(self, value: Array, by_terms: Array, by_inputs: Array, chain: list[tuple]) -> Linearised:
         by_params = self.by_params(by_inputs, chain)

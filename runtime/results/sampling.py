@@ -10,12 +10,18 @@ from pdekern.errors import DataError, FitError
 from pdekern.runtime.inference.sampling.likelihood import Likelihood
 from pdekern.runtime.inference.sampling.parcel import Compiled, Parcel
 from pdekern.runtime.inference.sampling.targets import Target, joint_target, marginal_target, refuse_improper
+from pdekern.runtime.inference.sampling.working import WorkingLikelihood
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.progress import Progress
 from pdekern.runtime.problem.parameters import Parameters
 from pdekern.runtime.results.draws import Posterior
 from pdekern.runtime.results.estimates import quantities
-from pdekern.runtime.results.function_draws import default_points, function_draws, refuse_unfixed_levels
+from pdekern.runtime.results.function_draws import (
+    columns_of,
+    default_points,
+    function_draws,
+    refuse_unfixed_levels,
+)
 from pdekern.runtime.results.outcome import Findings, Notice, Outcome
 from pdekern.runtime.sampler import hmc, nuts
 from pdekern.runtime.sampler.chains import Plan, run_chains
@@ -68,7 +74,7 @@ def sample(
             f"the method '{findings.method}' has no posterior to sample. Fit with method='auto' or 'pigpi'."
         )
     if study.first.curves:
-        points = default_points(study) if points is None else points
+        points = default_points(best) if points is None else points
         _require_room(request, len(points) * len(study.first.curves) + study.size, ", or give fewer points")
     elif best.density:
         points = best.density.points
@@ -91,7 +97,7 @@ def sample(
             "the model does not fully describe the data, so the draws are widened as the intervals were."
         )
         warnings.append(Notice("misfit", message))
-    columns = {} if points is None else dict(zip(study.spec.names, points.T, strict=True))
+    columns = {} if points is None else dict(zip(columns_of(study), points.T, strict=True))
     columns = {name: values for name, values in columns.items() if not np.isnan(values).any()}
     return Posterior(draws, agreement, sizes, stats, columns, tuple(warnings), error)
 
@@ -110,7 +116,21 @@ def _in_mode(
         len(findings.study.parameters.names),
         (request.chains, request.draws),
     )
-    likelihood = Likelihood(outcome.peak, request.exact) if outcome.peak else None
+    if outcome.drawn:
+        _require_room(request, count)
+        params, sizes = outcome.drawn(request.chains * request.draws, np.random.default_rng(request.seed))
+        draws = _named(findings, params.reshape(*shape, -1)) | {k: v.reshape(shape) for k, v in sizes.items()}
+        return (
+            draws,
+            {"diverging": np.zeros(shape, bool)},
+            dict.fromkeys(draws, (1.0, float(len(params)))),
+            None,
+        )
+    likelihood = (
+        (WorkingLikelihood if study.working else Likelihood)(outcome.peak, request.exact)
+        if outcome.peak
+        else None
+    )
     parameters, keys = (
         (likelihood.parameters, likelihood.keys) if likelihood else (study.parameters, study.keys)
     )
@@ -129,7 +149,7 @@ def _in_mode(
             target = joint_target(study, outcome.density)
         (states, stats), error = _chains(target, compiled, request, progress), target.emulator_error
     params, noise = states[..., :count], np.exp(states[..., count : count + len(keys)])
-    named = {key: noise[..., k] for k, key in enumerate(keys)}
+    named = dict(zip(keys, np.moveaxis(likelihood.named(noise) if likelihood else noise, -1, 0), strict=True))
     draws = _named(findings, params) | named
     mixing = {name: (rhat(values), effective_size(values)) for name, values in draws.items()}
     if count and outcome.widened:

@@ -16,14 +16,17 @@ from pdekern.runtime.solvers.kernel.solver import KernelSolver
 from pdekern.runtime.solvers.spline.forward import Forward
 from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.structure import Structure
+from pdekern.runtime.solvers.spline.volumes.choice import serves
+from pdekern.runtime.solvers.spline.volumes.forward import simulated
+from pdekern.runtime.solvers.spline.volumes.solver import VolumeSolver
 from pdekern.runtime.solvers.tuning import EXPENSIVE, FEW_SITES, FEW_STEADY_SITES, PILOT_POINTS, RELAXATIONS
 
 if TYPE_CHECKING:
     from pdekern.runtime.solvers.elements.solver import ElementSolver
 
-SOLVERS = ("spline", "kernel", "elements")
+SOLVERS = ("spline", "kernel", "elements", "ordinary")
 _SUDDEN = (Feature.IMPULSE, Feature.MOVING)
-_BEYOND_KERNEL = (Feature.INFINITE, Feature.LAYERS, Feature.INTEGRAL, Feature.WEAK, *_SUDDEN)
+_BEYOND_KERNEL = (Feature.INFINITE, Feature.LAYERS, Feature.INTEGRAL, Feature.WEAK, Feature.LUMPED, *_SUDDEN)
 _SERVED = {"auto": set(Feature), "pigpi": set(), "two-stage": set()}  # the other methods serve an 'inf' end
 _DIRECT = Budget(whole=20_000, first=4096, most=32_000, finest=np.inf)
 
@@ -49,19 +52,23 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
     if options.collocation is not None and named not in (None, "kernel"):
         raise FitError(f"the {named} solver takes no collocation points. Leave 'solver' out.")
     # The images of a periodic kernel cost time, so the other solvers come first.
-    slow = {Feature.PERIODIC, Feature.LUMPED, Feature.CALL}.intersection(features_of(problem))
+    slow = {Feature.PERIODIC, Feature.CALL}.intersection(features_of(problem))
     parts = any(problem.spec.parts_of(index) for index in problem.spec.lets.values())
-    reasons, needed = {}, bool(named or beyond or slow or parts)
+    reasons, needed = {}, bool(named or beyond or slow or parts or problem.spec.has_population)
     # Soft versions of the equations would miss a jump, and are slow to keep a field level.
     rough = () if {*_SUDDEN, Feature.LUMPED} & {*beyond, *slow} else relaxations
-    for name in (
-        _in_order(problem) if not named and options.collocation is None else {named} - {"kernel", None}
-    ):
+    # Where the solutions are counted in thousands, their speed counts for more than a field does.
+    order = ["ordinary"] * (problem.spec.has_population or problem.parameters.is_network) + _in_order(problem)
+    for name in order if not named and options.collocation is None else {named} - {"kernel", None}:
         try:
+            if name == "ordinary":
+                return Choice(_ordinary_solver(problems), relaxations, _DIRECT)
             if name == "spline":
                 structure = Structure(problem, params)
                 _require_many(problem, structure, needed)
-                return Choice(SplineSolver(structure.time, structure.free_axes), rough, _DIRECT)
+                splines = SplineSolver(structure.time, structure.free_axes)
+                own = VolumeSolver(splines, structure.time) if serves(structure) else splines
+                return Choice(own, rough, _DIRECT)
             solver = _element_solver(problems, params)
             if solver.free_axes and not (needed or problem.curves) and not _suits_elements(problem):
                 raise Unsuited("its conditions are missing")
@@ -75,7 +82,11 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
         raise FitError(f"the {named} solver cannot take this fit: {reasons[named]}. Leave 'solver' out.")
     if beyond:
         what = problem.spec.needs_weak or beyond[0].value
-        others = [f"the {name} solver cannot take this fit: {reason}" for name, reason in reasons.items()]
+        others = [
+            f"the {name} solver cannot take this fit: {reason}"
+            for name, reason in reasons.items()
+            if name != "ordinary"
+        ]
         others = others[-1:] if problem.spec.needs_weak else others
         others = others or ["it was picked by 'solver', 'kernel' or 'collocation'"]
         raise FitError(f"the kernel solver does not serve {what}, and {'; '.join(others)}.")
@@ -103,6 +114,12 @@ def _element_solver(problems: Collection[Problem], params: Array, known: bool = 
     from pdekern.runtime.solvers.elements.solver import ElementSolver  # its libraries are slow to import
 
     return ElementSolver(problems, params, known)
+
+
+def _ordinary_solver(problems: Collection[Problem]) -> Solver:
+    from pdekern.runtime.solvers.ordinary.solver import OrdinarySolver
+
+    return OrdinarySolver(problems, SplineSolver(0, ()))
 
 
 def _in_order(problem: Problem) -> list[str]:
@@ -138,11 +155,13 @@ def _suits_elements(problem: Problem) -> bool:
     return sites > (FEW_SITES if spec.wheres else FEW_STEADY_SITES)
 
 
-def _spline_forward(problem: Problem, params: Array) -> Forward:
+def _spline_forward(problem: Problem, params: Array) -> Any:
     structure, spec = Structure(problem, params), problem.spec
     for slot in structure.free:
         wall = f"{spec.names[slot.axis]} = {problem.box[slot.side, slot.axis]:g}"
         raise _incomplete(f"{spec.fields[slot.pin[0]]} lacks one at {wall}", wall)
+    if serves(structure):
+        return simulated(structure, lambda: Forward.first(structure, params))
     return Forward.first(structure, params)
 
 

@@ -173,6 +173,7 @@ EXPECTED = {
     "A population": ({}, holding({"typical": 0.2, "omega": 0.3})),
     "A reaction network": ({}, holding({"on": 5e-4, "off": 0.05, "inward": 0.08, "digest": 0.01, "make": 4})),
     "Two layers": ({"k2": 2}, None),
+    "Water in soil": ({"alpha": 0.036, "Ks": 25}, None),
     "An unknown k(x)": ({}, check_function),
     "A curved domain": ({"k": 4}, None),
     "Wells in an aquifer": ({}, check_aquifer),

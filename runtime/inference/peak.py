@@ -167,7 +167,7 @@ class Peak(Appraisal):
     def _reweighted(self) -> Callable[[], Next] | None:
         if self.study.working and (study := self.weighting.following()):
             bins = [own.with_whole(part.problem) for own, part in zip(self.bins, study.parts, strict=True)]
-            # Where a pass over the readings is dear, so many of them leave the cost quadratic.
+            # Where a pass over the readings is expensive, so many of them leave the cost quadratic.
             scoring = not (self.laplace.iterate.policy.composite or any(own.active for own in bins))
             return partial(self._with_bins, bins, replace(self.laplace.iterate, study=study, scoring=scoring))
         if not any(noise.iterated for part in self.study.parts for noise in part.noises):

@@ -234,7 +234,9 @@ class DenseMarginal:
         total = np.array(gradient)
         total[: len(squares)] += self._away / _NOISE_WIDTH
         # A change moves the covariance of the judged rows, and their mean, which counts twice as much.
-        spread, shift = np.hsplit(factor.whiten(np.vstack(np.transpose(products, (2, 0, 1))).T)[first:], 2)
+        spread, shift = np.hsplit(
+            factor.whiten(np.transpose(products, (1, 2, 0)).reshape(len(weights), -1))[first:], 2
+        )
         vectors = np.vstack([np.sqrt(2) * shift[data - first :], np.sqrt(2) * shift[: data - first], spread])
         return total, vectors, squares
 

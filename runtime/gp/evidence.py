@@ -294,7 +294,7 @@ def _hyperprior(problem: Problem, start: Process, units: Array) -> Hyperprior:
             }[fact.kind]
         )
     for k in _endless(problem, start):
-        rows[len(problem.observed) + k] = (*[start.hyper[k]] * 3, 1.0, 1.0)
+        rows[len(problem.observed) + k] = (start.hyper[k], start.hyper[k], start.hyper[k], 1.0, 1.0)
     parameters, margin = problem.parameters, 1e-6  # a parameter stays clear of bounds, where it may divide
     strides = np.full(len(units), 0.1 if start.spec.exact_family == "waves" else 0.5)
     ends = parameters.lower / units + 20 * margin, parameters.upper / units - 20 * margin

@@ -1,7 +1,9 @@
-"""Richards' equation, against finite volumes under LSODA, inside `least_squares` for a fit. Times are CPU seconds.
+"""Richards' equation, against finite volumes under LSODA, inside `least_squares` for a fit. Times are CPU
+seconds.
 
-A rival has even cells, and the quickest number of them and tolerance that are as accurate as ours: or, if none
-is, the most accurate. The reference is the same code on many more cells, which crowd towards the surface.
+A rival has even cells, and the quickest number of them and tolerance that are as accurate as ours: or, if
+none is, the most accurate. The reference is the same code on many more cells, which crowd towards the
+surface.
 """
 
 import time
@@ -101,8 +103,8 @@ def columns(_, __):
             logs = logs + np.linalg.lstsq(slopes, readings - here)[0]
         sd = NOISE * np.sqrt(np.linalg.inv(slopes.T @ slopes).diagonal())
 
-        def error(found, best=np.log(truth) + logs, sd=sd):
-            return np.max(np.abs(np.log(found) - best) / sd)
+        def error(found, truth=truth, logs=logs, sd=sd):
+            return np.max(np.abs(np.log(found / truth) - logs) / sd)
 
         text = richards(soil, *setting, **dict(zip(("alpha", "Ks"), truth * OFF, strict=True)))
         own = partial(ours, text, points_of(name) | {"theta": readings}, ("alpha", "Ks"))

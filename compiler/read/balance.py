@@ -1,7 +1,7 @@
 """A nonlinear equation in time and one coordinate as a balance of what is stored, carried and made.
 
-The text is evaluated again, with each outer derivative left standing. The equation, and the flux that each
-condition gives at its wall, become sums of pieces: a law of the field, times a factor that holds no field.
+The text is evaluated again, with each outer derivative left standing. The equation, each condition at a wall
+and each vessel's equation become sums of pieces: a law of the field, times a factor that holds no field.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,10 @@ from pdekern.grammar.tree import Node, Span
 
 MAX_PIECES = 24  # of one coefficient
 
+_MULTIPLES = "through", "level", "rate"  # the roles whose laws are plain coefficients
+
 Pieces = dict[sp.Expr, sp.Expr]  # the law that each factor multiplies
+Roles = dict[tuple[str, int | None], sp.Expr]  # by a role, and the vessel if it is one's
 
 
 class _NoBalance(Exception):
@@ -53,50 +56,67 @@ def with_balance(
     system: System, stated: Sequence[tree.Equation], evaluator: Evaluator, statements: Sequence[Node]
 ) -> System:
     """With its `laws` and `factors`, if it has that form. `stated` is as for `weak_form`."""
-    space = evaluator.names.space
-    if len(system.fields) != 1 or len(system.coordinates) != 2 or len(space) != 1 or system.wheres:
+    names, relations = evaluator.names, system.equations + system.conditions
+    if len(system.coordinates) != 2 or len(names.space) != 1 or system.wheres:
         return system
-    if len(system.equations) != 1 or _is_linear(system.equations[0].expression):
+    vessels = [field for field, lacking in enumerate(names.lacking) if tuple(lacking) == names.space]
+    whole = [
+        k for k, one in enumerate(system.equations) if {j.field for j in jets_in(one.expression)} - {*vessels}
+    ]
+    if (
+        len(system.fields) != len(vessels) + 1
+        or len(whole) != 1
+        or _is_linear(relations[whole[0]].expression)
+    ):
         return system
-    if any(evaluator.functionals.held(r.expression) for r in system.equations + system.conditions):
+    if any(evaluator.functionals.held(relation.expression) for relation in relations):
         return system
     try:
-        pieces = list(_Balance(system, Evaluator(evaluator.names, statements, _Standing)).pieces(stated))
+        balance = _Balance(system, Evaluator(names, statements, _Standing), vessels)
+        pieces = list(balance.pieces(whole[0], stated[whole[0]]))
     except (_NoBalance, JumpError, ModelError):
         return system
     return replace(system, laws=tuple(law for law, _ in pieces), factors=tuple(f for _, f in pieces))
 
 
 class _Balance:
-    def __init__(self, system: System, evaluator: Evaluator) -> None:
+    def __init__(self, system: System, evaluator: Evaluator, vessels: list[int]) -> None:
         assert isinstance(evaluator.deferred, _Standing)
         self._system, self._evaluator, self._standing = system, evaluator, evaluator.deferred
-        self._axis, field = evaluator.names.space[0], Jet(0, (0, 0))
+        self._axis, field = (
+            evaluator.names.space[0],
+            Jet(min({*range(len(vessels) + 1)} - {*vessels}), (0, 0)),
+        )
         self._x = coordinate_symbol(self._axis)
         self._gradient, self._rate = (field.along(axis).symbol for axis in (self._axis, 1 - self._axis))
+        # The symbol of each vessel's level and of its rate, by that role and the vessel.
+        self._linked = {
+            (role, vessel): Jet(vessel, (0, 0)).along(1 - self._axis, order).symbol
+            for vessel in vessels
+            for order, role in enumerate(("level", "rate"))
+        }
 
-    def pieces(self, stated: Sequence[tree.Equation]) -> Iterator[tuple[Relation, Relation]]:
-        """Each law, named for its role, with its factor."""
-        flux, roles = self._equation(self._evaluator.parts(stated[0])[""])
-        each = [(0, roles)]
-        for number, (statement, relation) in enumerate(zip(stated, self._system.relations, strict=False)):
-            if any(axis == self._axis and lower == upper for axis, lower, upper in relation.region):
-                normal = {self._axis: self._outward(relation)}
-                each.append((number, self._wall(self._evaluator.parts(statement, normal)[""], *flux)))
-        for number, own in each:
-            place = self._system.relations[number].place
-            for role, pieces in own.items():
-                for factor, law in pieces.items():
-                    if role in ("storage", "capacity") and 1 - self._axis in axes_of(factor):
+    def pieces(self, main: int, statement: tree.Equation) -> Iterator[tuple[Relation, Relation]]:
+        """Each law, named for its role, with its factor. `main` is the number of the field's own equation."""
+        system = self._system
+        flux, own = self._equation(self._evaluator.parts(statement)[""])
+        for number, relation in enumerate(system.equations + system.conditions):
+            if any(axis != self._axis and lower == upper for axis, lower, upper in relation.region):
+                continue
+            # Each vessel will gain an equation, which goes before the conditions.
+            of = number + len(self._linked) // 2 * (number >= len(system.equations))
+            for (role, vessel), part in (
+                own if number == main else self._wall(relation.expression, *flux)
+            ).items():
+                for factor, law in self._separated(part).items():
+                    timed = role in ("storage", "capacity") and 1 - self._axis in axes_of(factor)
+                    if timed or law.has(*self._linked.values()) or (role in _MULTIPLES and jets_in(law)):
                         raise _NoBalance
-                    yield Relation(role, law, place, of=number), Relation(role, factor, place, of=number)
+                    piece = Relation(role, law, relation.place, across=vessel, of=of)
+                    yield piece, replace(piece, expression=factor)
 
-    def _outward(self, condition: Relation) -> sp.Expr:
-        place = next(lower for axis, lower, _ in condition.region if axis == self._axis)
-        return sp.Integer(-1 if place == self._system.coordinates[self._axis].lower else 1)
-
-    def _equation(self, value: sp.Expr) -> tuple[tuple[sp.Expr, sp.Expr], dict[str, Pieces]]:
-        """The flux at no gradient and its slope by the gradient, then the pieces in each role."""
+    def _equation(self, value: sp.Expr) -> tuple[tuple[sp.Expr, sp.Expr], Roles]:
+        """The flux at no gradient and its slope by the gradient, then what stands in each role."""
         held = [(flux, symbol, slope(value, symbol)) for flux, symbol in self._standing.held(value)]
         diffusive = [
             f for flux, _, f in held if flux.axis == self._axis and order_in(flux.expression, [0, 1])
@@ -132,22 +152,24 @@ class _Balance:
             )
         roles = {"storage": stored, "capacity": capacity, "conductance": conductance, "carried": carried}
         roles |= {"drift": drift, "source": source}
-        return (carried, conductance), {role: self._separated(part) for role, part in roles.items()}
+        return (carried, conductance), {(role, None): part for role, part in roles.items()}
 
-    def _wall(self, value: sp.Expr, carried: sp.Expr, conductance: sp.Expr) -> dict[str, Pieces]:
-        """A condition gives the field a value, or else the flux, which may fill a vessel."""
-        level, by_gradient, by_rate = self._linear(
-            self._standing.carried_out(value), self._gradient, self._rate
+    def _wall(self, value: sp.Expr, carried: sp.Expr, conductance: sp.Expr) -> Roles:
+        """A condition, or a vessel's equation, with the flux in the place of the gradient."""
+        rest, by_gradient, by_rate, *linked = self._linear(
+            value, self._gradient, self._rate, *self._linked.values()
         )
-        if by_gradient == 0:
-            if by_rate != 0:
-                raise _NoBalance
-            return {"value": self._separated(level)}
+        if by_rate != 0 and (linked or by_gradient == 0):
+            raise _NoBalance
+        if by_gradient == 0 or any(part != 0 for part in linked):
+            through = _quotient(by_gradient, conductance)
+            roles: Roles = {("through", None): through, ("value", None): rest - _times(through, carried)}
+            return roles | dict(zip(self._linked, linked, strict=True))
         if any(0 in (case for case, _ in node.args) for node in _fixed_cases(by_gradient)):
             raise _NoBalance  # it is a value at some times
         ratio = -_quotient(conductance, by_gradient)
-        flux = carried + _times(ratio, level)
-        return {"source": self._separated(flux), "capacity": self._separated(ratio * by_rate)}
+        parts = {"through": -sp.S.One, "value": carried + _times(ratio, rest), "capacity": ratio * by_rate}
+        return {(role, None): part for role, part in parts.items()}
 
     def _linear(self, value: sp.Expr, *symbols: sp.Symbol) -> list[sp.Expr]:
         """Its value where these derivatives are zero, then its slope by each. None may hold a derivative."""

@@ -169,3 +169,24 @@ def test_showers_are_all_kept_in_a_closed_column():
 def test_more_evaporation_than_a_soil_can_supply_is_named():
     with pytest.raises(pdekern.FitError, match=r"h has run away to .* at z = 0"):
         pdekern.simulate(richards(LOAM, 1, -100, "q = -5"), {}, {"t": 1.0, "z": 10.0})
+
+
+def test_a_falling_head_over_a_saturated_core():
+    text = richards(LOAM, 0.5, 1, "h = H").replace("field h", "field H(t), h").replace("h_z = 0", "h = 0")
+    t = np.linspace(0, 0.5, 6)
+    found = pdekern.simulate(text + "; 0.1*H_t = -q at z = 0; H = 300 at t = 0", {}, {"t": t, "z": 10.0})
+    assert_near(found["H"], 400 * np.exp(-LOAM.Ks / 10 * t) - 100, 0.001)
+
+
+def test_what_has_entered_gives_the_sd_that_its_sensitivity_does():
+    def entered(Ks):
+        theta = by_lsoda(LOAM._replace(Ks=Ks), -100, "h = -1", t, GRADED, GRADED)
+        return np.trapezoid(theta - LOAM.laws(-100)[0], GRADED) + LOAM._replace(Ks=Ks).laws(-100)[1] * t
+
+    t = np.linspace(0.01, 0.3, 30)
+    text = richards(LOAM, 0.3, -100, "h = -1", Ks=8).replace("field h", "field h, Q(t)")
+    table = noisy({"t": t, "Q": entered(25)}, 0.05, 0, "Q")
+    fit = pdekern.fit(text + "; Q_t = q at z = 0; Q = 0 at t = 0", table)
+    assert_covers(fit, Ks=25)
+    slope = np.linalg.norm(entered(25.1) - entered(24.9)) / 0.2
+    assert fit.sd["Ks"] == pytest.approx(fit.noise["Q"] / slope, rel=0.25)  # it allows for correlation

@@ -10,7 +10,9 @@ import numpy as np
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.compiled import arithmetic, index
 
-STORED, FLUX, MADE, HELD = range(4)  # the roles of pieces. A held wall's row is its value, not its balance
+# The roles of pieces. The last four are a condition's: a law, and a multiple of the flux, a vessel or its
+# rate.
+STORED, FLUX, MADE, VALUE, THROUGH, LEVEL, RATE = range(7)
 _MISLED = 0.25  # of the change that the slopes predict at a node: a larger error in it alters the step there
 
 
@@ -20,11 +22,12 @@ class Scheme(NamedTuple):
     knots: Array
     table: Array  # (laws, knots + 1, 3): a value, a slope and half a curvature, at the knot below
     laws: Array  # (pieces, elements)
-    pieces: Array  # (pieces, 3): a role, and the range of elements that it has weights in
+    pieces: Array  # (pieces, 5): a role; its range of elements; a condition's row, and its side or its vessel
     weights: Array  # (pieces, 2, elements)
     clock: Array  # the ends of the intervals of time
     amplitudes: Array  # (intervals, pieces, powers) of the place in the interval
-    flags: Array  # (intervals, 3): whether each wall is held, and whether anything jumps at the start
+    jumps: Array  # for each interval, whether anything jumps at its start
+    sides: Array  # of the two walls, and of each vessel
 
 
 @arithmetic
@@ -64,21 +67,14 @@ def law_at(knots: Array, table: Array, law: int, cell: int, value: float) -> tup
 
 @arithmetic
 def assemble(
-    scheme: tuple,
-    amplitude: Array,
-    held: Array,
-    pace: float,
-    past: Array,
-    field: Array,
-    cells: Array,
-    rows: Array,
+    scheme: tuple, amplitude: Array, pace: float, past: Array, field: Array, cells: Array, rows: Array
 ) -> None:
     """Fills the (6, nodes) rows: the three diagonals, the residual, the storage and its slope.
 
     The rate of storage is `pace` times the present, plus `past`. `cells` is brought up to date.
     """
     knots, table, laws, pieces, weights = scheme[:5]
-    for node in range(len(field)):
+    for node in range(len(cells)):
         cell = cells[node]
         if not (0 < cell < len(knots) and knots[index(cell - 1)] <= field[node] < knots[index(cell)]):
             cells[node] = cell_of(knots, field[node], cell)
@@ -86,7 +82,7 @@ def assemble(
             rows[row, node] = 0.0
     for piece in range(len(pieces)):
         role, law, after, rising = pieces[piece, 0], -1, 0.0, 0.0
-        for element in range(pieces[piece, 1], pieces[piece, 2] if role != HELD else 0):
+        for element in range(pieces[piece, 1], pieces[piece, 2] if role < VALUE else 0):
             e, f, before, slope = index(element), index(element + 1), after, rising
             if laws[piece, e] != law:
                 law = laws[piece, e]
@@ -109,69 +105,30 @@ def assemble(
                 value, rate = (index(4), index(5)) if role == STORED else (index(3), index(1))
                 rows[value, e], rows[rate, e] = rows[value, e] + left * before, rows[rate, e] + left * slope
                 rows[value, f], rows[rate, f] = rows[value, f] + right * after, rows[rate, f] + right * rising
-    for node in range(len(field)):
+    for node in range(len(cells)):
         rows[3, node] += pace * rows[4, node] + past[node]
         rows[1, node] += pace * rows[5, node]
-    for side in range(2):
-        if held[side]:
-            node = side * (len(field) - 1)
-            value, slope = _condition(scheme, amplitude, side, cells[node], field[node])
-            rows[0, node], rows[1, node], rows[2, node], rows[3, node] = (
-                0.0,
-                slope or 1.0 * (not value),
-                0.0,
-                value,
-            )
 
 
 @arithmetic
-def _condition(scheme: tuple, amplitude: Array, side: int, cell: int, value: float) -> tuple[float, float]:
-    """What is zero at a held wall, with its slope."""
-    knots, table, laws, pieces, weights = scheme[:5]
-    wall, total, rate = side * (laws.shape[1] - 1), 0.0, 0.0
-    for piece in range(len(pieces)):
-        if pieces[piece, 0] == HELD:
-            weight = amplitude[piece] * weights[piece, side, wall]
-            level, slope = law_at(knots, table, laws[piece, wall], cell, value)
-            total, rate = total + weight * level, rate + weight * slope
-    return total, rate
-
-
-@arithmetic
-def bracket(scheme: tuple, amplitude: Array, side: int, value: float, cell: int) -> float:
-    """A knot next to where a held wall's condition is met. On a level stretch Newton's method is lost."""
-    knots, sign = scheme[0], np.sign(_condition(scheme, amplitude, side, cell, value)[0])
-    for near, far in ((cell - 1, len(knots) - 1), (cell, 0)):
-        if sign and sign * _condition(scheme, amplitude, side, far + 1, knots[far])[0] <= 0.0:
-            while abs(far - near) > 1:
-                middle = (near + far) >> 1
-                if sign * _condition(scheme, amplitude, side, middle + 1, knots[middle])[0] > 0.0:
-                    near, value = middle, knots[middle]
-                else:
-                    far = middle
-            return value if _condition(scheme, amplitude, side, far + 1, knots[far])[0] else knots[far]
-    return value
-
-
-@arithmetic
-def eliminate(rows: Array) -> None:
+def eliminate(rows: Array, count: int) -> None:
     """The tridiagonal factors, in place. A saturated column between two given fluxes is kept from being
     singular.
     """
     inverse = 0.0
-    for node in range(rows.shape[1]):
+    for node in range(count):
         rows[0, node] *= inverse
         pivot = rows[1, node] * (1.0 + 1e-13) - rows[0, node] * rows[2, index(max(node - 1, 0))]
         rows[1, node] = inverse = 1.0 / pivot if pivot or rows[3, node] else 0.0
 
 
 @arithmetic
-def substitute(rows: Array, right: Array) -> None:
+def substitute(rows: Array, right: Array, count: int) -> None:
     last = 0.0
-    for node in range(len(right)):
+    for node in range(count):
         right[node] = last = right[node] - rows[0, node] * last
-    for back in range(len(right)):
-        node = index(len(right) - 1 - back)
+    for back in range(count):
+        node = index(count - 1 - back)
         right[node] = last = right[node] * rows[1, node] - rows[2, node] * rows[1, node] * last
 
 
@@ -190,7 +147,7 @@ def move(
         np.empty((2 * len(pieces), 2)),
         knots[-1] - knots[0],
     )
-    for node in range(len(field)):
+    for node in range(len(cells)):
         value, cell, missed[node] = field[node], cells[node], 0.0
         field[node] = target = min(max(value + change[node], knots[0] - reach), knots[-1] + reach)
         if target == value:  # it may have been stopped far beyond the table, which will then be widened

@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
+
 from pdekern.runtime.solvers.base import Unsolved
 from pdekern.runtime.solvers.spline.structure import Structure
+from pdekern.runtime.solvers.spline.volumes.conditions import sides_of
 from pdekern.runtime.solvers.spline.volumes.course import Lost
 from pdekern.runtime.solvers.spline.volumes.solution import Solution
 
@@ -16,11 +19,17 @@ T = TypeVar("T")
 
 
 def serves(structure: Structure) -> bool:
-    """Whether the model is one balance, with complete conditions and no impulse in space."""
+    """Whether the model is one balance with complete conditions, no impulse in space, and no vessel on both
+    walls.
+    """
     spec = structure.problem.spec
     impulses = [spec.relations[one.argument or 0] for one in spec.functions if one.kind == "impulse"]
     marched = structure.time == spec.time and all(one.axes == (spec.time,) for one in impulses)
-    return bool(spec.of_kind("law")) and marched and structure.dissipative and not structure.free
+    if not (spec.of_kind("law") and marched) or structure.free or any(structure.periodic):
+        return False
+    starts = [spec.relations[index].terms for slot in structure.start for index in slot.relations]
+    plain = bool(np.all(structure.depth == 1)) and all(len(terms) == 1 for terms in starts)
+    return plain and sides_of(structure) is not None
 
 
 def either(

@@ -31,7 +31,8 @@ class Course(NamedTuple):
     laws: Laws
     scheme: Scheme
     times: Array
-    field: Array  # (times, nodes)
+    field: Array  # (times, nodes and then vessels)
+    extremes: Array  # of the nodes
 
 
 class Steps(NamedTuple):
@@ -46,10 +47,10 @@ def marched(
     """An earlier solution may lend the extremes that the field is `known` to reach, and its `laws`."""
     start, nodes = frame.start(problem, unknowns), len(frame.nodes)
     times = np.empty(MOST_VALUES // max(nodes, 100))
-    field = np.empty((len(times), nodes))
+    field = np.empty((len(times), len(start)))
     times[0], field[0] = frame.clock[0], start
-    known = np.append(start, frame.held(problem, unknowns) if known is None else known)
-    reach = np.ptp(known) or 4 * (np.abs(known).max() or problem.scales[0, 1])
+    known = np.append(start[:nodes], frame.held(problem, unknowns) if known is None else known)
+    reach = np.ptp(known) or 4 * (np.abs(known).max() or problem.scales[frame.structure.first_field, 1])
     extremes = np.array([known.min(), known.max()]) + reach * np.array([-1e-4, 1e-4])
     laws = laws or Laws.over(problem, unknowns, frame.layers, extremes + reach * np.array([-0.25, 0.25]))
     for left in range(_WIDENINGS, -1, -1):
@@ -62,17 +63,18 @@ def marched(
     times, field, stray = times[:count].copy(), field[:count].copy(), _STRAY * np.ptp(seen)
     if ending == FULL:
         raise TooLarge("the solution has more detail in time than the limit on steps allows")
-    if field.min() < laws.defined[0] - stray or field.max() > laws.defined[1] + stray:
+    extremes = np.array([field[:, :nodes].min(), field[:, :nodes].max()])
+    if extremes[0] < laws.defined[0] - stray or extremes[1] > laws.defined[1] + stray:
         raise Unsolved("the field reaches values at which the model is not finite")
     if ending != DONE:
-        names, last, structure = problem.spec.names, field[-1], frame.structure
+        names, last, structure = problem.spec.names, field[-1, :nodes], frame.structure
         cause = f"the solution could not be followed past {names[structure.time or 0]} = {times[-1]:.4g}"
         if np.ptp(last) > _RUNAWAY * reach:
             node = np.abs(last - np.median(last)).argmax()
             cause += (
-                f", where {problem.spec.fields[0]} has run away to {last[node]:.2g} at "
+                f", where {problem.spec.fields[structure.first_field]} has run away to {last[node]:.2g} at "
                 f"{names[structure.space[0]]} = {frame.nodes[node]:.4g}, as when more is drawn from there "
                 "than can flow to it"
             )
         raise Lost(cause, steepness(frame.pieces(laws), laws, seen))
-    return Course(laws, scheme, times, field)
+    return Course(laws, scheme, times, field, extremes)

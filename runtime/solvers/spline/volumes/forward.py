@@ -58,7 +58,10 @@ class Forward:
     def __init__(self, solution: Solution) -> None:
         self.discrete, field = solution, solution.field
         self.solution, self.values = (solution.grid, field), [one.values for one in solution.seen]
-        sizes = np.array(sizes_of(solution.seen, [field], field))
+        owner = solution.grid.owner
+        sizes = np.array(
+            sizes_of(solution.seen, [field[:, owner == k] for k in range(owner.max() + 1)], field)
+        )
         errors = (
             np.abs([check.change for check in solution.checks]) / sizes[:, None]
         )  # (2, quantities, points)

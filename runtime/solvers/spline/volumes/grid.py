@@ -11,16 +11,21 @@ from pdekern.runtime.solvers.spline.structure import Structure
 
 
 class Grid(Space):
-    """A field's values at each time and node. No derivative is taken across one of the mesh's corners."""
+    """A field's values at each time and node, then any vessels'. No derivative is taken across one of the
+    mesh's corners.
+    """
 
     def __init__(self, structure: Structure, mesh: Mesh) -> None:
         self.structure, self.mesh, self.stages = structure, mesh, 1
         self.times = self.time_breaks = mesh.breaks[structure.time or 0]
         self.nodes, self.steps = mesh.breaks[structure.space[0]], np.diff(self.times)
-        self.owner = np.zeros(len(self.nodes), int)
+        self.owner = np.array([structure.first_field] * len(self.nodes) + sorted(structure.lumped))
 
     def stencil(self, term: Term, points: Array) -> Stencil:
         axis = self.structure.space[0]
+        if term[0] in self.structure.lumped:
+            shape, column = (len(points), 1), np.argmax(self.owner == term[0])
+            return np.full(shape, column, np.int32), np.full(shape, float(not term[1 + axis]))
         return _stencil(self.nodes, self.mesh.corners[axis], points[:, axis], term[1 + axis], "right")
 
     def history(self, term: Term, times: Array) -> Stencil:
@@ -28,9 +33,11 @@ class Grid(Space):
         return _stencil(self.times, self.mesh.corners[axis], times, term[1 + axis], "left")
 
     def carry(self, coefficients: Array, target: Space) -> Array:
-        term, places = self.structure.term(0), target.mesh.breaks[self.structure.space[0]]
+        structure = self.structure
+        term, places = structure.term(structure.first_field), target.mesh.breaks[structure.space[0]]
         in_time = matrix_of(self.history(term, target.times), len(self.times)) @ coefficients
-        return (matrix_of(self.stencil(term, np.tile(places[:, None], 2)), len(self.nodes)) @ in_time.T).T
+        reader = matrix_of(self.stencil(term, np.tile(places[:, None], 2)), len(self.owner))
+        return np.hstack([(reader @ in_time.T).T, in_time[:, len(self.nodes) :]])
 
 
 def _stencil(nodes: Array, corners: Array, places: Array, order: int, side: str) -> Stencil:

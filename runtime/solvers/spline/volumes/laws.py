@@ -102,9 +102,12 @@ class Laws:
             self.layers.repeat(count, axis=0),
             np.zeros((len(problem.terms), len(self.layers) * count)),
         )
-        terms[0] = np.tile(self._places, len(self.layers))
+        fields = len(problem.spec.fields)  # no law holds a vessel
+        terms[:fields] = np.tile(self._places, len(self.layers))
         each = [problem.relation(k, points, terms, self.unknowns) for k in problem.spec.of_kind("law")]
-        raw = np.array([[one.value, one.by_terms[0]] for one in each]).reshape(len(each), 2, -1, count)
+        raw = np.array([[one.value, one.by_terms[:fields].sum(axis=0)] for one in each]).reshape(
+            len(each), 2, -1, count
+        )
         return raw.transpose(1, 2, 0, 3)
 
     @cached_property
@@ -143,7 +146,7 @@ def _switches(problem: Problem, unknowns: Array, layers: Array, scan: Array) -> 
     """The values of the field at which the equation changes branch."""
 
     def level(number: int, point: Array, field: Array) -> Array:
-        terms = np.outer(np.eye(len(problem.terms))[0], field)
+        terms = np.outer(np.arange(len(problem.terms)) < len(problem.spec.fields), field)
         return problem.switch(number, np.tile(point, (len(field), 1)), terms, unknowns)[0]
 
     jumps = [k for k, one in enumerate(problem.spec.switches) if one.kind == "jump" and one.moves]

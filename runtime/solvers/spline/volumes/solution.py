@@ -84,7 +84,7 @@ class Solution:
         frame = Frame(structure, halved(nodes), clock, corners if layered else corners[[0, -1]])
         steps = Steps(plan.joined(clock, sites[:, time], _MOST_STOPS)[1:], resolution.tolerance, True)
         course = marched(frame, problem, unknowns, steps, resolution.extremes, laws)
-        resolution = replace(resolution, extremes=np.array([course.field.min(), course.field.max()]))
+        resolution = replace(resolution, extremes=course.extremes)
         return cls(problem, unknowns, resolution, first, frame, course, unknowns)
 
     @property
@@ -117,7 +117,7 @@ class Solution:
     @cached_property
     def steepness(self) -> float:
         laws = self.course.laws
-        return steepness(self.frame.pieces(laws), laws, np.array([self.field.min(), self.field.max()]))
+        return steepness(self.frame.pieces(laws), laws, self.course.extremes)
 
     @cached_property
     def scales(self) -> Array:
@@ -150,7 +150,7 @@ class Solution:
         """
         if self.field.size * len(self.unknowns) > MOST_RESPONSES:
             raise TooLarge(TOO_LARGE)
-        own, scheme, times, field = self.course
+        own, scheme, times, field, _ = self.course
         right, base = np.empty((len(self.unknowns), *field.shape)), self._residuals(own)
         for k, (step, moved) in enumerate(self._nudged):
             laws = replace(own, unknowns=moved.unknowns, layers=moved.frame.layers).refined(_LEEWAY)
@@ -183,11 +183,12 @@ class Solution:
         frame, times = replace(self.frame, nodes=self.frame.nodes[::2]), self.course.times
         coarse, stepped = (self._repeated(frame, own, self.unknowns) for own in (times, halved(times)))
         checks, grid = [], self._grid(frame.nodes)
+        shared = np.r_[0 : len(self.frame.nodes) : 2, len(self.frame.nodes) : self.field.shape[1]]
         # At second order the first share would be a third. At a front the order is nearer to one.
-        for fine, stride, share in ((self, 2, 0.5), (stepped, 1, 4 / 3)):
+        for fine, own, share in ((self, shared, 0.5), (stepped, np.arange(len(shared)), 4 / 3)):
             new, old = (one.field[one.course.times.searchsorted(times)] for one in (fine, coarse))
             change = [share * (a.values - b.values) for a, b in zip(fine.seen, coarse.seen, strict=True)]
-            checks.append(Check(grid, share * (new[:, ::stride] - old), change))
+            checks.append(Check(grid, share * (new[:, own] - old), change))
         return checks
 
     def refined(self, errors: Array, where: Array) -> "Solution":
@@ -199,7 +200,7 @@ class Solution:
             raise TooLarge(TOO_LARGE)
         structure, sites, breaks = self.frame.structure, self.problem.sites, old.plan
         if in_space > 1:
-            axis, (_, scheme, times, field) = structure.space[0], self.course
+            axis, (_, scheme, times, field, _) = structure.space[0], self.course
             since, read = times - times[0], sites[:, structure.time] - times[0]
             # Early times count for as much as they do in the readings.
             weights = np.diff(since, prepend=0) / (since + read[read > 0].min(initial=since[-1]))

@@ -22,6 +22,7 @@ class Piece(NamedTuple):
     laws: Array  # in each element
     weights: Array  # (2, elements)
     amplitude: Array  # (intervals, powers)
+    link: tuple[int, int] = 0, 0  # of a condition's: its row, and its side or its vessel
 
 
 def upwinded(pieces: list[Piece], table: Array, knots: Array) -> tuple[list[Piece], Array]:

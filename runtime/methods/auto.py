@@ -25,7 +25,7 @@ from pdekern.runtime.problem.study import Study
 from pdekern.runtime.results.estimates import findings_of
 from pdekern.runtime.results.outcome import Findings
 from pdekern.runtime.results.suggestions import with_missing_terms
-from pdekern.runtime.solvers.select import choose
+from pdekern.runtime.solvers.select import Choice, choose
 
 
 def fit(study: Study, options: Options) -> Findings:
@@ -44,6 +44,15 @@ def searched(study: Study, options: Options, start: Start | None = None) -> Find
     study = study.with_parameters(with_stable_signs(study.first).with_reciprocals(reciprocal))
     study = with_angles(study, ordinary(study.first))
     choice = choose([part.problem for part in study.parts], ordinary(study.first), options)
+    try:
+        return _with(choice, study, options, start)
+    except FitError as failure:
+        if start or not (other := choice.fallback()):
+            raise FitError(f"{failure}{choice.advice}") from None
+    return _with(other, study, options, start)
+
+
+def _with(choice: Choice, study: Study, options: Options, start: Start | None) -> Findings:
     with np.errstate(all="ignore"):  # a wild trial may overflow, and is then rejected
         given = study, choice.solver, choice.budget
         beginning = PatchBeginning(*given, choice.pilot) if choice.pilot else Beginning(*given)

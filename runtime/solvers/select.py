@@ -16,7 +16,7 @@ from pdekern.runtime.solvers.kernel.solver import KernelSolver
 from pdekern.runtime.solvers.spline.forward import Forward
 from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.structure import Structure
-from pdekern.runtime.solvers.spline.volumes.choice import serves
+from pdekern.runtime.solvers.spline.volumes.choice import advice, serves
 from pdekern.runtime.solvers.spline.volumes.forward import simulated
 from pdekern.runtime.solvers.spline.volumes.solver import VolumeSolver
 from pdekern.runtime.solvers.tuning import EXPENSIVE, FEW_SITES, FEW_STEADY_SITES, PILOT_POINTS, RELAXATIONS
@@ -37,6 +37,12 @@ class Choice:
     relaxations: tuple[Solver, ...]  # ever tighter versions of the equations, which give starts
     budget: Budget
     pilot: Solver | None = None  # for a patch of the domain, if the solver can start from one
+    advice: str = ""  # for a fit that fails
+
+    def fallback(self) -> "Choice | None":
+        """What to search with once more, after a search that found nothing."""
+        other = self.solver.fallback() if isinstance(self.solver, VolumeSolver) else None
+        return Choice(other, (), self.budget) if other else None
 
 
 def choose(problems: Collection[Problem], params: Array, options: Options) -> Choice:
@@ -71,7 +77,7 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
                     return Choice(
                         VolumeSolver(splines, structure.time), rough * bool(problem.direct()), _DIRECT
                     )
-                return Choice(splines, rough, _DIRECT)
+                return Choice(splines, rough, _DIRECT, advice=advice(structure))
             solver = _element_solver(problems, params)
             if solver.free_axes and not (needed or problem.curves) and not _suits_elements(problem):
                 raise Unsuited("its conditions are missing")

@@ -32,6 +32,18 @@ def serves(structure: Structure) -> bool:
     return plain and sides_of(structure) is not None
 
 
+def advice(structure: Structure) -> str:
+    """What keeps a model from the volumes, if the user can supply it."""
+    problem = structure.problem
+    for slot in structure.free if problem.spec.of_kind("law") else ():
+        place = f"{problem.spec.names[slot.axis]} = {problem.box[slot.side, slot.axis]:g}"
+        return (
+            f" If its laws are steep it needs every condition, and {problem.spec.fields[slot.pin[0]]} lacks one at "
+            f"{place}. A value that is not known can be a parameter."
+        )
+    return ""
+
+
 def either(
     structure: Structure, least: float, volumes: Callable[[Solution, bool], T], collocated: Callable[[], T]
 ) -> T:

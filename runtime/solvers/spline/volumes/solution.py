@@ -9,7 +9,7 @@ import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import spread_points
-from pdekern.runtime.problem.problem import Linearised, Problem
+from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.solvers.base import TooLarge
 from pdekern.runtime.solvers.breaks import halved, moving_marks
 from pdekern.runtime.solvers.readings import SHIFT, Readings, Seen
@@ -132,9 +132,12 @@ class Solution:
                     grid.stencils(tuple(problem.terms[term]), points), self.field.ravel()
                 )
             found = problem.relation(index, points, values, self.unknowns)
-            finite = np.isfinite(found.value + found.by_terms.sum(axis=0) + found.by_params.sum(axis=0))
-            found = Linearised(found.value[finite], found.by_terms[:, finite], found.by_params[:, finite])
-            scales = np.fmin(scales, found.scales(values[:, finite], problem.slight_terms))
+            # Every node counts alike, or one where a law has an all but infinite slope would decide.
+            sizes = np.abs(found.by_terms) * np.maximum(np.abs(values), problem.slight_terms[:, None])
+            sizes = sizes.sum(axis=0) + np.abs(found.value - (found.by_terms * values).sum(axis=0))
+            kept = np.isfinite(sizes + found.by_params.sum(axis=0)) & (sizes > 0)
+            rates = np.linalg.norm(found.by_params[:, kept] / sizes[kept], axis=1)
+            scales[rates > 0] = np.minimum(scales[rates > 0], np.sqrt(kept.sum()) / rates[rates > 0])
         for k in problem.spec.moving_params:
             step = 1e-7 * (abs(self.unknowns[k]) or 1.0)
             if moved := self._stretched(self.unknowns + step * (np.arange(len(self.unknowns)) == k)):

@@ -27,6 +27,8 @@ class VolumeSolver:
     collocation: Solver
     time: int | None
     least: float = _SEARCHED  # after one steep start, collocation would only be slow to fail at others
+    alone: bool = False  # a whole search with collocation has failed, so it is not tried
+    has_collocated: bool = False
     name, radius, free_axes = "spline", 1.0, ()
 
     def policy(self, states: object) -> Policy:
@@ -42,8 +44,19 @@ class VolumeSolver:
             self.least = 0.0
             return VolumeState(self, solution, guess, by_choice)
 
-        collocated = partial(self.collocation.discretise, problem, unknowns, guess, patient)
-        return either(structure, self.least, volumes, collocated)
+        if self.alone:
+            return volumes(Solution.of(structure, problem, unknowns), False)
+        return either(
+            structure, self.least, volumes, partial(self.collocated, problem, unknowns, guess, patient)
+        )
+
+    def collocated(self, problem: Problem, unknowns: Array, guess: Guess | None, patient: bool) -> State:
+        self.has_collocated = True
+        return self.collocation.discretise(problem, unknowns, guess, patient)
+
+    def fallback(self) -> "VolumeSolver | None":
+        """For a second search, if the first may have failed because a law grew steep on the way."""
+        return VolumeSolver(self.collocation, self.time, alone=True) if self.has_collocated else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,9 +148,7 @@ class _Error:
         state, solution = self._state, self._state.solution
         if self._mild:
             try:
-                return state.solver.collocation.discretise(
-                    state.problem, solution.unknowns, state.began, True
-                )
+                return state.solver.collocated(state.problem, solution.unknowns, state.began, True)
             except Unsolved:
                 return replace(state, by_choice=False)
         spreads = np.concatenate([np.full(len(one.points), one.spread) for one in state.problem.observed])

@@ -8,7 +8,7 @@ surface.
 
 import time
 import warnings
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -18,7 +18,7 @@ from scipy.optimize import least_squares
 from soils import CLAY, LOAM, SAND, by_lsoda, richards
 
 DEPTHS, NOISE = np.array([10.0, 20.0, 30.0]), 0.003
-CELLS, TOLERANCES = (200, 400, 800, 1600, 3200, 6400), (1e-3, 1e-4, 1e-5)
+CELLS, TOLERANCES = (200, 400, 800, 1600, 3200, 6400), (1e-4, 1e-5)
 PATIENCE = 3.0  # seconds for one solution, past which a rival gets no more cells
 OFF = np.array([3, 1 / 3])  # the starts of alpha and Ks, over the truth
 # The soil, the days, the head at the start, the condition at the surface, and the reference's nodes.
@@ -51,10 +51,18 @@ def solved(name, cells, tolerance, factors=(1, 1)):
 
 
 def fitted(name, readings, cells, tolerance):
-    """The differences are wide enough for the integrator's own error."""
-    soil, misfit = COLUMNS[name][0], lambda logs: solved(name, cells, tolerance, np.exp(logs - 10)) - readings
-    found = least_squares(misfit, 10 + np.log(OFF), diff_step=tolerance**0.5 / 10, ftol=1e-4, xtol=1e-5)
-    return np.exp(found.x - 10) * [soil.alpha, soil.Ks]
+    """In the logarithms, with differences that are wide enough for the integrator's own error."""
+    soil, step = COLUMNS[name][0], 0.3 * tolerance**0.5
+
+    @cache
+    def misfit(*logs):
+        return solved(name, cells, tolerance, np.exp(logs)) - readings
+
+    def slopes(logs):
+        return np.transpose([misfit(*(logs + change)) - misfit(*logs) for change in step * np.eye(2)]) / step
+
+    found = least_squares(lambda logs: misfit(*logs), np.log(OFF), slopes, ftol=1e-4, xtol=1e-4)
+    return np.exp(found.x) * [soil.alpha, soil.Ks]
 
 
 def simulating(name):

@@ -19,7 +19,7 @@ from soils import CLAY, LOAM, SAND, by_lsoda, richards
 
 DEPTHS, NOISE = np.array([10.0, 20.0, 30.0]), 0.003
 CELLS, TOLERANCES = (200, 400, 800, 1600, 3200, 6400), (1e-4, 1e-5)
-PATIENCE = 3.0  # seconds for one solution, past which a rival gets no more cells
+PATIENCE = 3.0  # seconds for one job, past which a rival gets no more cells
 OFF = np.array([3, 1 / 3])  # the starts of alpha and Ks, over the truth
 # The soil, the days, the head at the start, the condition at the surface, and the reference's nodes.
 _CROWDED, _FINE = 100 * np.linspace(0, 1, 3201) ** 3, 100 * np.linspace(0, 1, 8001) ** 1.5
@@ -84,9 +84,8 @@ def matched(work, error, wanted, patience):
     return min(tried)[2:]
 
 
-def columns(_, __):
-    fits = []
-    for name, (soil, *setting, _) in COLUMNS.items():
+def simulations(_, __):
+    for name in COLUMNS:
         exact = solved(name, None, 1e-7)
 
         def error(theta, exact=exact):
@@ -94,21 +93,19 @@ def columns(_, __):
 
         choice = matched(partial(solved, name), error, error(simulating(name)()), PATIENCE)
         rival = {f"`odeint`, {choice[0]} cells": partial(plainly, solved, name, *choice)}
-        contenders = {"`pdekern.simulate`": partial(simulating, name)} | rival
-        yield Contest(name, contenders, error, clock=time.process_time)
-        fits.append((name, soil, setting, exact))
+        yield Contest(
+            name, {"`pdekern.simulate`": partial(simulating, name)} | rival, error, clock=time.process_time
+        )
 
-    for name, soil, setting, exact in fits:
-        readings, truth = np.random.default_rng(0).normal(exact, NOISE), np.array([soil.alpha, soil.Ks])
-        # The best estimates and their sds, by a step of Gauss-Newton from the truth and another from there.
-        logs = np.zeros(2)
-        for _ in range(2):
-            here = solved(name, None, 1e-7, np.exp(logs))
-            slopes = (
-                np.transpose([solved(name, None, 1e-7, np.exp(logs + d)) - here for d in 1e-3 * np.eye(2)])
-                / 1e-3
-            )
-            logs = logs + np.linalg.lstsq(slopes, readings - here)[0]
+
+def fits(_, __):
+    for name, (soil, *setting, _) in reversed(COLUMNS.items()):
+        exact, truth = solved(name, None, 1e-6), np.array([soil.alpha, soil.Ks])
+        readings = np.random.default_rng(0).normal(exact, NOISE)
+        # The best estimates and their sds, by two steps of Gauss-Newton with the slopes at the truth.
+        slopes = np.transpose([solved(name, None, 1e-6, np.exp(d)) - exact for d in 1e-3 * np.eye(2)]) / 1e-3
+        logs = np.linalg.lstsq(slopes, readings - exact)[0]
+        logs += np.linalg.lstsq(slopes, readings - solved(name, None, 1e-6, np.exp(logs)))[0]
         sd = NOISE * np.sqrt(np.linalg.inv(slopes.T @ slopes).diagonal())
 
         def error(found, truth=truth, logs=logs, sd=sd):
@@ -116,8 +113,7 @@ def columns(_, __):
 
         text = richards(soil, *setting, **dict(zip(("alpha", "Ks"), truth * OFF, strict=True)))
         own = partial(ours, text, points_of(name) | {"theta": readings}, ("alpha", "Ks"))
-        choice = matched(partial(fitted, name, readings), error, max(TOLERANCE, error(own()())), 5 * PATIENCE)
-        rival = {
-            f"`odeint`, {choice[0]} cells, `least_squares`": partial(plainly, fitted, name, readings, *choice)
-        }
-        yield Contest(f"{name}: fit", {"`pdekern.fit`": own} | rival, error, clock=time.process_time)
+        choice = matched(partial(fitted, name, readings), error, max(TOLERANCE, error(own()())), PATIENCE)
+        label = f"`odeint`, {choice[0]} cells, `least_squares`"
+        contenders = {"`pdekern.fit`": own, label: partial(plainly, fitted, name, readings, *choice)}
+        yield Contest(name, contenders, error, once=(label,), clock=time.process_time)

@@ -4,6 +4,8 @@ A tape's registers begin with t, the run's consts, y, y' and p. Each of its func
 its derivatives by y, y' and p.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
@@ -17,10 +19,23 @@ _STAGES = np.array([
     [371 / 1360, -137 / 2720, 15 / 544, 1 / 4, 0],
     [25 / 24, -49 / 48, 125 / 16, -85 / 12, 1 / 4],
 ])  # fmt: skip
+_DIAGONAL, _FIRST_STEP = 1 / 4, 1e-3  # of the stages; of the way to the first reading
 _ERROR = _STAGES[-1] - np.array([59 / 48, -17 / 96, 225 / 32, -85 / 12, 0])  # less the embedded method's
 _NODES = _STAGES.sum(axis=1) * (1 - 1e-12)  # a step that ends at a switch stays on its own side
 _NEWTON, _SETTLED = 8, 0.03  # iterations, and the last change in tolerances
 _OWN, _ANY = 1e-3, 1e-6  # of the largest that a state, and any state, has been: less is not followed closely
+
+
+class _Work(NamedTuple):
+    """Of n states and p parameters. Slopes are by the parameters."""
+
+    y: Array  # (n, 1 + p): the states and their slopes
+    base: Array  # the same at a stage, but for its own rate
+    rates: Array  # (stages, n, 1 + p)
+    rows: Array  # (n, 1 + 2 n + p): the results of a tape
+    solved: Array  # (n, n + 1 + p): a matrix and its right sides
+    peaks: Array  # (n,): the largest that each state has been
+    sizes: Array  # (n,): the error that each is allowed
 
 
 @arithmetic
@@ -58,21 +73,19 @@ def _eliminate(work: Array, width: int) -> None:
 
 
 @arithmetic
-def _newton(rows: Array, by_y: float, by_rate: float, work: Array, chain: Array) -> None:
-    """The step in y or y' that these weights stand for. After it come the sensitivities, if `chain` has
-    those of the rest of y.
-    """
-    n, count = len(work), chain.shape[1]
+def _newton(rows: Array, base: Array, by_y: float, by_rate: float, count: int, solved: Array) -> None:
+    """Newton's step in the unknown that changes y and y' at these rates, then its first `count` slopes."""
+    n = len(rows)
     for i in range(n):
-        work[i, n] = -rows[i, 0]
-        for k in range(count):
-            work[i, n + 1 + k] = -rows[i, 1 + 2 * n + k]
+        solved[i, n] = -rows[i, 0]
+        for k in range(1, 1 + count):
+            solved[i, n + k] = -rows[i, 2 * n + k]
         for j in range(n):
-            work[i, j] = by_y * rows[i, 1 + j] + by_rate * rows[i, 1 + n + j]
+            solved[i, j] = by_y * rows[i, 1 + j] + by_rate * rows[i, 1 + n + j]
             if rows[i, 1 + j] != 0:
-                for k in range(count):
-                    work[i, n + 1 + k] -= rows[i, 1 + j] * chain[j, k]
-    _eliminate(work, n + 1 + count)
+                for k in range(1, 1 + count):
+                    solved[i, n + k] -= rows[i, 1 + j] * base[j, k]
+    _eliminate(solved, n + 1 + count)
 
 
 @arithmetic
@@ -88,116 +101,139 @@ def _weigh(rows: Array, values: Array, sums: Array) -> None:
 
 
 @arithmetic
+def _begin(start: Tape, first: int, work: _Work) -> bool:
+    """Solves the conditions for y, whose first register is given. Says whether that converged."""
+    y, base, _, rows, solved, peaks, _ = work
+    n, converged = len(y), True
+    for _turn in range(_NEWTON):
+        _evaluate(start, rows)
+        _newton(rows, base, 1.0, 0.0, y.shape[1] - 1, solved)
+        for i in range(n):
+            start.registers[first + i] += solved[i, n]
+    for i in range(n):
+        for k in range(y.shape[1]):
+            y[i, k] = solved[i, n + k] if k else start.registers[first + i]
+        peaks[i] = abs(y[i, 0])
+        converged &= abs(solved[i, n]) <= 1e-9 * peaks[i] + 1e-300
+    return converged
+
+
+@arithmetic
+def _stage(equations: Tape, first: int, stage: int, step: float, tolerance: float, work: _Work) -> bool:
+    """Solves for its rates and their slopes. Says whether Newton's method converged."""
+    y, base, rates, rows, solved, peaks, sizes = work
+    (n, width), registers = y.shape, equations.registers
+    for i in range(n):
+        rates[stage, i, 0] = rates[stage - 1, i, 0]
+        for k in range(width):
+            total = y[i, k]
+            for j in range(stage):
+                total += step * _STAGES[stage, j] * rates[j, i, k]
+            base[i, k] = total
+    for turn in range(_NEWTON):
+        for i in range(n):
+            registers[first + i] = base[i, 0] + _DIAGONAL * step * rates[stage, i, 0]
+            registers[first + n + i] = rates[stage, i, 0]
+        _evaluate(equations, rows)
+        # The first guess is too far off for its Jacobian to give the slopes.
+        _newton(rows, base, _DIAGONAL * step, 1.0, width - 1 if turn else 0, solved)
+        change, top = 0.0, 0.0
+        for i in range(n):
+            rates[stage, i, 0] += solved[i, n]
+            sizes[i] = max(abs(y[i, 0]), abs(base[i, 0] + _DIAGONAL * step * rates[stage, i, 0]))
+            top = max(top, sizes[i], peaks[i])
+        for i in range(n):
+            sizes[i] = tolerance * (sizes[i] + _OWN * peaks[i] + _ANY * top) + 1e-300
+            change += (_DIAGONAL * step * solved[i, n] / sizes[i]) ** 2
+        if turn and change <= _SETTLED**2:
+            for i in range(n):
+                for k in range(1, width):
+                    rates[stage, i, k] = solved[i, n + k]
+            return True
+    return False
+
+
+@arithmetic
+def _step(equations: Tape, first: int, now: float, step: float, tolerance: float, work: _Work) -> float:
+    """Its squared error in tolerances. It is taken if that is at most 1."""
+    y, base, rates, rows, solved, peaks, sizes = work
+    n, error = len(y), 0.0
+    for stage in range(len(_NODES)):
+        equations.registers[0] = now + _NODES[stage] * step
+        if not _stage(equations, first, stage, step, tolerance, work):
+            rates[-1, :, 0] = 0.0
+            return np.inf
+    # Shampine's filter keeps stiff components from swelling the estimate.
+    for i in range(n):
+        rows[i, 0] = 0.0
+        for j in range(n):
+            for stage in range(len(_NODES) if rows[i, 1 + n + j] else 0):
+                rows[i, 0] += rows[i, 1 + n + j] * step * _ERROR[stage] * rates[stage, j, 0]
+    _newton(rows, base, _DIAGONAL * step, 1.0, 0, solved)
+    for i in range(n):
+        error, rows[i, 0] = error + (solved[i, n] / sizes[i]) ** 2 / n, 0.0
+    for i in range(n if error <= 1 else 0):
+        for k in range(y.shape[1]):
+            y[i, k] = base[i, k] + _DIAGONAL * step * rates[-1, i, k]
+        peaks[i] = max(peaks[i], abs(y[i, 0]))
+    return error
+
+
+@arithmetic
+def _read(readings: Tape, first: int, y: Array, rows: Array, out: Array) -> None:
+    """Each series' value and slopes."""
+    n = len(y)
+    for i in range(n):
+        readings.registers[first + i] = y[i, 0]
+    _evaluate(readings, rows)
+    for series in range(len(rows)):
+        out[series, 0] = rows[series, 0]
+        for k in range(1, y.shape[1]):
+            out[series, k] = rows[series, 2 * n + k]
+            for i in range(n):
+                out[series, k] += rows[series, 1 + i] * y[i, k]
+
+
+@arithmetic
 def march(
     start: Tape, equations: Tape, readings: Tape, inputs: Array, n: int, times: Array, tolerance: float,
     most: int, out: Array, sums: Array,
 ) -> int:  # fmt: skip
     """From `times[0]` through the others, in at most so many steps. Returns how many of the times it reached.
 
-    `inputs` are the first registers. `out` gets (times, readings, 1 + p): each value and its sensitivities.
+    `inputs` are the first registers. `out` gets (times, series, 1 + p): each value and its sensitivities.
     `sums` gets those of `_weigh` for the conditions, the equations and the readings.
     """
-    count, first = out.shape[2] - 1, len(inputs) - out.shape[2] + 1 - 2 * n
+    width = out.shape[2]
+    first, last = len(inputs) - width + 1 - 2 * n, len(inputs) - width + 1  # the registers of y and y'
     for k in range(len(inputs)):
         start.registers[k] = equations.registers[k] = readings.registers[k] = inputs[k]
-    given, rows = np.zeros((n, 1 + 2 * n + count)), np.zeros((n, 1 + 2 * n + count))
-    read, work, none = (
-        np.zeros((out.shape[1], 1 + 2 * n + count)),
-        np.zeros((n, n + 1 + count)),
-        np.zeros((n, 0)),
+    y, rows, read = (
+        np.zeros((n, width)),
+        np.zeros((n, 2 * n + width)),
+        np.zeros((out.shape[1], 2 * n + width)),
     )
-    y, base, sizes, peaks = np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n)
-    slopes, chain = np.zeros((n, count)), np.zeros((n, count))
-    rates, rate_slopes, registers = np.zeros((5, n)), np.zeros((5, n, count)), equations.registers
-    for _ in range(_NEWTON):
-        _evaluate(start, given)
-        _newton(given, 1.0, 0.0, work, chain)
-        for i in range(n):
-            start.registers[first + i] += work[i, n]
-    for i in range(n):
-        y[i], peaks[i] = start.registers[first + i], abs(start.registers[first + i])
-        if not abs(work[i, n]) <= 1e-9 * peaks[i] + 1e-300:
-            return 0
-        for k in range(count):
-            slopes[i, k] = work[i, n + 1 + k]
-    _weigh(given, start.registers[first : first + 2 * n], sums[:n])
-
-    now, length = times[0], 1e-3 * (times[min(1, len(times) - 1)] - times[0])
+    rates, solved = np.zeros((len(_NODES), n, width)), np.zeros((n, n + width))
+    work = _Work(y, np.zeros((n, width)), rates, rows, solved, np.zeros(n), np.zeros(n))
+    if not _begin(start, first, work):
+        return 0
+    _weigh(rows, start.registers[first:last], sums[:n])
+    rows.fill(0.0)
+    now, length = times[0], _FIRST_STEP * (times[min(1, len(times) - 1)] - times[0])
     for reached in range(len(times)):
         while now < times[reached]:
             most -= 1
             if most < 0 or not now + length > now:
                 return reached
-            last = now + 1.05 * length >= times[reached]
-            step, error, top = times[reached] - now if last else length, 0.0, 0.0
-            for stage in range(5):
-                registers[0] = now + _NODES[stage] * step
-                for i in range(n):
-                    base[i], rates[stage, i] = y[i], rates[stage - 1, i]
-                    for j in range(stage):
-                        base[i] += step * _STAGES[stage, j] * rates[j, i]
-                    for k in range(count):
-                        total = slopes[i, k]
-                        for j in range(stage):
-                            total += step * _STAGES[stage, j] * rate_slopes[j, i, k]
-                        chain[i, k] = total
-                for turn in range(_NEWTON):
-                    for i in range(n):
-                        registers[first + i] = base[i] + step / 4 * rates[stage, i]
-                        registers[first + n + i] = rates[stage, i]
-                    _evaluate(equations, rows)
-                    # The first guess is too far off for its Jacobian to give the sensitivities.
-                    _newton(rows, step / 4, 1.0, work, chain if turn else none)
-                    error, top = 0.0, 0.0
-                    for i in range(n):
-                        rates[stage, i] += work[i, n]
-                        sizes[i] = max(abs(y[i]), abs(base[i] + step / 4 * rates[stage, i]))
-                        top = max(top, sizes[i], peaks[i])
-                    for i in range(n):
-                        sizes[i] = tolerance * (sizes[i] + _OWN * peaks[i] + _ANY * top) + 1e-300
-                        error += (step / 4 * work[i, n] / sizes[i]) ** 2
-                    if turn and not error > _SETTLED**2:
-                        break
-                if not error <= _SETTLED**2:
-                    error = np.inf
-                    break
-                for i in range(n):
-                    for k in range(count):
-                        rate_slopes[stage, i, k] = work[i, n + 1 + k]
-            if error < np.inf:  # Shampine's filter keeps stiff components from swelling the estimate
-                for i in range(n):
-                    rows[i, 0] = 0.0
-                    for j in range(n):
-                        for stage in range(5 if rows[i, 1 + n + j] else 0):
-                            rows[i, 0] += rows[i, 1 + n + j] * step * _ERROR[stage] * rates[stage, j]
-                _newton(rows, step / 4, 1.0, work, none)
-                error = 0.0
-                for i in range(n):
-                    error += (work[i, n] / sizes[i]) ** 2 / n
-                    rows[i, 0] = 0.0
+            arrives = now + 1.05 * length >= times[reached]
+            step = times[reached] - now if arrives else length
+            error = _step(equations, first, now, step, tolerance, work)
             factor = min(5.0, max(0.2, 0.85 * error**-0.125)) if error < np.inf else 0.2
-            length = max(step * factor, length if last and factor > 1 else 0.0)
-            if not error <= 1:
-                for i in range(n):
-                    rates[4, i] = 0.0
-                continue
-            now = times[reached] if last else now + step
-            for i in range(n):
-                y[i] = base[i] + step / 4 * rates[4, i]
-                peaks[i] = max(peaks[i], abs(y[i]))
-                for k in range(count):
-                    slopes[i, k] = chain[i, k] + step / 4 * rate_slopes[4, i, k]
-            _weigh(rows, registers[first : first + 2 * n], sums[n : 2 * n])
+            length = max(step * factor, length if arrives and factor > 1 else 0.0)
+            if error <= 1:
+                now = times[reached] if arrives else now + step
+                _weigh(rows, equations.registers[first:last], sums[n : 2 * n])
         readings.registers[0] = now
-        for i in range(n):
-            readings.registers[first + i] = y[i]
-        _evaluate(readings, read)
-        _weigh(read, readings.registers[first : first + 2 * n], sums[2 * n :])
-        for series in range(len(read)):
-            out[reached, series, 0] = read[series, 0]
-            for k in range(count):
-                total = read[series, 1 + 2 * n + k]
-                for i in range(n):
-                    total += read[series, 1 + i] * slopes[i, k]
-                out[reached, series, 1 + k] = total
+        _read(readings, first, y, read, out[reached])
+        _weigh(read, readings.registers[first:last], sums[2 * n :])
     return len(times)

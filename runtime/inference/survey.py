@@ -42,9 +42,14 @@ def noise_of(observed: Observed, time: int | None) -> float:
     rows = tracks.order[firsts[:, None] + np.arange(_ORDER + 1)]
     x = np.cumsum(np.pad(gaps[firsts], ((0, 0), (1, 0))), axis=1) / gaps[firsts, :1]
     weights = 1 / np.prod(x[:, :, None] - x[:, None] + np.eye(_ORDER + 1), axis=2)  # of a divided difference
-    weights /= np.sqrt(np.sum(weights**2 / observed.counts[rows], axis=1, keepdims=True))
-    differences = np.sum(weights * observed.values[rows], axis=1)
-    return robust_sd(differences) if len(differences) else np.nan
+    # Noise that follows the value is mostly in its few largest errors, and its weights are only a guess.
+    shares = (
+        np.full(rows.shape, np.mean(1 / observed.counts)) if observed.working else 1 / observed.counts[rows]
+    )
+    weights /= np.sqrt(np.sum(weights**2 * shares, axis=1, keepdims=True))
+    if not len(differences := np.sum(weights * observed.values[rows], axis=1)):
+        return np.nan
+    return float(np.sqrt(np.mean(differences**2))) if observed.working else robust_sd(differences)
 
 
 def robust_sd(errors: Array) -> float:

@@ -75,6 +75,8 @@ class Weighting:
             counts = np.bincount(site)
             residuals = np.bincount(site, own) / np.sqrt(counts)
             scatter = fit.sd**2 * (own @ own - residuals @ residuals) * (fit.observed.extent is None)
+            # The tests take the fit to have followed the residuals, so it follows what these add to its own.
+            residuals -= fit.root @ (fit.whitened(fit.root).T @ fit.whitened(residuals - fit.residuals))
             influence = fit.influence * np.sqrt(1 + np.bincount(site, more) / counts)[:, None]
             fits.append(
                 replace(

@@ -27,7 +27,7 @@ _SAME = 0.3  # in cost, between two descents to one peak
 _KEPT = 6  # peaks that are handed on
 _PACE, _TWIN_PACE = 0.03, 0.5  # of the way to the best cost, that a descent must go in eight steps
 _UNLIKE = 7.0  # between the logarithms of two parameters that are hardly a pair of rates
-_DEAR = 4  # times fewer descents, on a solver that is not responsive
+_DEAR = 2  # times fewer descents, on a solver that is not responsive
 
 log = logging.getLogger(__name__)
 

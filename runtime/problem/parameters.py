@@ -12,6 +12,7 @@ from pdekern.runtime.problem.spec import Parameter
 
 _WIDE = 1e3  # the ratio of a parameter's bounds
 _NETWORK = 5  # parameters with such bounds. With fewer, starts from the data do as well and sooner
+_POSITIVE_NETWORK = 8  # the same for those that are merely positive, which people write of any model
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,15 +59,12 @@ class Parameters:
     def lognormal(self) -> Array:
         return self._priors[3]
 
-    @cached_property
-    def decades(self) -> Array:
-        """Flags for those whose bounds are positive and far apart."""
-        return (self.lower > 0) & (self.upper < np.inf) & (self.upper >= _WIDE * self.lower)
-
     @property
     def is_network(self) -> bool:
-        """Whether there are so many of those that no one start can be trusted."""
-        return int(self.decades.sum()) >= _NETWORK
+        """Whether so many may lie anywhere over decades that no one start can be trusted."""
+        wide = (self.lower >= 0) & (self.upper >= _WIDE * self.lower)
+        bounded = wide & (self.lower > 0) & (self.upper < np.inf)
+        return bool(bounded.sum() >= _NETWORK or np.sum(wide & ~self.has_prior) >= _POSITIVE_NETWORK)
 
     def inside(self, params: Array) -> Array:
         return (self.lower < params) & (params < self.upper)

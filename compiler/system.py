@@ -119,6 +119,7 @@ class Parameter:
     start: float | None = None
     prior: Prior | None = None
     per_run: bool = False
+    optional: bool = False
     population: str | None = None  # the family that the runs' values are drawn from
 
 
@@ -169,7 +170,7 @@ class Relation:
     across: int | None = None  # the axis of a flux, or of a source's place
     inner: tuple[int, float, float] | None = None  # of an integral over an area: its other axis and limits
     boundary: bool = False  # of a condition `at boundary` on a shape, or of a curve that matters only there
-    # Of a part of the weak form: its relation or its source. Of the place of an argument: that argument. Of an
+    # Of a part of the weak form: its relation or its source. Of an argument's place: that argument. Of an
     # equation or a condition that the compiler added: the field that it defines.
     of: int | None = None
     part: str = ""  # of a statement that is complex or a vector: which real part, such as ".x" or ".re"
@@ -212,6 +213,8 @@ class System:
     arguments: tuple[Relation, ...] = ()  # of functions
     # For each of the model's own fields, where it is read along the coordinates that it lacks.
     field_regions: tuple[tuple[tuple[int, float, float], ...], ...] = ()
+    laws: tuple[Relation, ...] = ()  # of the balance, each named for its role
+    factors: tuple[Relation, ...] = ()  # one for each law
 
     @property
     def by_kind(self) -> dict[str, tuple[Relation, ...]]:
@@ -228,6 +231,8 @@ class System:
             "source": self.weak.sources,
             "place": self.weak.places,
             "curve": self.weak.curves,
+            "law": self.laws,
+            "factor": self.factors,
             "noise": self.sizes,
             "mean": self.means,
             "spread": self.spreads,

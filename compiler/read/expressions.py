@@ -378,10 +378,8 @@ class Evaluator:
         if is_on_own_coordinates(node, self.names):
             return self._name(tree.Name(node.span, function))
         if (
-            (self.names.coordinates_of(function)
-            and self.names.kinds[function] != "field")
-            or function in self.names.over
-        ):
+            self.names.coordinates_of(function) and self.names.kinds[function] != "field"
+        ) or function in self.names.over:
             check_single_argument(node, self.names)
             return applied(function, self.scalar(first), node.span, self)
         if function == "delta":

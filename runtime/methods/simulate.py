@@ -55,7 +55,7 @@ def solved(
     try:
         with np.errstate(all="ignore"):
             stage = refine_until(forward(replace(problem, parameters=stable), params))
-            require_within_laws(problem, partial(_terms_at, stage.discrete), params)
+            require_within_laws(problem, partial(_terms_at, problem.terms, *stage.solution), params)
         return stage
     except Misplaced as failure:
         raise DataError(f"{failure}.") from None
@@ -66,8 +66,5 @@ def solved(
         ) from None
 
 
-def _terms_at(discrete: Any, points: Array) -> Array:
-    terms = discrete.problem.terms
-    return np.array(
-        [discrete.system.space.reader(tuple(term), points) @ discrete.field.ravel() for term in terms]
-    )
+def _terms_at(terms: Array, space: Any, field: Array, points: Array) -> Array:
+    return np.array([space.reader(tuple(term), points) @ field.ravel() for term in terms])

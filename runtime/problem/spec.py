@@ -1,6 +1,6 @@
 """A generated module as typed records. No other file of the runtime reads the module's dicts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
@@ -31,6 +31,7 @@ class Parameter:
     start: float | None = None
     prior: tuple[str, float, float] | None = None  # "normal" or "lognormal", a mean and an sd
     per_run: bool = False
+    optional: bool = False
     period: float | None = None  # if it is a phase
     reciprocal: bool = False  # it enters only as its reciprocal, in which steps are then taken
     population: str | None = None  # the family that the runs' values are drawn from
@@ -246,6 +247,10 @@ class Spec:
     def exact(self) -> "Spec":
         """Of the same model under its exact kernel."""
         return spec_of(self.module.model.with_kernel("exact").module)
+
+    def without(self, names: Collection[str]) -> "Spec":
+        """Of the same model with these optional parameters at zero, and the others no longer optional."""
+        return spec_of(self.module.model.without(names).module)
 
     def parts_of(self, index: int) -> list[int]:
         """The given columns of a `let` that are read at another place, or integrated."""

@@ -28,6 +28,7 @@ from pdekern.runtime.solvers.spline.mesh import Mesh
 from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.space import Space
 from pdekern.runtime.solvers.spline.structure import Structure
+from pdekern.runtime.solvers.spline.volumes.grid import Grid
 
 Plain = dict[str, Any]
 _OUTCOME = ("params", "cov", "unidentified", "freedom", "weight", "inflation")
@@ -46,6 +47,8 @@ def pack_findings(findings: Findings) -> Plain:
     return {key: getattr(findings, key) for key in _FINDINGS} | {
         "warnings": [asdict(notice) for notice in findings.warnings],
         "estimates": {name: asdict(estimate) for name, estimate in findings.estimates.items()},
+        "log_evidence": findings.log_evidence,
+        "inclusion": dict(findings.inclusion),
         "shape": study.spec.shape,
         "bounds": np.array([study.parameters.lower, study.parameters.upper]),
         "straight": all(one.is_straight for part in study.parts for one in part.problem.inputs),
@@ -84,6 +87,8 @@ def unpack_findings(study: Study, plain: Plain) -> Findings:
         outcomes=tuple(outcomes),
         estimates={name: Estimate(**estimate) for name, estimate in plain["estimates"].items()},
         warnings=tuple(Notice(**notice) for notice in plain["warnings"]),
+        log_evidence=plain.get("log_evidence"),
+        inclusion=dict(plain.get("inclusion", {})),
         **{key: plain[key] for key in _FINDINGS},
     )
 
@@ -109,6 +114,7 @@ def _pack_field(field: Field) -> Plain:
             "placed": structure.placed,
             "breaks": field.space.mesh.breaks,
             "motions": [[k, step, space.mesh.breaks] for k, step, space in field.motions],
+            "corners": field.space.mesh.corners if isinstance(field.space, Grid) else None,
             "arrays": [field.mean, field.spread, field.jacobian],
             "corrections": [[space.mesh.breaks, *arrays] for space, *arrays in field.corrections],
         }
@@ -148,9 +154,11 @@ def _pack_field(field: Field) -> Plain:
 def _unpack_field(problem: Problem, plain: Plain) -> Field:
     if plain["kind"] == "spline":
         structure = Structure(replace(problem, box=plain["box"]), plain["params"])
-        structure = structure.placed_at(plain.get("placed", plain["params"]))
+        structure = structure.placed_at(plain["placed" if "placed" in plain else "params"])
 
         def space(breaks: list[np.ndarray]) -> Space:
+            if plain.get("corners") is not None:
+                return Grid(structure, Mesh(tuple(breaks), tuple(plain["corners"])))
             return Space(structure, Mesh(tuple(breaks), ()))
 
         mean, spread, jacobian = plain["arrays"]

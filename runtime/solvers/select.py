@@ -16,6 +16,9 @@ from pdekern.runtime.solvers.kernel.solver import KernelSolver
 from pdekern.runtime.solvers.spline.forward import Forward
 from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.structure import Structure
+from pdekern.runtime.solvers.spline.volumes.choice import serves
+from pdekern.runtime.solvers.spline.volumes.forward import simulated
+from pdekern.runtime.solvers.spline.volumes.solver import VolumeSolver
 from pdekern.runtime.solvers.tuning import EXPENSIVE, FEW_SITES, FEW_STEADY_SITES, PILOT_POINTS, RELAXATIONS
 
 if TYPE_CHECKING:
@@ -23,7 +26,7 @@ if TYPE_CHECKING:
 
 SOLVERS = ("spline", "kernel", "elements", "ordinary")
 _SUDDEN = (Feature.IMPULSE, Feature.MOVING)
-_BEYOND_KERNEL = (Feature.INFINITE, Feature.LAYERS, Feature.INTEGRAL, Feature.WEAK, *_SUDDEN)
+_BEYOND_KERNEL = (Feature.INFINITE, Feature.LAYERS, Feature.INTEGRAL, Feature.WEAK, Feature.LUMPED, *_SUDDEN)
 _SERVED = {"auto": set(Feature), "pigpi": set(), "two-stage": set()}  # the other methods serve an 'inf' end
 _DIRECT = Budget(whole=20_000, first=4096, most=32_000, finest=np.inf)
 
@@ -49,7 +52,7 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
     if options.collocation is not None and named not in (None, "kernel"):
         raise FitError(f"the {named} solver takes no collocation points. Leave 'solver' out.")
     # The images of a periodic kernel cost time, so the other solvers come first.
-    slow = {Feature.PERIODIC, Feature.LUMPED, Feature.CALL}.intersection(features_of(problem))
+    slow = {Feature.PERIODIC, Feature.CALL}.intersection(features_of(problem))
     parts = any(problem.spec.parts_of(index) for index in problem.spec.lets.values())
     reasons, needed = {}, bool(named or beyond or slow or parts or problem.spec.has_population)
     # Soft versions of the equations would miss a jump, and are slow to keep a field level.
@@ -63,7 +66,9 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
             if name == "spline":
                 structure = Structure(problem, params)
                 _require_many(problem, structure, needed)
-                return Choice(SplineSolver(structure.time, structure.free_axes), rough, _DIRECT)
+                splines = SplineSolver(structure.time, structure.free_axes)
+                own = VolumeSolver(splines, structure.time) if serves(structure) else splines
+                return Choice(own, rough, _DIRECT)
             solver = _element_solver(problems, params)
             if solver.free_axes and not (needed or problem.curves) and not _suits_elements(problem):
                 raise Unsuited("its conditions are missing")
@@ -150,11 +155,13 @@ def _suits_elements(problem: Problem) -> bool:
     return sites > (FEW_SITES if spec.wheres else FEW_STEADY_SITES)
 
 
-def _spline_forward(problem: Problem, params: Array) -> Forward:
+def _spline_forward(problem: Problem, params: Array) -> Any:
     structure, spec = Structure(problem, params), problem.spec
     for slot in structure.free:
         wall = f"{spec.names[slot.axis]} = {problem.box[slot.side, slot.axis]:g}"
         raise _incomplete(f"{spec.fields[slot.pin[0]]} lacks one at {wall}", wall)
+    if serves(structure):
+        return simulated(structure, lambda: Forward.first(structure, params))
     return Forward.first(structure, params)
 
 

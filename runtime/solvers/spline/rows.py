@@ -128,7 +128,7 @@ class Rows:
             residual[pin[1]] -= forcing.pinned(pin)
         partials = self._fixed.repeat(shape[0], axis=1).reshape(len(values), -1)
         values, relations = values.reshape(len(values), -1), []
-        by_params = np.zeros((len(self.problem.parameters), len(residual)))
+        by_params = np.zeros((len(forcing.problem.parameters), len(residual)))
         for index, rows, points, across in self.relations:
             here, hair = values[:model].take(rows, axis=1), 0.0
             if across is not None:  # a flux is read a hair to each side
@@ -204,12 +204,11 @@ def _interior(space: Space) -> list[Group]:
     gauss = {axis: splines.gauss for axis, splines in space.splines[structure.first_field].items()}
     groups = [Group(space.sites(structure.first_field, gauss), (index,)) for index in structure.equations]
     for field, one in structure.lumped.items():
-        own, place = (
-            space.splines[field][one.axis],
-            np.clip([one.place], *space.mesh.breaks[one.axis][[0, -1]]),
+        ends = space.mesh.breaks[one.axis][[0, -1]]
+        groups.append(
+            Group(space.sites(field, {one.axis: space.splines[field][one.axis].gauss}), (one.equation,))
         )
-        groups.append(Group(space.sites(field, {one.axis: own.gauss}), (one.equation,)))
-        groups.append(Group(space.sites(field, {one.axis: place}), (one.relation,)))
+        groups.append(Group(space.sites(field, {one.axis: np.clip([one.place], *ends)}), (one.relation,)))
     for slot in structure.walls:
         end, inner = space.mesh.breaks[slot.axis][[-1, -2] if slot.side else [0, 1]]
         if set(slot.relations) & set(structure.equations):

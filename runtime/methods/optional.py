@@ -1,0 +1,264 @@
+"""A model with optional parameters: a few of its forms are fitted, and the rest are scored from those."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.special import logsumexp
+
+from pdekern.errors import DataError, Error, FitError, ModelError
+from pdekern.runtime.inference.beginning import guesses_of
+from pdekern.runtime.inference.climbing import Start
+from pdekern.runtime.inference.objective import FAILURES, Laplace
+from pdekern.runtime.inference.quality import unexplained
+from pdekern.runtime.inference.tuning import NEAR
+from pdekern.runtime.inference.widths import widths_of
+from pdekern.runtime.methods.auto import searched
+from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.progress import silent
+from pdekern.runtime.problem.data import Run
+from pdekern.runtime.problem.options import Options
+from pdekern.runtime.problem.problem import Problem
+from pdekern.runtime.problem.study import Part, Study
+from pdekern.runtime.results.averaging import Form, averaged
+from pdekern.runtime.results.evidence import log_evidence
+from pdekern.runtime.results.outcome import Findings
+from pdekern.runtime.results.suggestions import with_missing_terms
+from pdekern.runtime.selection.screen import Screen, Trial, can_screen
+from pdekern.runtime.selection.subsets import Candidate, Choices, Subset, Subsets
+from pdekern.runtime.selection.tangent import Differenced, probed, squares_of
+
+_MOST_FITS, _MOST_UNSOUND = 8, 3  # in all, and while each has misfit, since wrong forms are slow to fit
+_MOST_TERMS = 6  # of a library, in each equation. One that needs so many is not believed
+_WORTH = 0.08  # the probability from which a form is fitted, and not only scored
+_CLOSE = 15.0  # in log probability on the lattice, which may be off by this much between orders
+_CORRELATED = 1.3  # times a variance, from which correlated noise changes the odds
+_WINDOW = 7.5  # lengths of the field in time, over which chaos multiplies an error by some tens
+_FINE = 0.03  # of a field's spread: a misfit as small as this may come of too coarse a lattice
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    findings: Findings
+    log_evidence: float
+    others: dict[Subset, Candidate]  # by linearisation about it, with their log evidence less its own
+
+
+def fit(study: Study, runs: Sequence[Run], method: str, options: Options) -> Findings:
+    if method != "auto" or study.spec.composed:
+        raise DataError("optional parameters are served by method='auto', with 'se' or a Matérn kernel.")
+    with np.errstate(all="ignore"):
+        search = _Search(study, runs, options)
+        search.begin()
+        search.grow()
+        return with_missing_terms(averaged(study, search.forms()))
+
+
+class _Search:
+    def __init__(self, study: Study, runs: Sequence[Run], options: Options) -> None:
+        self.study, self.runs, self.options = study, runs, options
+        self.names = [one.name for one in study.parameters.each]
+        self.choices = self._choices(self.names)
+        self.width = np.inf  # of the windows in time, which all the forms share
+        self.fitted, self.failed = dict[Subset, _Fitted](), dict[Subset, Error]()
+        try:
+            study.spec.without([self.names[k] for k in self.choices.optional])
+        except ModelError as error:
+            cause = f"with its optional parameters at zero, the model is not sound: {error.cause}"
+            raise ModelError(cause, "Make a parameter optional only if zero switches its term off.") from None
+
+    def _choices(self, names: list[str]) -> Choices:
+        optional = {one.name for one in self.study.spec.parameters if one.optional}
+        places = tuple(k for k, name in enumerate(names) if name in optional)
+        costs = np.array([self.options.library.get(name, 0.0) for name in names])
+        most = _MOST_TERMS * len(self.study.spec.equations) if self.options.library else len(places)
+        return Choices(places, costs, min(len(places), most))
+
+    def begin(self) -> None:
+        """With a simple form that the lattice finds likely, or else with a search for each of a few."""
+        part, every = (
+            max(self.study.parts, key=lambda one: one.problem.readings),
+            Subset(self.choices.optional),
+        )
+        screened, fallbacks = can_screen(part.problem), [every, Subset()]
+        for fineness in (1.0, 1.4) if screened else ():
+            self.options.progress("screening the terms")
+            screen = Screen(part.problem, self._choices(part.problem.parameters.names), fineness)
+            trials = screen.run()
+            if not trials or screen.left_by(trials[0]) > NEAR:
+                break
+            if self.options.library and len(trials[0].subset) == self.choices.most < len(every):
+                break  # terms without end are making up for one that the library lacks
+            for trial in trials[:2]:
+                fallbacks.insert(0, self._take(screen, part, trial))
+                if self._is_sound():
+                    # A linearisation cannot judge an exchange of terms, so the closest are fitted.
+                    rivals = [
+                        t
+                        for t in trials
+                        if len(t.subset) <= len(trial.subset) and not t.subset <= trial.subset
+                    ]
+                    for rival in [one for one in rivals if one.score > trial.score - _CLOSE][:2]:
+                        self._take(screen, part, rival)
+                if self._is_sound() or self._least_noise() > _FINE:
+                    return
+        # A search among a whole library would be slow, and could only find what the screen has ruled out.
+        for subset in () if self.fitted or self.options.library else fallbacks[-3:]:
+            if not self.fitted:
+                self.width = np.inf
+                self.failed.pop(subset, None)
+                self._fit(subset, None)
+        if not self.fitted:
+            cause = next(iter(self.failed.values()), "the residuals are far above the noise.")
+            raise FitError(f"no form of the model could be fitted. With the likeliest, {cause}")
+
+    def _take(self, screen: Screen, part: Part, trial: Trial) -> Subset:
+        """Fits a form from the screen of this part. The first to succeed fixes the windows."""
+        subset, (params, guess) = (
+            Subset(part.columns[sorted(trial.subset)].tolist()),
+            screen.start_from(trial),
+        )
+        start = Start(self.study.spread_out(params), 1.0, [guess] if guess and len(self.runs) == 1 else [])
+        for width in self._widths(screen.guess.lengths):
+            if not self.fitted:
+                self.width = width
+                self.failed.pop(subset, None)
+            self._fit(subset, start)
+        return subset
+
+    def _widths(self, lengths: Array) -> list[float]:
+        """Of the windows in time, to try in turn. A chaotic field cannot be followed far from one start,
+        and in space it is too dear to find that out by trying.
+        """
+        spec = self.study.spec
+        if spec.time is None or spec.conditions or self.study.first.linear:
+            return [np.inf]
+        width = _WINDOW * lengths[spec.time]
+        if np.ptp(self.study.span[:, spec.time]) < 2 * width:
+            return [np.inf]
+        return [width] if spec.space else [np.inf, 2 * width]
+
+    def grow(self) -> None:
+        while len(self.fitted) + len(self.failed) < (_MOST_FITS if self._is_sound() else _MOST_UNSOUND):
+            new = (one for one in self.forms() if one.subset not in (*self.fitted, *self.failed))
+            if not (form := next(new, None)) or form.weight < _WORTH:
+                return
+            peak = form.anchor.outcomes[0].peak
+            self._fit(form.subset, Start(form.normal.params, 1.0, guesses_of(peak.laplace) if peak else []))
+
+    def forms(self) -> list[Form]:
+        """Likeliest first. Each takes its evidence from the nearest fitted form, or the best of those."""
+        found = dict[Subset, tuple[int, float, Form]]()
+        for own, one in sorted(self.fitted.items(), key=lambda pair: -pair[1].log_evidence):
+            for subset, normal in one.others.items():
+                evidence = one.log_evidence + normal.log_evidence
+                prior = self.choices.log_prior(subset)
+                distance = 0 if subset == own else 1 + len(subset - own)  # dropping one is the surer change
+                if subset not in found or distance < found[subset][0]:
+                    form = Form(subset, 0.0, one.findings, normal, subset == own, prior)
+                    found[subset] = distance, evidence + prior, form
+        best = max(self.fitted, key=lambda own: found[own][1])
+        for rival in (own for own in self.fitted if len(own) <= len(best) and not own <= best):
+            distance, score, form = found[rival]
+            found[rival] = distance, max(score, found[best][1] - self._behind(rival, best)), form
+        total = logsumexp([score for _, score, _ in found.values()])
+        forms = (replace(form, weight=float(np.exp(score - total))) for _, score, form in found.values())
+        return sorted(forms, key=lambda one: -one.weight)
+
+    def _least_noise(self) -> float:
+        """Over the spread, among the forms that were fitted, or else zero."""
+        peaks = (one.findings.outcomes[0].peak for one in self.fitted.values())
+        return min((float(unexplained(peak.laplace).max()) for peak in peaks if peak), default=0.0)
+
+    def _behind(self, rival: Subset, best: Subset) -> float:
+        """In log probability, at most. A form of another order pays for other missing conditions, which says
+        more of their prior than of its terms. So it is also judged by the noise that it leaves.
+        """
+        pair = [self.fitted[own].findings for own in (rival, best)]
+        if np.array_equal(*(one.study.spec.terms.max(axis=0) for one in pair)) or self.study.known.any():
+            return np.inf
+        own, least = (np.log(list(one.noise.values())).mean() for one in pair)
+        odds = self.choices.log_prior(best) - self.choices.log_prior(rival)
+        return max(self.study.readings * (own - least) + odds, 0.1)
+
+    def _is_sound(self) -> bool:
+        return any(all(w.code != "misfit" for w in one.findings.warnings) for one in self.fitted.values())
+
+    def _fit(self, subset: Subset, start: Start | None) -> None:
+        """From a `start` in all the parameters, or else by a search."""
+        if subset in (*self.fitted, *self.failed):
+            return
+        present = ", ".join(self.names[k] for k in sorted(subset))
+        self.options.progress(f"fitting with {present or 'no optional term'}")
+        # A free field has another prior on another solver, so all the forms must be fitted on one.
+        first = next((one.findings for one in self.fitted.values()), None)
+        options = replace(
+            self.options, progress=silent, solver=first.solver if first else self.options.solver
+        )
+        try:
+            absent = [self.names[k] for k in self.choices.optional if k not in subset]
+            study = Study.of(self.study.spec.without(absent), self.runs)
+            study = study.in_windows(study.spec.time or 0, self.width) if self.width < np.inf else study
+            own = [self.names.index(one.name) for one in study.parameters.each]
+            patient = not any(subset > other for other in self.fitted)  # a further term may be ill-posed
+            findings = searched(
+                study, options, start and replace(start, params=start.params[own], patient=patient)
+            )
+            evidence = log_evidence(findings)
+            assert evidence is not None
+            self.fitted[subset] = _Fitted(findings, evidence, self._around(subset, findings))
+            log.debug("with %s, a log evidence of %.1f and %s", present, evidence, findings.warnings)
+        except (Error, *FAILURES) as failure:
+            log.debug("with %s, no fit: %s", present, failure)
+            self.failed[subset] = failure if isinstance(failure, Error) else FitError(f"{failure}.")
+
+    def _around(self, subset: Subset, findings: Findings) -> dict[Subset, Candidate]:
+        best, choices = findings.outcomes[0], self.choices
+        assert best.peak
+        laplace, absent = best.peak.laplace, [k for k in choices.optional if k not in subset]
+        each = enumerate(zip(laplace.study.parts, best.fields, strict=True))
+        effects = [
+            partial(self._effects, absent, laplace, k, Differenced(p.problem, f)) for k, (p, f) in each
+        ]
+        wider = probed(laplace, [self.names[k] for k in absent], effects) if absent else None
+        laplace = wider or laplace
+        places = [self.names.index(one.name) for one in laplace.study.parameters.each]
+        (own, readings), count = squares_of(laplace), len(self.names)
+        gram, params, widths = np.zeros((count + 1, count + 1)), np.zeros(count), np.ones(count)
+        gram[np.ix_([*places, -1], [*places, -1])], params[places] = own, laplace.params
+        widths[places] = widths_of(laplace.study, best.fields, laplace.iterate.unknowns)
+        found = dict[Subset, Candidate]()
+        # Correlated residuals may be noise, or the mark of a missing term. Each form gets the kinder reading.
+        for factor in (1.0, best.peak.inflation)[: 1 + (best.peak.inflation > _CORRELATED)]:
+            subsets = Subsets(self.study.parameters, params, gram / factor, widths, readings / factor)
+            each_form = subsets.likely(choices, [subset])
+            for other, one in each_form.items():
+                one = replace(one, log_evidence=one.log_evidence - each_form[subset].log_evidence)
+                found[other] = max(found.get(other, one), one, key=lambda form: form.log_evidence)
+        return {other: one for other, one in found.items() if wider or other <= subset}
+
+    def _effects(
+        self, absent: list[int], laplace: Laplace, number: int, field: Differenced, index: int, points: Array
+    ) -> Array | None:
+        """The derivatives of the whole model's relation that stands where this one does."""
+        spec, whole = laplace.study.spec, self.study.spec
+        kind, label = spec.relations[index].kind, laplace.study.parts[number].label
+        if kind not in ("equation", "condition", "let") or len(spec.of_kind(kind)) != len(
+            whole.of_kind(kind)
+        ):
+            return None
+        twin = whole.of_kind(kind)[spec.of_kind(kind).index(index)]
+        part = next(part for part in self.study.parts if part.label == label)
+        problem: Problem = part.problem.with_curves(field.problem.curves)
+        given = dict(zip((one.name for one in laplace.study.parameters.each), laplace.params, strict=True))
+        params = np.array([given.get(name, 0.0) for name in self.names])[part.columns]
+        used, values = list(whole.relations[twin].terms), np.zeros((len(whole.terms), len(points)))
+        values[used] = field.values(whole.terms[used], points)
+        unknowns = np.append(params, laplace.iterate.unknowns[len(laplace.params) :])
+        return problem.relation(twin, points, values, unknowns).by_params[
+            [part.columns.tolist().index(k) for k in absent]
+        ]

@@ -55,7 +55,9 @@ class Search:
     def run(self) -> None:
         climber, parameters = self.climber, self.study.first.parameters
         if parameters.is_network and len(self.study.spec.names) == 1 and not (self.free or parameters.levels):
-            for params in Swarm(self.study, self.begin.solver, self.natural, self.options).best():
+            for params in Swarm(self.study, self.begin.solver, self.natural, self.options).best(
+                self.survey.noise
+            ):
                 climber.climb(Start(params, patient=True))
             climber.finish()
             if climber.peaks:

@@ -1,12 +1,12 @@
 """The parameters that size the noise of working readings, at given fitted values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.variances import minimised
+from pdekern.runtime.numerics.variances import covariance, minimised
 from pdekern.runtime.problem.parameters import Parameters
 from pdekern.runtime.problem.scatter import Pull, Scatter
 from pdekern.runtime.problem.working import WorkingNoise
@@ -70,14 +70,17 @@ class Sizing:
         # A few readings that are all spent still leave a size something.
         self.leverages = leverages * min(1.0, max(len(fitted) - 1, 0.5) / (leverages.sum() + 1e-300))
 
-    def __call__(self, theta: Array) -> tuple[float, Array, Array]:
-        """The cost, its gradient and the Fisher information."""
+    def __call__(self, theta: Array) -> tuple[float, Callable[[], tuple[Array, Array]]]:
+        """As a `Cost`, whose curvature is the Fisher information."""
         pull = self.readings.pull(self.fitted, theta)
         residual, jacobian = self.parameters.prior_rows(theta)
         cost = 0.5 * residual @ residual - pull.value.sum() - self.leverages @ np.log(pull.sizes)
         gradient = residual @ jacobian - pull.rates @ (pull.by_size + self.leverages)
         weights = pull.size_weight * (1 - self.leverages).clip(0.02)
-        return float(cost), gradient, jacobian.T @ jacobian + (pull.rates * weights) @ pull.rates.T
+        return float(cost), lambda: (gradient, jacobian.T @ jacobian + (pull.rates * weights) @ pull.rates.T)
+
+    def covariance(self, theta: Array) -> Array:
+        return covariance(self(theta)[1]()[1], theta)
 
     def best(self, start: Array | None) -> Array:
         theta = self._first() if start is None else start

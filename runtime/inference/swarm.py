@@ -7,6 +7,7 @@ whatever has lost its effect.
 
 import logging
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -23,6 +24,7 @@ _LONGEST = 2.0  # step in any logarithm
 _LEAST, _MOST = 4, 40  # descents for each parameter
 _FEWEST = 50  # in all: a lesser peak can draw half of the starts, and the best one a tenth
 _AGREEING = 3  # fresh starts that must reach the best peak, for the search to end early
+_ABOVE_NOISE = 3.0  # times the noise of the data alone: a fit that leaves more is searched on to the end
 _SAME = 0.3  # in cost, between two descents to one peak
 _KEPT = 6  # peaks that are handed on
 _PACE, _TWIN_PACE = 0.03, 0.5  # of the way to the best cost, that a descent must go in eight steps
@@ -36,8 +38,12 @@ log = logging.getLogger(__name__)
 class _Found:
     cost: float
     place: Array
-    effects: Array  # of each coordinate on the cost's residuals
-    sd: Array
+    information: Array
+    noise: Array  # the size of the residuals, for each of the study's keys
+
+    @cached_property
+    def sd(self) -> Array:
+        return np.sqrt(np.linalg.inv(self.information + 1e-4 * np.eye(len(self.place))).diagonal().clip(0))
 
 
 class Swarm:
@@ -65,8 +71,8 @@ class Swarm:
         self._readings = np.bincount(self._keys) + np.bincount(keys, study.repeats[0])
         self._scatter += self._readings * (EXACT * study.spreads) ** 2
 
-    def best(self) -> list[Array]:
-        """The parameters at the best few peaks that differ."""
+    def best(self, noise: Array) -> list[Array]:
+        """The parameters at the best few peaks that differ. `noise` is what the data alone show."""
         count, found, fresh = len(self.study.first.parameters), list[_Found](), list[float]()
         share = 1 if isinstance(self.solver, Responsive) else _DEAR
         least, since = max(max(_LEAST * count, _FEWEST) // share, self.options.starts), 0
@@ -79,7 +85,8 @@ class Swarm:
                 since = number if one.cost < best - _SAME else since
                 found, fresh = sorted([*found, one], key=lambda one: one.cost), fresh + [one.cost] * (not hop)
             agreeing = sum(cost < found[0].cost + _SAME for cost in fresh)
-            if number >= since + least and (agreeing >= _AGREEING or number >= since + 3 * least):
+            settled = number >= since + least * (1 if agreeing >= _AGREEING else 3)
+            if settled and found and np.all(found[0].noise <= _ABOVE_NOISE * noise):
                 break
         return [self._params(one.place) for one in self._with_twins(found)]
 
@@ -113,12 +120,13 @@ class Swarm:
         return self.rng.normal(self.centre, np.where(self.logged, self.rng.uniform(1, 3), 1.0) * bool(number))
 
     def _hop(self, found: list[_Found]) -> Array:
-        """From one of the best peaks, with what has lost its effect and a few others drawn afresh."""
-        peaks = self._distinct(found)
+        """From one of the best peaks, with what the data hardly fix there, and a few others, drawn afresh."""
+        peaks, fresh = self._distinct(found), self._drawn(1)
         one, count = peaks[min(self.rng.geometric(0.5), len(peaks)) - 1], len(self.centre)
-        chance = np.where(one.effects < 1, 0.7, self.rng.uniform(1, 3) / count)
-        moved = self.rng.normal(one.place, 0.5 * self.logged)
-        return np.where(self.rng.random(count) < chance, self._drawn(1), moved)
+        # Along a valley, as of a rate and a constant that matter only as their ratio.
+        slack = np.eye(count) + one.information / 10 ** self.rng.uniform(0, 2)
+        moved = self.rng.normal(one.place + np.linalg.solve(slack, fresh - one.place), 0.3 * self.logged)
+        return np.where(self.rng.random(count) < self.rng.uniform(0, 3) / count, fresh, moved)
 
     @staticmethod
     def _distinct(found: list[_Found]) -> list[_Found]:
@@ -134,7 +142,7 @@ class Swarm:
             return None
         damping, costs = 0.1 * float(np.sum(here[2] ** 2, axis=0).max()) + 1e-9, [here[0]]
         for _ in range(_STEPS):
-            cost, residual, jacobian = here
+            cost, residual, jacobian, _ = here
             gradient = residual @ jacobian
             free = ~np.where(gradient > 0, place <= self.lower, place >= self.upper)
             own, step = jacobian[:, free], np.zeros(len(place))
@@ -149,11 +157,10 @@ class Swarm:
             # At its present pace it would never be the best, or else it has arrived.
             if len(costs) > 8 and costs[-8] - costs[-1] < 0.01 + pace * max(costs[-1] - best, 0.0):
                 break
-        sd = np.sqrt(np.linalg.inv(here[2].T @ here[2] + 1e-4 * np.eye(len(place))).diagonal().clip(0))
-        return _Found(here[0], place, np.linalg.norm(here[2], axis=0), sd)
+        return _Found(here[0], place, here[2].T @ here[2], here[3])
 
-    def _rows(self, responses: list[Response], place: Array) -> tuple[float, Array, Array] | None:
-        """The cost with each noise at its best, and residuals and their Jacobian that have its gradient."""
+    def _rows(self, responses: list[Response], place: Array) -> tuple[float, Array, Array, Array] | None:
+        """The cost with each noise at its best, rows that have its gradient, and that noise."""
         study, params, first = self.study, self._params(place), 0
         rows = np.zeros((len(self._values), 1 + len(place)))
         for part, response in zip(study.parts, responses, strict=True):
@@ -168,11 +175,8 @@ class Swarm:
         prior = np.column_stack(study.parameters.prior_rows(params))
         rows = np.vstack([rows / np.sqrt(variances)[self._keys, None], prior])
         cost = 0.5 * float(costs.sum() + prior[:, 0] @ prior[:, 0])
-        return (
-            (cost, rows[:, 0], rows[:, 1:] * np.where(self.logged, params, self.units))
-            if np.isfinite(cost)
-            else None
-        )
+        jacobian = rows[:, 1:] * np.where(self.logged, params, self.units)
+        return (cost, rows[:, 0], jacobian, np.sqrt(variances) * ~study.known) if np.isfinite(cost) else None
 
     def _place(self, params: Array) -> Array:
         return np.where(self.logged, np.log(np.abs(params)), params / self.units)

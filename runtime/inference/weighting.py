@@ -13,7 +13,7 @@ from pdekern.runtime.inference.residuals import QUANTILES, Examination, examine
 from pdekern.runtime.inference.sizing import Readings, Sizing
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.quantiles import sd_of
-from pdekern.runtime.numerics.variances import covariance, profiled
+from pdekern.runtime.numerics.variances import profiled
 from pdekern.runtime.problem.study import Study
 
 _SETTLED = 0.05  # of an sd: what other weights may move an estimate, or a fitted value, by
@@ -96,7 +96,7 @@ class Weighting:
     @cached_property
     def cov(self) -> Array:
         """Of theta, with the fit free to follow it."""
-        own = covariance(self.sizing(self.theta)[2], self.theta)
+        own = self.sizing.covariance(self.theta)
         sd, follows = np.sqrt(own.diagonal()), self._coupling[1]
         root = np.linalg.cholesky(own / np.outer(sd, sd) + 1e-12 * np.eye(len(sd))) * sd[:, None]
         shares, directions = np.linalg.eigh(root.T @ follows.T @ follows @ root)
@@ -118,7 +118,7 @@ class Weighting:
     def estimates(self) -> dict[str, tuple[float, float, float, float, Array | None]]:
         """For each parameter that the model names: its value, sd, bounds and any quantiles."""
         parameters, found = self.sizing.parameters, {}
-        own = covariance(self.sizing(self.theta)[2], self.theta).diagonal()
+        own = self.sizing.covariance(self.theta).diagonal()
         for k, one in enumerate(parameters.each):
             if not one.name.endswith(".noise"):
                 sd, table = float(np.sqrt(self.cov[k, k])), None

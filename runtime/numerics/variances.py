@@ -8,7 +8,8 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.quantiles import HUGE, SCORES
 from pdekern.runtime.numerics.steps import bounded_step
 
-Cost = Callable[[Array], tuple[float, Array, Array]]  # with its gradient, and a positive curvature
+# With what gives its gradient and a positive curvature, which a step that fails has no need of.
+Cost = Callable[[Array], tuple[float, Callable[[], tuple[Array, Array]]]]
 
 _STEPS, _HALVINGS = 60, 30
 _TO_BOUND = 0.95  # of the way: at the bound itself a size may vanish
@@ -19,8 +20,9 @@ _NORMAL = 0.04  # sd over value, below which a size is normal in its logarithm
 
 def minimised(cost: Cost, start: Array, lower: Array, upper: Array, tolerance: float = 1e-4) -> Array:
     """By Fisher's scoring within bounds. Equal bounds hold a parameter."""
-    here, (value, gradient, curvature) = start, cost(start)
+    here, (value, slopes) = start, cost(start)
     for _ in range(_STEPS if np.any(lower < upper) and np.isfinite(value) else 0):
+        gradient, curvature = slopes()
         units = _units(curvature)
         values, vectors = np.linalg.eigh(curvature * np.outer(units, units))
         roots = np.sqrt(values.clip(1e-10))
@@ -32,8 +34,8 @@ def minimised(cost: Cost, start: Array, lower: Array, upper: Array, tolerance: f
             step = step / 3
         else:
             break
-        here, gain, (value, gradient, curvature) = here + step, value - trial[0], trial
-        if gain < 0.1 * tolerance:
+        here, gain, (value, slopes) = here + step, value - trial[0], trial
+        if gain < tolerance:
             break
     return here
 
@@ -54,8 +56,8 @@ def profiled(cost: Cost, best: Array, k: int, lower: Array, upper: Array, width:
 
     The root for a variance on few degrees of freedom is biased, as that of a chi-square is, which is undone.
     """
-    least, _, curvature = cost(best)
-    sd, nodes, own = np.sqrt(covariance(curvature, best)[k, k]), [(0.0, best[k])], np.arange(len(best)) == k
+    least, slopes = cost(best)
+    sd, nodes, own = np.sqrt(covariance(slopes()[1], best)[k, k]), [(0.0, best[k])], np.arange(len(best)) == k
     if sd < _NORMAL * min(best[k] - lower[k], upper[k] - best[k], abs(best[k])):
         return best[k] * np.exp(SCORES * width * sd / best[k])
     for sign, bound in ((-1, lower[k]), (1, upper[k])):

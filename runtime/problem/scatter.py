@@ -133,6 +133,8 @@ class Scatter:
         slope = (by_size * slopes - slope) / sizes
         # No working reading is further from the fit than the reading or its limit is, by many sizes.
         weight = np.maximum(weight, ~exact * np.abs(slope) * sizes / (3 + np.abs(errors)))
+        # Nor does one promise to gain much more than its misfit, as it would if its size were far too small.
+        weight = np.maximum(weight, exact * (slope * sizes) ** 2 / (_FARTHEST**2 + errors**2))
         return Pull(value, slope, np.maximum(weight / sizes**2, least), by_size, size_weight, sizes, rates)
 
     def scores(self, fitted: Array, theta: Array, excess: Array | float = 0.0) -> Array:

@@ -1,6 +1,6 @@
 """Which parameters are a run's own, and the distributions that those are drawn from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -100,11 +100,11 @@ class Hierarchy:
         own = np.tile(self.normal(params[self.own]), (len(self.parts), 1))
         sizes = _FIRST_SPREAD * np.where(self.logged, 1.0, np.abs(own[0]) + (own[0] == 0))
 
-        def cost(shared: Array) -> tuple[float, Array, Array]:
+        def cost(shared: Array) -> tuple[float, Callable[[], tuple[Array, Array]]]:
             priors = self.priors(shared, own)
             gaps = np.ravel([(priors.means - own) / sizes, np.log(priors.spreads / sizes)])
             rates = np.reshape([priors.mean_rates / sizes[:, None], priors.spread_rates], (len(gaps), -1))
-            return 0.5 * float(gaps @ gaps), gaps @ rates, rates.T @ rates
+            return 0.5 * float(gaps @ gaps), lambda: (gaps @ rates, rates.T @ rates)
 
         free = np.isin(np.arange(len(params)), self.unsolved)
         lower, upper = np.where(free, [self.parameters.lower, self.parameters.upper], params)

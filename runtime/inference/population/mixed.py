@@ -4,6 +4,7 @@ A run's own parameters are their mean plus their spread times a standard normal,
 Every array has the runs along its first axis, and so the cost is in proportion to them.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -58,13 +59,17 @@ class Linear:
         effects = np.sqrt(np.mean((total / spreads[:, None]) ** 2, axis=0))[tree.locations]
         return np.divide(1, effects, out=np.abs(self.shared[tree.locations]) + 1e-300, where=effects > 1e-150)
 
-    def restricted(self, variances: Array) -> tuple[float, Array, Array]:
-        """The cost with the locations integrated out too, its gradient, and its average information."""
+    def restricted(self, variances: Array) -> tuple[float, Callable[[], tuple[Array, Array]]]:
+        """As a `Cost`, with the locations integrated out too."""
         here = Mixed(self, variances)
-        information, rates = here.information()
-        nudges = np.diag(_NUDGE / np.where(rates > 0, rates, 1.0))
-        gradient = np.array([Mixed(self, variances + nudge).cost - here.cost for nudge in nudges])
-        return here.cost, gradient / nudges.diagonal(), information
+
+        def slopes() -> tuple[Array, Array]:
+            information, rates = here.information()
+            nudges = np.diag(_NUDGE / np.where(rates > 0, rates, 1.0))
+            changes = np.array([Mixed(self, variances + nudge).cost - here.cost for nudge in nudges])
+            return changes / nudges.diagonal(), information
+
+        return here.cost, slopes
 
 
 class Mixed:

@@ -87,10 +87,14 @@ class Population:
     def _turns(self) -> bool:
         """Whether they converged."""
         variances, length, last = self.tree.variances, 1.0, 0 * self.mixed.variances
+        # Where a size follows the value, the linear model misleads once that size has shrunk much.
+        formulas = [one.name for n in self.tree.noises if n.scatter.formula is not None for one in n.sizing]
+        follows = np.isin(variances.names, formulas)
         for turn in range(_TURNS):
             self.progress(f"fitting {len(self.responses)} runs, turn {turn + 1}")
             here, gain = self._moved(self._settled(self.mixed))
-            best = minimised(here.linear.restricted, here.variances, variances.lower, variances.upper, 1e-3)
+            lower = np.where(follows, (variances.lower + here.variances) / 2, variances.lower)
+            best = minimised(here.linear.restricted, here.variances, lower, variances.upper, 1e-3)
             gain += here.cost - Mixed(here.linear, best).cost
             # The linearisation moves with the variances, which can send them to and fro.
             change = np.log(np.abs(best / here.variances))

@@ -67,8 +67,11 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
                 structure = Structure(problem, params)
                 _require_many(problem, structure, needed)
                 splines = SplineSolver(structure.time, structure.free_axes)
-                own = VolumeSolver(splines, structure.time) if serves(structure) else splines
-                return Choice(own, rough, _DIRECT)
+                if serves(structure):  # a soft equation finds no start for a field that only a law shows
+                    return Choice(
+                        VolumeSolver(splines, structure.time), rough * bool(problem.direct()), _DIRECT
+                    )
+                return Choice(splines, rough, _DIRECT)
             solver = _element_solver(problems, params)
             if solver.free_axes and not (needed or problem.curves) and not _suits_elements(problem):
                 raise Unsuited("its conditions are missing")

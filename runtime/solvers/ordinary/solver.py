@@ -45,7 +45,9 @@ class OrdinarySolver:
         return Policy()
 
     def system(self, problem: Problem) -> System:
-        return self._systems.get(problem) or System(problem)
+        if problem not in self._systems:
+            self._systems[problem] = System(problem)
+        return self._systems[problem]
 
     def respond(self, problem: Problem, unknowns: Array, fineness: int) -> Array:
         tolerance = _FIRST * _FINER ** (1 - fineness) if fineness else _ROUGH

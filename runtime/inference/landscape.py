@@ -35,9 +35,7 @@ class Landscape:
         self.study, self.solver, parameters = study, solver, study.parameters
         self.logged = (parameters.lower >= 0) & (natural > 0)
         self.units = np.abs(natural) + (natural == 0)
-        self.centre, lower, upper = (
-            self._place(one) for one in (natural, parameters.lower, parameters.upper)
-        )
+        self.centre, lower, upper = (self.place(one) for one in (natural, parameters.lower, parameters.upper))
         inset = np.minimum(1e-6, 1e-6 * (upper - lower))
         self.lower, self.upper = (
             np.maximum(lower + inset, self.centre - _FARTHEST),
@@ -107,7 +105,7 @@ class Landscape:
         jacobian = rows[:, 1:] * np.where(self.logged, params, self.units)
         return (cost, rows[:, 0], jacobian, np.sqrt(variances) * ~study.known) if np.isfinite(cost) else None
 
-    def _place(self, params: Array) -> Array:
+    def place(self, params: Array) -> Array:
         return np.where(self.logged, np.log(np.abs(params)), params / self.units)
 
     def params(self, place: Array) -> Array:

@@ -19,6 +19,7 @@ from pdekern.runtime.problem.study import Study
 from pdekern.runtime.solvers.base import Responsive, Solver
 
 _OPENINGS, _OPENING_STEPS = (0.15, 0.4), 12  # shares of a record with cycles that are fitted first
+_HELD_STEPS = 5  # after an exchange
 _CYCLES = 4  # crossings of its median, from which a series may have cycles
 _LEAST, _MOST = 4, 40  # descents for each parameter
 _FEWEST = 50  # in all: a lesser peak can draw half of the starts, and the best one a tenth
@@ -65,15 +66,26 @@ class Swarm:
                 break
         return [self.whole.params(one.place) for one in self._with_twins(found)]
 
+    def around(self, starts: list[Array], more: int) -> list[Array]:
+        """As `best`, from these parameters and only so many more starts."""
+        found = list[Found]()
+        for place in [*map(self.whole.place, starts), *map(self._drawn, range(more))]:
+            one = self.whole.descended(place, found[0].cost if found else np.inf, _TWIN_PACE)
+            found = sorted([*found, *filter(None, [one])], key=lambda one: one.cost)
+        return [self.whole.params(one.place) for one in self._with_twins(found)]
+
     def _with_twins(self, found: list[Found]) -> list[Found]:
         """The peaks that fit nearly as well as the best. Twins mostly differ by an exchange of two rates."""
         done, columns = list[Found](), np.array([part.columns for part in self.study.parts]).T
+        parameters = self.study.parameters
         while len(done) < _KEPT and (one := next((p for p in self._apart(found) if p not in done), None)):
             done.append(one)
             for pair in map(list, combinations(range(len(columns)), 2)):
-                place, own = one.place.copy(), columns[pair]
-                if self.whole.logged[own].all() and np.ptp(place[own]) < _UNLIKE and one.sd[own].max() < 1:
-                    place[own] = place[own[::-1]]
+                params, own = self.whole.params(one.place), columns[pair]
+                params[own] = params[own[::-1]]
+                alike = np.ptp(np.log(np.abs(params[own]))) < _UNLIKE and one.sd[own].max() < 1
+                if alike and parameters.inside(params).all() and not parameters.has_prior[own].any():
+                    place = self.whole.place(params)
                     twin = self.whole.descended(self._opened(place, own.ravel()), found[0].cost, _TWIN_PACE)
                     found = sorted([*found, *filter(None, [twin])], key=lambda one: one.cost)
         return self._apart(found)[:_KEPT]
@@ -119,8 +131,9 @@ class Swarm:
 
     def _opened(self, place: Array, held: Array | None = None) -> Array:
         """Fitted to ever more of a record with cycles, on all of which a wrong period has no slope."""
-        for opening in self._openings:
-            one = opening.descended(place, steps=_OPENING_STEPS, held=held)
+        # An exchanged pair would slide back, unless it is held while the others follow it.
+        for opening in self._openings or [self.whole] * (held is not None):
+            one = opening.descended(place, steps=_OPENING_STEPS if self._openings else _HELD_STEPS, held=held)
             place = one.place if one else place
         return place
 

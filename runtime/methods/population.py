@@ -12,21 +12,27 @@ from pdekern.runtime.inference.population.fitting import Population
 from pdekern.runtime.inference.population.hierarchy import Hierarchy
 from pdekern.runtime.inference.search import Search
 from pdekern.runtime.inference.starts import ordinary
+from pdekern.runtime.inference.survey import noise_of
+from pdekern.runtime.inference.swarm import Swarm
 from pdekern.runtime.inference.tuning import NEARLY
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import thinned
+from pdekern.runtime.problem.data import Series
+from pdekern.runtime.problem.observed import pooled
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.signs import with_stable_signs
 from pdekern.runtime.problem.study import Part, Study
 from pdekern.runtime.results.estimates import mixed_findings
 from pdekern.runtime.results.outcome import Findings
 from pdekern.runtime.results.population import findings_of
+from pdekern.runtime.solvers.base import Responsive
 from pdekern.runtime.solvers.select import Choice, choose
 
 _POOLED = 8, 40  # runs that give the starts: at least, and at most if their readings are few
 _ENOUGH = 6  # readings for each parameter, with which one run alone gives a start too
 _RANKED = 100  # runs on which the starts are compared
 _STARTS = 3  # from each search
+_MORE = {False: 3, True: 24}  # random starts beyond the search's, by whether the solver is responsive
 
 
 def fit(study: Study, options: Options) -> Findings:
@@ -103,7 +109,7 @@ def _starts(study: Study, choice: Choice, options: Options) -> list[Array]:
             _pooled(study, group, unsolved), choice.solver, replace(choice.budget, expensive=True)
         )
         if len(group) > 1:  # what the runs differ by is no misfit
-            beginning.survey.noise = beginning.study.spreads
+            beginning.survey.noise = _between_runs(beginning.study)
         search = Search(beginning, choice.relaxations, options)
         search.run()
         if (climber := search.climber).closest and climber.closest.is_free:
@@ -111,8 +117,28 @@ def _starts(study: Study, choice: Choice, options: Options) -> list[Array]:
         fits = (
             [peak.laplace for peak in modes_of(climber)] if climber.peaks else filter(None, [climber.closest])
         )
-        starts += [laplace.params for laplace in fits][:_STARTS]
+        # Twins of the pooled runs are seldom twins of the population, so each must be tried.
+        more = _MORE[isinstance(choice.solver, Responsive)] * (len(study.spec.names) == 1)
+        found = [laplace.params for laplace in fits][:_STARTS]
+        starts += (
+            Swarm(beginning.study, choice.solver, search.natural, options).around(found, more) or found
+        )[:_STARTS]
     return starts
+
+
+def _between_runs(study: Study) -> Array:
+    """For each size of noise, how far neighbouring readings differ when the runs are taken as one."""
+    noises, sizes = [noise for part in study.parts for noise in part.noises], []
+    for key, spread in zip(study.keys, study.spreads, strict=True):
+        own = [noise.series for noise in noises if noise.key == key]
+        own = [one for one in own if one.name == own[0].name]
+        whole = Series(
+            key, np.vstack([one.points for one in own]), np.concatenate([one.values for one in own])
+        )
+        sizes.append(
+            np.nan_to_num(noise_of(replace(pooled(whole), working=True), study.spec.time), nan=spread)
+        )
+    return np.array(sizes)
 
 
 def _pooled(study: Study, parts: list[Part], unsolved: Array) -> Study:
@@ -123,8 +149,8 @@ def _pooled(study: Study, parts: list[Part], unsolved: Array) -> Study:
         value = float(usual[k] if np.isnan(own.declared[k]) else own.declared[k])
         each[k] = replace(each[k], start=value, prior=("normal", value, 1e-6 * (abs(value) or 1.0)))
     parameters, columns = replace(own, each=tuple(each)), np.arange(len(each))
-    pooled = (replace(p, problem=replace(p.problem, parameters=parameters), columns=columns) for p in parts)
-    return replace(study, parts=tuple(pooled), parameters=parameters)
+    shared = (replace(p, problem=replace(p.problem, parameters=parameters), columns=columns) for p in parts)
+    return replace(study, parts=tuple(shared), parameters=parameters)
 
 
 def _cost(population: Population) -> float:
@@ -132,7 +158,7 @@ def _cost(population: Population) -> float:
     priors = tree.location_parameters.cost(mixed.shared[tree.locations]) + tree.variances.cost(
         mixed.variances
     )
-    return priors - mixed.log_likelihood
+    return float(np.nan_to_num(priors - mixed.log_likelihood, nan=np.inf))
 
 
 def _distinct(found: list[Population]) -> list[Population]:
@@ -141,5 +167,5 @@ def _distinct(found: list[Population]) -> list[Population]:
     for one in sorted(found, key=_cost):
         gaps = ((one.mixed.shared - other.mixed.shared)[one.tree.locations] for other in kept)
         new = all(np.any(np.abs(gap) > 2 * one.mixed.quadratic.sd) for gap in gaps)
-        kept += [one] * (new and _cost(one) < _cost((kept or [one])[0]) + NEARLY)
+        kept += [one] * (new and (not kept or _cost(one) < _cost(kept[0]) + NEARLY))
     return kept

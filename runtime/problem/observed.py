@@ -11,6 +11,7 @@ from pdekern.runtime.numerics.points import span_of, thinned
 from pdekern.runtime.problem.correlation import Correlation
 from pdekern.runtime.problem.data import Series
 
+FAR_BELOW = 0.01  # of the least reading
 _SHORT, _LONG = 20_000, 200_000  # rows
 
 
@@ -28,6 +29,7 @@ class Observed:
     extent: Array | None = None  # the `span` of the sites that these stand for, if they are binned
     correlation: Correlation | None = None  # of the noise, where that is in the likelihood
     working: bool = False  # the values and counts stand for a likelihood that is not normal
+    floor: float | None = None  # below which `logarithm` is straight, if the values do not tell it
 
     @cached_property
     def spread(self) -> float:
@@ -61,7 +63,7 @@ def logarithm(observed: Observed, values: Array) -> tuple[Array, Array]:
 
     Far below any reading it goes on as a straight line, so that a poor trial stays finite.
     """
-    safe = np.maximum(values, 0.01 * np.exp(observed.values.min()))
+    safe = np.maximum(values, observed.floor or FAR_BELOW * np.exp(observed.values.min()))
     return np.log(safe) + values / safe - 1, 1 / safe
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.data import Run, Series
 from pdekern.runtime.problem.noise import NoiseModel
-from pdekern.runtime.problem.observed import Observed
+from pdekern.runtime.problem.observed import FAR_BELOW, Observed
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.problem.scatter import Scatter
 from pdekern.runtime.problem.spec import Parameter, Spec
@@ -88,7 +88,10 @@ class WorkingNoise(NoiseModel):
         return replace(super().rows(kept), scatter=self.scatter.rows(kept))
 
     def observed(self) -> Observed:
-        return replace(super().observed(), working=True)
+        floor = FAR_BELOW * np.exp(self.scatter.values.min()) if self.scatter.logged else None
+        if floor and self.theta is None and np.any(self.scatter.sides < 0):
+            floor = np.exp(self.series.values.min())  # or a value near zero would be far from its stand-in
+        return replace(super().observed(), working=True, floor=floor)
 
     def log_density(self, errors: Array, size: float) -> float:
         assert self.theta is not None

@@ -35,7 +35,10 @@ class Population:
 
     def __init__(self, parts: Sequence[Part], solver: Solver, params: Array, progress: Progress) -> None:
         self.tree = tree = Hierarchy(parts)
-        self.responses, self.progress = [Response(solver, part.problem) for part in parts], progress
+        problems = (
+            p.problem.with_series([replace(o, floor=None) for o in p.problem.observed]) for p in parts
+        )
+        self.responses, self.progress = [Response(solver, problem) for problem in problems], progress
         self.sites = []  # for each run, the site of each reading
         for part in parts:
             firsts = np.cumsum([0, *(len(one.points) for one in part.problem.observed)])
@@ -75,11 +78,13 @@ class Population:
             weights = np.bincount(self.sites[run], self.mixed.pull.weight[slice(*tree.firsts[run : run + 2])])
             changed += [run] * response.refine(params, _ERROR / np.sqrt(len(tree.parts) * weights))
         self.mixed = Mixed(self._solved(linear, linear.shared, linear.own, changed)[0], self.mixed.variances)
+        if not self._turns():
+            raise Unsolved("the population's estimates did not converge")
         for _ in range(_SKEWS):
             before = self.mixed
             self.mixed = Mixed(replace(before.linear, tilt=self._skew()), before.variances)
             if not self._turns():
-                raise Unsolved("the population's estimates did not converge")
+                self.mixed = before
             moved = (self.mixed.shared - before.shared)[tree.locations] / self.mixed.quadratic.sd
             if np.all(np.abs(moved) < 0.3):
                 break
@@ -94,7 +99,13 @@ class Population:
             self.progress(f"fitting {len(self.responses)} runs, turn {turn + 1}")
             here, gain = self._moved(self._settled(self.mixed))
             lower = np.where(follows, (variances.lower + here.variances) / 2, variances.lower)
-            best = minimised(here.linear.restricted, here.variances, lower, variances.upper, 1e-3)
+            # A tilt does not weaken as the noise grows, so with one the variances may only creep.
+            upper = (
+                np.minimum(variances.upper, 2 * np.abs(here.variances) + 1e-300)
+                if here.linear.tilt.any()
+                else variances.upper
+            )
+            best = minimised(here.linear.restricted, here.variances, lower, upper, 1e-3)
             gain += here.cost - Mixed(here.linear, best).cost
             # The linearisation moves with the variances, which can send them to and fro.
             change = np.log(np.abs(best / here.variances))
@@ -107,7 +118,7 @@ class Population:
             if gain < _CONVERGED:
                 break
         self.mixed = self._settled(self.mixed)
-        return gain < 100 * _CONVERGED
+        return bool(gain < 100 * _CONVERGED and abs(self.mixed.log_likelihood) < np.inf)
 
     def _moved(self, here: Mixed) -> tuple[Mixed, float]:
         """After a step in the locations, with what that gained."""
@@ -181,9 +192,11 @@ class Population:
                 other, failed = self._solved(linear, here.shared, own, range(len(own)))
                 tilt += 0.5 * (gradient(other) - centre)
                 sound &= ~failed & np.isclose(own, linear.own + sign * direction, 1e-9, 0).all(axis=1)
-        # A posterior that is skewed by more than its sd is beyond such a correction.
-        shifts = np.linalg.norm(np.einsum("rq,rqk->rk", tilt[:, tree.own], here.roots), axis=1)
-        return np.where(sound[:, None], tilt / np.maximum(shifts, 1.0)[:, None], 0.0)
+        # The correction fades out where it would be as large as an sd, as it is at a kink in the solution.
+        shifts = np.sum(np.einsum("rq,rqk->rk", tilt[:, tree.own], here.roots) ** 2, axis=1)
+        pulls = tilt[:, tree.locations] + np.einsum("rq,rqk->rk", tilt[:, tree.own], here.steps[..., :-1])
+        shifts += np.sum((pulls @ here.quadratic.root) ** 2, axis=1)
+        return np.where(sound[:, None], tilt / (1 + shifts**2)[:, None], 0.0)
 
     def _costs(self, mixed: Mixed, origin: Array) -> Array:
         """Of each run, with its tilt counted from these values."""

@@ -66,7 +66,11 @@ class Landscape:
         responses = [Response(self.solver, part.problem, rough=True) for part in self.study.parts]
         if not (here := self._rows(responses, place := place.clip(self.lower, self.upper))):
             return None
-        damping, costs = 0.1 * float(np.sum(here[2] ** 2, axis=0).max()) + 1e-9, [here[0]]
+        # The damping is set by the readings alone, since one tight prior would stop every parameter.
+        damping, costs = (
+            0.1 * float(np.sum(here[2][: len(self._values)] ** 2, axis=0).max()) + 1e-9,
+            [here[0]],
+        )
         for _ in range(steps):
             cost, residual, jacobian, _ = here
             gradient = residual @ jacobian

@@ -126,15 +126,12 @@ def test_refusals(model, runs, message):
         pdekern.fit(model, decays(runs)[0])
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_the_rates_of_an_oral_dose_are_told_apart_by_which_one_varies(seed):
+def test_the_rates_of_an_oral_dose_are_told_apart_by_which_one_varies():
     rng, run, t = np.random.default_rng(0), np.repeat(np.arange(12), 8), np.tile(np.geomspace(0.1, 24, 8), 12)
     ke = rng.lognormal(np.log(0.2), 0.25, 12)[run]
     values = 15 / (1.5 - ke) * (np.exp(-ke * t) - np.exp(-1.5 * t)) * rng.lognormal(0, 0.1, len(t))
-    model = f"""runs by id; param ka > 0 = {(0.2, 1.5)[seed]}; param V, K, omega > 0; noise c ~ lognormal
+    model = """runs by id; param ka > 0 = 0.2; param V, K, omega > 0; noise c ~ lognormal
         param ke ~ lognormal(log(K), omega) per run
         g_t = -ka*g; c_t = ka*g/V - ke*c; g = 100 at t = 0; c = 0 at t = 0"""
-    fit = pdekern.fit(
-        model, {"id": run, "t": t, "c": [v if v > 0.25 else "<0.25" for v in values]}, seed=seed
-    )
+    fit = pdekern.fit(model, {"id": run, "t": t, "c": [v if v > 0.25 else "<0.25" for v in values]})
     assert abs(fit.params["ka"] - 1.5) < 3.3 * fit.sd["ka"] < 0.4

@@ -86,7 +86,9 @@ class Swarm:
                 alike = np.ptp(np.log(np.abs(params[own]))) < _UNLIKE and one.sd[own].max() < 1
                 if alike and parameters.inside(params).all() and not parameters.has_prior[own].any():
                     place = self.whole.place(params)
-                    twin = self.whole.descended(self._opened(place, np.unique(own)), found[0].cost, _TWIN_PACE)
+                    twin = self.whole.descended(
+                        self._opened(place, np.unique(own)), found[0].cost, _TWIN_PACE
+                    )
                     found = sorted([*found, *filter(None, [twin])], key=lambda one: one.cost)
         return self._apart(found)[:_KEPT]
 

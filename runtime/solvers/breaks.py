@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.problem.spec import Function
 
 _SCANNED = 2**16  # places at which a switching function is read for its zeros
+_KEPT_SCANS = 32  # a linearisation asks for the same zeros several times
+_SCANS: WeakKeyDictionary[Problem, dict[tuple, Array]] = WeakKeyDictionary()
 
 
 def halved(breaks: Array, marked: Array | bool = True) -> Array:
@@ -72,7 +75,13 @@ def zeros_of_switch(problem: Problem, number: int, params: Array) -> Array:
         points = np.where(np.arange(len(problem.widths)) == axis, x[:, None], problem.core[0])
         return problem.switch(number, points, problem.typical_values(len(x)), params)[0]
 
-    return zeros_of(level, evenly(problem.core[:, axis], _SCANNED))
+    own = [params[problem.spec.in_formulas.index(k)] for k in problem.spec.switches[number].params]
+    known, key = _SCANS.setdefault(problem, {}), (number, *own)
+    if key not in known:
+        if len(known) > _KEPT_SCANS:
+            known.clear()
+        known[key] = zeros_of(level, evenly(problem.core[:, axis], _SCANNED))
+    return known[key]
 
 
 def zeros_of(level: Callable[[Array], Array], x: Array) -> Array:

@@ -10,10 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.solvers.breaks import moving_marks
+from pdekern.runtime.solvers.base import Unsolved
+from pdekern.runtime.solvers.breaks import moving_marks, zeros_of_switch
 from pdekern.runtime.solvers.spline.mesh import Mesh
 from pdekern.runtime.solvers.spline.state import Discrete
 from pdekern.runtime.solvers.spline.system import System
+from pdekern.runtime.solvers.tuning import LEAST_STEPS
 
 # Of the range. A jump that lies on another is moved off it by the first, which no reading can tell.
 _APART, _NUDGE = 1e-7, 1e-6
@@ -24,7 +26,10 @@ def followed(discrete: Discrete) -> tuple[Discrete, bool]:
     """On a mesh that breaks where its unknowns put the jumps. Also whether stretching was enough."""
     if not discrete.problem.spec.moving_params:
         return discrete, True
-    unknowns, mesh = discrete.unknowns, discrete.mesh
+    unknowns, mesh, spec = discrete.unknowns, discrete.mesh, discrete.problem.spec
+    repeats = sum(len(zeros_of_switch(discrete.problem, k, unknowns)) for k in spec.moving_switches)
+    if repeats > LEAST_STEPS + 2 * len(discrete.problem.sites):
+        raise Unsolved("a switch turns far more often than the readings could show")
     for k in discrete.problem.spec.moving_params:
         apart = unknowns + _APART * reach(discrete, unknowns, k) * (np.arange(len(unknowns)) == k)
         here, there = (_marks(discrete, each) for each in (unknowns, apart))

@@ -1,12 +1,14 @@
-"""Richards' equation, against finite volumes under LSODA, inside `least_squares` for a fit. Times are CPU seconds.
+"""Richards' equation, against finite volumes under LSODA, inside `least_squares` for a fit. Times are CPU
+seconds.
 
-A rival has even cells, and the quickest number of them and tolerance that are as accurate as ours: or, if none
-is, the most accurate. The reference is the same code on many more cells, which crowd towards the surface.
+A rival has even cells, and the quickest number of them and tolerance that are as accurate as ours: or, if
+none is, the most accurate. The reference is the same code on many more cells, which crowd towards the
+surface.
 """
 
 import time
 import warnings
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -16,8 +18,8 @@ from scipy.optimize import least_squares
 from soils import CLAY, LOAM, SAND, by_lsoda, richards
 
 DEPTHS, NOISE = np.array([10.0, 20.0, 30.0]), 0.003
-CELLS, TOLERANCES = (200, 400, 800, 1600, 3200, 6400), (1e-3, 1e-4, 1e-5)
-PATIENCE = 3.0  # seconds for one solution, past which a rival gets no more cells
+CELLS, TOLERANCES = (200, 400, 800, 1600, 3200, 6400), (1e-4, 1e-5)
+PATIENCE = 3.0  # seconds for one job, past which a rival gets no more cells
 OFF = np.array([3, 1 / 3])  # the starts of alpha and Ks, over the truth
 # The soil, the days, the head at the start, the condition at the surface, and the reference's nodes.
 _CROWDED, _FINE = 100 * np.linspace(0, 1, 3201) ** 3, 100 * np.linspace(0, 1, 8001) ** 1.5
@@ -49,10 +51,18 @@ def solved(name, cells, tolerance, factors=(1, 1)):
 
 
 def fitted(name, readings, cells, tolerance):
-    """The differences are wide enough for the integrator's own error."""
-    soil, misfit = COLUMNS[name][0], lambda logs: solved(name, cells, tolerance, np.exp(logs - 10)) - readings
-    found = least_squares(misfit, 10 + np.log(OFF), diff_step=tolerance**0.5 / 10, ftol=1e-4, xtol=1e-5)
-    return np.exp(found.x - 10) * [soil.alpha, soil.Ks]
+    """In the logarithms, with differences that are wide enough for the integrator's own error."""
+    soil, step = COLUMNS[name][0], 0.3 * tolerance**0.5
+
+    @cache
+    def misfit(*logs):
+        return solved(name, cells, tolerance, np.exp(logs)) - readings
+
+    def slopes(logs):
+        return np.transpose([misfit(*(logs + change)) - misfit(*logs) for change in step * np.eye(2)]) / step
+
+    found = least_squares(lambda logs: misfit(*logs), np.log(OFF), slopes, ftol=1e-4, xtol=1e-4)
+    return np.exp(found.x) * [soil.alpha, soil.Ks]
 
 
 def simulating(name):
@@ -74,9 +84,8 @@ def matched(work, error, wanted, patience):
     return min(tried)[2:]
 
 
-def columns(_, __):
-    fits = []
-    for name, (soil, *setting, _) in COLUMNS.items():
+def simulations(_, __):
+    for name in COLUMNS:
         exact = solved(name, None, 1e-7)
 
         def error(theta, exact=exact):
@@ -84,30 +93,27 @@ def columns(_, __):
 
         choice = matched(partial(solved, name), error, error(simulating(name)()), PATIENCE)
         rival = {f"`odeint`, {choice[0]} cells": partial(plainly, solved, name, *choice)}
-        contenders = {"`pdekern.simulate`": partial(simulating, name)} | rival
-        yield Contest(name, contenders, error, clock=time.process_time)
-        fits.append((name, soil, setting, exact))
+        yield Contest(
+            name, {"`pdekern.simulate`": partial(simulating, name)} | rival, error, clock=time.process_time
+        )
 
-    for name, soil, setting, exact in fits:
-        readings, truth = np.random.default_rng(0).normal(exact, NOISE), np.array([soil.alpha, soil.Ks])
-        # The best estimates and their sds, by a step of Gauss-Newton from the truth and another from there.
-        logs = np.zeros(2)
-        for _ in range(2):
-            here = solved(name, None, 1e-7, np.exp(logs))
-            slopes = (
-                np.transpose([solved(name, None, 1e-7, np.exp(logs + d)) - here for d in 1e-3 * np.eye(2)])
-                / 1e-3
-            )
-            logs = logs + np.linalg.lstsq(slopes, readings - here)[0]
+
+def fits(_, __):
+    for name, (soil, *setting, _) in reversed(COLUMNS.items()):
+        exact, truth = solved(name, None, 1e-6), np.array([soil.alpha, soil.Ks])
+        readings = np.random.default_rng(0).normal(exact, NOISE)
+        # The best estimates and their sds, by two steps of Gauss-Newton with the slopes at the truth.
+        slopes = np.transpose([solved(name, None, 1e-6, np.exp(d)) - exact for d in 1e-3 * np.eye(2)]) / 1e-3
+        logs = np.linalg.lstsq(slopes, readings - exact)[0]
+        logs += np.linalg.lstsq(slopes, readings - solved(name, None, 1e-6, np.exp(logs)))[0]
         sd = NOISE * np.sqrt(np.linalg.inv(slopes.T @ slopes).diagonal())
 
-        def error(found, best=np.log(truth) + logs, sd=sd):
-            return np.max(np.abs(np.log(found) - best) / sd)
+        def error(found, truth=truth, logs=logs, sd=sd):
+            return np.max(np.abs(np.log(found / truth) - logs) / sd)
 
         text = richards(soil, *setting, **dict(zip(("alpha", "Ks"), truth * OFF, strict=True)))
         own = partial(ours, text, points_of(name) | {"theta": readings}, ("alpha", "Ks"))
-        choice = matched(partial(fitted, name, readings), error, max(TOLERANCE, error(own()())), 5 * PATIENCE)
-        rival = {
-            f"`odeint`, {choice[0]} cells, `least_squares`": partial(plainly, fitted, name, readings, *choice)
-        }
-        yield Contest(f"{name}: fit", {"`pdekern.fit`": own} | rival, error, clock=time.process_time)
+        choice = matched(partial(fitted, name, readings), error, max(TOLERANCE, error(own()())), PATIENCE)
+        label = f"`odeint`, {choice[0]} cells, `least_squares`"
+        contenders = {"`pdekern.fit`": own, label: partial(plainly, fitted, name, readings, *choice)}
+        yield Contest(name, contenders, error, once=(label,), clock=time.process_time)

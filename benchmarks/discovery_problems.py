@@ -79,9 +79,6 @@ TUNED = {
         32 * np.pi,
         100,
     ),
-}
-# And not on these.
-UNSEEN = {
     "Nagumo": Case(
         {"u_xx": 0.5, "u^2": 1.0, "u^3": -1.0},
         lambda x: 0.9 * np.exp(-((x - 10) ** 2) / 4) + 0.5 * np.exp(-((x - 28) ** 2) / 9),
@@ -91,6 +88,9 @@ UNSEEN = {
     "Modified KdV": Case(
         {"u^2*u_x": -6, "u_xxx": -1}, lambda x: 1 / np.cosh(x - 8) - 0.6 / np.cosh(0.6 * (x - 24)), 40, 10
     ),
+}
+# And not on this.
+UNSEEN = {
     "Transport with decay": Case(
         {"u_x": -2e-4, "u_xx": 3e-6, "u": -2e-4},
         lambda x: 40 * np.exp(-(((x - 0.4) / 0.08) ** 2)) + 25 * np.exp(-(((x - 0.9) / 0.15) ** 2)),

@@ -37,7 +37,6 @@ _MEANS = (0.7, 1.6)  # the widths of the weak form's means, in lengths of the fi
 _ROUNDS, _TRIED = 4, 3  # at each slack, and the subsets that are fitted in a round
 _BEHIND = 12.0  # in log probability: a subset that is further behind the best is not pursued
 _EACH = 8.0  # in log probability: what the lattice's error may lend each further term
-_REACH = 20.0  # as `Subsets` takes it
 _STEPS, _SETTLED = 7, 1.0  # of Gauss-Newton, and the change in log evidence at which they end
 
 log = logging.getLogger(__name__)
@@ -267,8 +266,9 @@ class Screen:
 
     def _subsets(self, trial: Trial, values: Array, gram: Array, readings: float) -> Subsets:
         widths = self._widths(values, trial.params)
-        reach = _REACH if len(trial.subset) <= self.choices.most else 1.0  # a whole library needs damping
-        return Subsets(self.problem.parameters, trial.params, gram, widths, readings, reach)
+        return Subsets(
+            self.problem.parameters, trial.params, gram, widths, readings, 1.0
+        )  # which damps the steps
 
 
 def detailed_guess(problem: Problem) -> Guess:

@@ -59,9 +59,7 @@ def slope(expression: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
 
 def is_layered_flux(expression: sp.Expr, axis: int) -> bool:
     """Whether it is of first order along a coordinate, and its `if` switches along that one alone."""
-    varying = _rates(expression, axis).keys()
-    tests = [test for node in expression.atoms(sp.Piecewise) for test in _jumping(node)]
-    crossed = [test for test in tests if test.free_symbols & varying]
+    crossed = _crossed(expression, axis)
     return (
         bool(crossed)
         and max((jet.orders[axis] for jet in jets_in(expression)), default=0) == 1
@@ -72,9 +70,7 @@ def is_layered_flux(expression: sp.Expr, axis: int) -> bool:
 
 def is_zoned(expression: sp.Expr, axis: int, space: Collection[int]) -> bool:
     """Whether it is at most of first order in space, and an `if` fixed there switches along an axis."""
-    varying = _rates(expression, axis).keys()
-    tests = [test for node in expression.atoms(sp.Piecewise) for test in _jumping(node)]
-    crossed = [test for test in tests if test.free_symbols & varying]
+    crossed = _crossed(expression, axis)
     fixed = all(not jets_in(test) and set(axes_of(test)) <= set(space) for test in crossed)
     return bool(crossed) and fixed and order_in(expression, space) <= 1
 
@@ -139,6 +135,17 @@ def period(expressions: list[sp.Expr], symbol: sp.Symbol) -> float | None:
     return (
         longest if longest and all(abs(longest / p - round(longest / p)) < 1e-12 for p in periods) else None
     )
+
+
+def _crossed(expression: sp.Expr, axis: int) -> list[sp.Basic]:
+    """The whole test of each branch of an `if` that jumps along a coordinate."""
+    varying = _rates(expression, axis).keys()
+    return [
+        whole
+        for node in expression.atoms(sp.Piecewise)
+        for _, whole in node.args
+        if any(whole.has(test) and test.free_symbols & varying for test in _jumping(node))
+    ]
 
 
 def _jumping(node: sp.Piecewise) -> list[sp.Rel]:

@@ -38,8 +38,8 @@ def advice(structure: Structure) -> str:
     for slot in structure.free if problem.spec.of_kind("law") else ():
         place = f"{problem.spec.names[slot.axis]} = {problem.box[slot.side, slot.axis]:g}"
         return (
-            f" If its laws are steep it needs every condition, and {problem.spec.fields[slot.pin[0]]} lacks one at "
-            f"{place}. A value that is not known can be a parameter."
+            f" If its laws are steep it needs every condition, and {problem.spec.fields[slot.pin[0]]} lacks "
+            f"one at {place}. A value that is not known can be a parameter."
         )
     return ""
 

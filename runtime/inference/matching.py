@@ -10,7 +10,6 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.least_squares import Quadratic, gauss_newton
 from pdekern.runtime.numerics.points import thinned
 from pdekern.runtime.problem.domain import places_of
-from pdekern.runtime.problem.features import Feature, features_of
 from pdekern.runtime.problem.study import Part, Study
 
 _TRIES = 24  # of least squares on the equation, where that is not convex
@@ -44,7 +43,6 @@ def matched(
             found.append((error.cost, error.params))
             moved = np.abs(error.params - first) > 1e-3 * np.abs(first)
             constant = np.allclose(error.linear_jacobian, jacobian, 1e-9, 0)
-            constant &= Feature.MOVING not in features_of(study.first)  # no slope shows where a jump is
             unique = constant and bool(np.all(moved | ~jacobian.any(axis=0)))
         best = min((cost for cost, _ in found), default=np.inf)
         agreed = sum(cost <= best * (1 + 1e-2) + 1e-12 for cost, _ in found)

@@ -65,28 +65,29 @@ def graded_breaks(ends: Array) -> Array:
 
 
 def require_within_laws(problem: Problem, values_at: Callable[[Array], Array], unknowns: Array) -> None:
-    """A function of a field is held level past its ends, which is no law to report a result under.
+    """A function that is called past its ends is held level there, which is no law to report a result under.
 
     `values_at` gives the values of the terms at any points.
     """
-    spec = problem.spec
+    spec, box = problem.spec, np.where(np.isfinite(problem.box), problem.box, problem.span)
     read = [spec.lets[one.name] for one in problem.observed if one.name in spec.lets]
     for function in (one for one in problem.functions if isinstance(one, Input | Curve)):
         for argument, column in _calls_of(problem, function):
-            users = [i for i in (*problem.constraints, *read) if column in spec.relations[i].given]
-            for index in users if spec.relations[argument].terms else ():
-                places = places_of(problem, index, 200).clip(
-                    *np.where(np.isfinite(problem.box), problem.box, problem.span)
-                )
+            over = spec.functions[spec.functions[column].base or 0].over or "its argument"
+            for index in (i for i in (*problem.constraints, *read) if column in spec.relations[i].given):
+                places = places_of(problem, index, 200).clip(*box)
                 taken = problem.relation(argument, places, values_at(places), unknowns).value
-                ends = np.array([[np.nanmin(taken)], [np.nanmax(taken)]])
-                over = spec.functions[spec.functions[column].base or 0].over or "its argument"
+                ends = np.array([np.nanmin(taken), np.nanmax(taken)])
                 if isinstance(function, Input):
-                    function.require_covers(ends, [over])
-                elif np.any(ends[:, 0].clip(*function.bases[0].breaks[[0, -1]]) != ends[:, 0]):
+                    # A lagged table keeps its first value before it starts.
+                    lagged = not spec.relations[argument].terms and spec.time in spec.relations[argument].axes
+                    function.require_covers(
+                        ends.clip(function.span[0, 0] if lagged else -np.inf)[:, None], [over]
+                    )
+                elif np.any(ends.clip(*function.bases[0].breaks[[0, -1]]) != ends):
                     raise DataError(
-                        f"{over} runs from {ends[0, 0]:.3g} to {ends[1, 0]:.3g}, far beyond what the "
-                        f"readings and conditions show, so '{function.declared.name}' could not be followed. "
+                        f"{over} runs from {ends[0]:.3g} to {ends[1]:.3g}, far beyond what the readings and "
+                        f"conditions show, so '{function.declared.name}' could not be followed. "
                         f"Add readings of {over}."
                     )
 

@@ -51,6 +51,7 @@ class Knowledge:
         if outcome.peak:
             root, scales = outcome.peak.laplace.root, outcome.peak.laplace.quadratic.scales
         else:
+            assert isinstance(outcome.cov, np.ndarray)  # a population's is not, and a plan refuses that
             root = _root_of(outcome.cov, 100 * outcome.unidentified)
             scales = np.abs(outcome.params) + np.linalg.norm(outcome.unidentified, axis=0)
             scales += np.sqrt(outcome.cov.diagonal())

@@ -91,6 +91,8 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
         raise FitError(f"the {named} solver cannot take this fit: {reasons[named]}. Leave 'solver' out.")
     if beyond:
         what = problem.spec.needs_weak or beyond[0].value
+        if Feature.LUMPED in beyond and "spline" in reasons:
+            raise FitError(f"only the spline solver serves {Feature.LUMPED.value}, and {reasons['spline']}.")
         others = [
             f"the {name} solver cannot take this fit: {reason}"
             for name, reason in reasons.items()

@@ -39,6 +39,10 @@ def window(t, tau, on, off):
     return exp(-(t - off).clip(0) / tau) - exp(-(t - on).clip(0) / tau)
 
 
+def cycled(t, period, on):
+    return sum(window(t, 0.8, k * period, k * period + on) for k in range(9))
+
+
 def drained(t, H, k):
     when = np.log(10 / H) / k
     return np.where(t < when, 10 * exp(-k * t), H * exp(-0.1 * (t - when)))
@@ -51,6 +55,8 @@ MOVED = {
     "sensor": (PROBE, "t", TIMES, "ratio", ratio, {"D": 0.05, "depth": 0.34}, None),
     "switch": ("tau*y_t = if(on < t < off, 1, 0) - y; y = 0 at t = 0", "t", TIMES, "y", window,
                {"tau": 0.8, "on": 1.13, "off": 3.47}, None),
+    "period": ("0.8*y_t = if(mod(t, period) < on, 1, 0) - y; y = 0 at t = 0", "t", np.linspace(0.1, 6, 90),
+               "y", cycled, {"period": 1.37, "on": 0.52}, None),
     "threshold": ("param H, k > 0; h_t = -if(h > H, k, 0.1)*h; h = 10 at t = 0", "t", TIMES, "h", drained,
                   {"H": 4, "k": 0.4}, None),
 }  # fmt: skip
@@ -165,6 +171,10 @@ def test_a_field_that_leaves_its_table_is_refused():
     table = {"c": [0.5, 0.75, 1], "U": [0.5, 0.75, 1]}
     with pytest.raises(pdekern.DataError, match=r"known for c from 0\.5 to 1"):
         pdekern.simulate("input U(c); c_t = -U(c); c = 1 at t = 0", {}, {"t": TIMES}, {"U": table})
+    with pytest.raises(pdekern.DataError, match="known for its argument from 0 to 2"):
+        pdekern.simulate(
+            "input f(t); c_t = f(t - 1); c = 0 at t = 0", {}, {"t": TIMES}, {"f": {"t": [0, 2], "f": [0, 1]}}
+        )
 
 
 def test_an_unknown_rate_law_is_found_saved_and_drawn(tmp_path):

@@ -32,7 +32,7 @@ def lumped_fields(problem: Problem) -> dict[int, Lumped]:
         return {}
     axis, fields = added[0][1].across or 0, [relation.of or 0 for _, relation in added]
     if spec.space != [axis]:
-        raise Unsuited("it serves a field of fewer coordinates only beside one coordinate of space")
+        raise Unsuited("it takes vessels and values from other places with only one coordinate of space")
     candidates, merits = {}, []
     for index in (index for index in problem.constraints if index not in dict(added)):
         relation = spec.relations[index]

@@ -51,9 +51,9 @@ class Knowledge:
         if outcome.peak:
             root, scales = outcome.peak.laplace.root, outcome.peak.laplace.quadratic.scales
         else:
-            root = _root_of(outcome.cov, 100 * outcome.unidentified)
+            root = _root_of(np.asarray(outcome.cov), 100 * outcome.unidentified)
             scales = np.abs(outcome.params) + np.linalg.norm(outcome.unidentified, axis=0)
-            scales += np.sqrt(outcome.cov.diagonal())
+            scales += np.sqrt(np.diagonal(outcome.cov))
         sd = np.linalg.norm(root, axis=1)[:, None] + 1e-300
         inverse = np.linalg.pinv(root / sd, rcond=1e-7) / sd.T
         values, vectors = np.linalg.eigh(inverse @ outcome.cov @ inverse.T)

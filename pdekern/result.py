@@ -253,7 +253,7 @@ class Fit:
     def _require_inside(self, sites: Array, part: Part, name: str) -> None:
         """An unknown function lies in the domains of all runs, and an integral has no place of its own."""
         over = any(one.name == name and one.over for one in part.problem.spec.functions)
-        if over or np.isnan(sites).any() or part.problem.is_integral(name):
+        if over or np.isnan(sites).any() or part.problem.is_nonlocal(name):
             return
         if any(curve.declared.name == name for curve in part.problem.curves):
             sites = sites[~self.contains(sites)]

@@ -24,10 +24,11 @@ class StandInFit:
         sites = dict(zip(sites, (each.ravel() for each in np.broadcast_arrays(*sites.values())), strict=True))
         self.names = names = tuple(name for name in sites if name != "sample")
         lets, unknowns, noises = dict(lets), dict(unknowns), dict(noises)
-        relation = {"kind": "let", "axes": (), "terms": (0,), "integral": None, "inner": None}
+        relation = {"kind": "let", "axes": (), "terms": (0,), "integral": None, "inner": None, "given": ()}
         module = SimpleNamespace(
             COORDINATES=names,
             FIELDS=tuple(name for name in formulas if name not in {**lets, **unknowns}),
+            FIELD_REGIONS=[()] * len(formulas),
             PARAMETERS=("D",),
             DOMAIN=[dict.fromkeys(("lower", "upper", "periodic", "unit", "origin"))] * len(names),
             RELATIONS=[
@@ -39,6 +40,8 @@ class StandInFit:
                 {
                     "name": name,
                     "kind": "unknown",
+                    "over": None,
+                    "pulses": False,
                     "lower": 0,
                     "upper": inf,
                     "axes": [names.index(axis) for axis in axes],

@@ -89,7 +89,7 @@ class View:
             values = np.concatenate([np.zeros(0), *read])
             return np.tile(values[thinned(len(values), 20_000), None], len(self.layout.coordinates))
         runs = self.fit.reading.runs if self.name in self.layout.unknowns else [self.run]
-        placed = [each for run in runs for each in run.series if each.name not in self._integrals]
+        placed = [each for run in runs for each in run.series if each.name not in self._nonlocal]
         parts = [each.points[thinned(len(each.points), 20_000)] for each in placed]
         return np.vstack([self.sites[:0], *parts])
 
@@ -155,7 +155,7 @@ class View:
 
     def contains(self, points: Array) -> NDArray[np.bool_]:
         """An integral, or a function of one coordinate, has values where its own points are outside."""
-        if self.name in self._integrals or (len(self.axes) == 1 and self.name in self.layout.unknowns):
+        if self.name in self._nonlocal or (len(self.axes) == 1 and self.name in self.layout.unknowns):
             return np.ones(len(points), bool)
         is_shared = not self.layout.runs or self.name in self.layout.unknowns
         return self.fit.contains(points, None if is_shared else self.run.label)
@@ -171,8 +171,11 @@ class View:
         return Prediction(*(np.where(np.isfinite(each), each, np.nan) for each in (mean, sd)))
 
     @property
-    def _integrals(self) -> set[str]:
-        return set(filter(self.fit.findings.study.first.is_integral, self.layout.lets))
+    def _nonlocal(self) -> set[str]:
+        """The lets that are integrals, or are made of values from elsewhere."""
+        module = self.fit.model.module
+        parts = {k for k, each in enumerate(module.FUNCTIONS) if each["kind"] == "part"}
+        return {r["name"] for r in module.RELATIONS if r["integral"] or parts.intersection(r["given"])}
 
     @cached_property
     def bounds(self) -> tuple[float, float]:

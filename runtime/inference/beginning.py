@@ -248,7 +248,7 @@ def _graded(basis: Splines, ends: Array) -> Splines:
 def _thinned(part: Part) -> Part:
     """At most so many readings of each field, and no integrals."""
     problem = part.problem
-    kept = [k for k, one in enumerate(problem.observed) if not problem.is_integral(one.name)]
+    kept = [k for k, one in enumerate(problem.observed) if not problem.is_nonlocal(one.name)]
     if not kept:
         raise Unsolved("with only integrals in the table, the model's conditions must be complete")
     sites = max(FREE_SITES * min(len(problem.spec.fields), len(kept)) // len(kept), 1)

@@ -32,7 +32,7 @@ class Bins:
 
     @classmethod
     def of(cls, problem: Problem, budget: Budget) -> "Bins":
-        long, cells = [one for one in problem.observed if not problem.is_integral(one.name)], []
+        long, cells = [one for one in problem.observed if not problem.is_nonlocal(one.name)], []
         needed, series = sum(len(one.points) for one in long) > budget.whole, max(len(long), 1)
         for one in problem.observed:
             binned = needed and one in long and len(one.points) > budget.first // series

@@ -164,7 +164,7 @@ class Search:
             if not np.array_equal(self.begin.unsized.scales, study.first.scales):  # it may outgrow its start
                 params = natural(self.begin.unsized, self.survey.lengths)
                 yield replace(self._opening, params=study.spread_out(params))
-        pointwise = not all(study.first.is_integral(one.name) for one in study.first.observed)
+        pointwise = not all(study.first.is_nonlocal(one.name) for one in study.first.observed)
         if self.free and not self.relaxations:
             yield self._opening
         elif self.free or (study.parameters.names and pointwise):

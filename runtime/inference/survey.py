@@ -64,7 +64,7 @@ def guess_of(problem: Problem, sites: int, steps: int = 25, lengths: Array | Non
     if problem.direct():
         return _regressed(problem, sites, steps, lengths)
     hyper, noise = np.tile(np.log(np.append(1.0, 0.25 * problem.widths)), (len(fields), 1)), {}
-    for one in (one for one in problem.observed[:_LETS] if not problem.is_integral(one.name)):
+    for one in (one for one in problem.observed[:_LETS] if not problem.is_nonlocal(one.name)):
         scales = np.tile([one.values.mean(), one.spread], (len(fields), 1))
         alone = replace(problem, observed=(replace(one, name=fields[0], logged=False),), scales=scales)
         found = _regressed(alone, sites, steps, lengths)

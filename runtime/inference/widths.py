@@ -38,7 +38,7 @@ def widths_of(study: Study, means: Sequence[Mean], unknowns: Array) -> Array:
     logs = np.full((len(study.parts), len(study.parameters)), np.nan)
     for part, mean, own, row in zip(study.parts, means, study.columns, logs, strict=True):
         problem, spec = part.problem, study.spec
-        read = [one for one in problem.observed if not problem.is_integral(one.name)]
+        read = [one for one in problem.observed if not problem.is_nonlocal(one.name)]
         places = {spec.lets[one.name]: one.points for one in read if one.name in spec.lets}
         for index in (index for index in problem.constraints if not spec.reads_normal(index)):
             everywhere = read and problem.is_equation(index) and not spec.relations[index].region

@@ -141,7 +141,7 @@ class _Search:
 
     def _widths(self, lengths: Array) -> list[float]:
         """Of the windows in time, to try in turn. A chaotic field cannot be followed far from one start,
-        and in space it is too dear to find that out by trying.
+        and in space it is too costly to find that out by trying.
         """
         spec = self.study.spec
         if spec.time is None or spec.conditions or self.study.first.linear:

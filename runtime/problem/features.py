@@ -37,7 +37,7 @@ def features_of(problem: Problem) -> list[Feature]:
         Feature.WHERE: "where" in kinds,
         Feature.CURVE: "edge" in kinds,
         Feature.LAYERS: "flux" in kinds,
-        Feature.INTEGRAL: any(problem.is_integral(observed.name) for observed in problem.observed),
+        Feature.INTEGRAL: any(problem.is_nonlocal(observed.name) for observed in problem.observed),
         Feature.IMPULSE: "impulse" in kinds,
         Feature.MOVING: spec.moving_params or any(one.params and one.kind == "jump" for one in spec.switches),
         Feature.LUMPED: any(spec.relations[index].of is not None for index in spec.equations),

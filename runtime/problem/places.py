@@ -119,7 +119,11 @@ def _spacing(problem: Problem, number: int, unknowns: Array) -> float:
     with np.errstate(all="ignore"):
         turns = np.sqrt(-np.diff(levels, 2)[:, 0] / levels[:, 1])
     width = problem.widths[problem.spec.switches[number].axes[0]]
-    return float(np.pi * _NEAR * width / turns[0]) if turns[0] > 0 and np.isclose(*turns, 1e-2, 0) else np.nan
+    return (
+        float(np.pi * _NEAR * width / turns[0])
+        if turns[0] > 0 and np.isclose(turns[0], turns[1], 1e-2, 0)
+        else np.nan
+    )
 
 
 def _first_turn(problem: Problem, number: int, unknowns: Array) -> float:

@@ -210,7 +210,7 @@ class Problem:
             return observed.name
         relation = self.spec.relations[self.spec.lets[observed.name]]
         (term, *others), values = relation.terms, np.full((len(self.terms), 1), 0.7)
-        if others or term >= len(self.spec.fields) or self.is_integral(observed.name) or relation.axes:
+        if others or term >= len(self.spec.fields) or self.is_nonlocal(observed.name) or relation.axes:
             return None
         let = self.quantity(observed.name, observed.points[:1], values, np.full(self.size, 0.3))
         return self.spec.fields[term] if let.value[0] == 0.7 else None
@@ -236,7 +236,7 @@ class Problem:
     def is_equation(self, index: int) -> bool:
         return index in self.spec.equations
 
-    def is_integral(self, name: str) -> bool:
+    def is_nonlocal(self, name: str) -> bool:
         """Whether it is a `let` that is no formula at its own point: an integral, or made of parts."""
         index = self.spec.lets.get(name)
         return index is not None and bool(self.spec.relations[index].integral or self.spec.parts_of(index))

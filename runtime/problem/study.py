@@ -66,7 +66,7 @@ class Study:
                 reach = np.where(wider != ends, wider, np.where(np.isfinite(box), box, span))
                 problem = Problem.of(spec, observed, run.given, wider, reach)
             problem = problem.with_curves(parts[0].problem.curves) if parts else with_known_values(problem)
-            for one in (one for one in observed if not problem.is_integral(one.name)):
+            for one in (one for one in observed if not problem.is_nonlocal(one.name)):
                 require_inside(problem, one.points, f"the reading of {one.name}")
             require_inputs(problem)
             if working:

@@ -72,9 +72,11 @@ def _predicted(outcome: Outcome, part: int, name: str, points: Array) -> tuple[A
         parts = (rates[k : k + _CHUNK] for k in range(0, len(points), _CHUNK))
         return mean, np.concatenate([one.multiply(one @ cov).sum(axis=1) for one in parts]).clip(0)
     jacobian = np.zeros((len(own), len(points)))
-    if problem.is_integral(name):
+    if problem.is_nonlocal(name):
         if not hasattr(field, "integral"):
-            raise DataError(f"'{name}' is an integral, which the kernel solver does not serve.")
+            raise DataError(
+                f"'{name}' is an integral or combines places, which the kernel solver does not serve."
+            )
         mean, variance, jacobian = field.integral(problem, spec.lets[name], points, unknowns)
     else:
         terms = problem.terms if name in spec.lets else _derivative_named(spec, name)[None]

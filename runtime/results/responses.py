@@ -49,7 +49,7 @@ def on_fitted_field(outcome: Outcome, label: str, series: Sequence[Series]) -> R
         wanted = [
             Observed(name, at, np.zeros(len(at)), np.ones(len(at)), 0.0) for name, at in each if len(at)
         ]
-        for one in (one for one in wanted if not problem.is_integral(one.name)):
+        for one in (one for one in wanted if not problem.is_nonlocal(one.name)):
             require_within(problem, problem.box, one.points)
             require_inside(problem, one.points, "the candidate")
         kernel = outcome.peak is None or outcome.peak.laplace.iterate.solver.name == "kernel"
@@ -83,7 +83,7 @@ def _through_kernel(outcome: Outcome, part: int, wanted: list[Observed]) -> Resp
         )
     unknowns, each = outcome.params[outcome.study.columns[part]], []
     for one in wanted:
-        if problem.is_integral(one.name):
+        if problem.is_nonlocal(one.name):
             raise DataError(f"'{one.name}' is an integral, which the kernel solver does not serve.")
         each.append(problem.quantity(one.name, one.points, field.values(problem.terms, one.points), unknowns))
     points, coefficients = np.vstack([one.points for one in wanted]), np.hstack([q.by_terms for q in each])

@@ -66,7 +66,7 @@ def can_screen(problem: Problem) -> bool:
 
 
 class Screen:
-    """On a part of the domain, if the lattice would be too dear. `fineness` multiplies the cells each way."""
+    """On a part of the domain, if the lattice would be too costly. `fineness` multiplies the cells each way."""
 
     def __init__(self, problem: Problem, choices: Choices, fineness: float = 1.0) -> None:
         problem = problem.with_series([subset(one, _MOST_SITES) for one in problem.direct()])
@@ -122,7 +122,7 @@ class Screen:
         return float(shares.max())
 
     def start_from(self, trial: Trial) -> tuple[Array, Guess | None]:
-        """Its parameters and field over the whole domain, unless even a few steps there are too dear."""
+        """Its parameters and field over the whole domain, unless even a few steps there are too costly."""
         screen = self
         if self.problem is not self.whole:
             if effort_of(self.whole, cells := self._cells(self.whole)) > _DEAREST:

@@ -138,7 +138,7 @@ def _clear_sources(problem: Problem, params: Array | None) -> Array:
     lasting = all(spec.relations[index].of in spec.equations for index in spec.sources)
     for place, one in product(places if lasting else (), problem.observed):
         gaps = np.abs(one.points - place)[:, space] / problem.widths[space]
-        if gaps.max(axis=1).min() < 1e-9 and not problem.is_integral(one.name):
+        if gaps.max(axis=1).min() < 1e-9 and not problem.is_nonlocal(one.name):
             where = ", ".join(f"{problem.spec.names[axis]} = {place[axis]:g}" for axis in space)
             raise DataError(
                 f"the field is infinite at the point source at {where}. Leave those rows out, or move them "

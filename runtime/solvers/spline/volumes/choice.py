@@ -65,7 +65,8 @@ def either(
                 raise
         except Unsolved:
             pass
-        if rough and rough.steepness > least:
+        # An unknown law starts level, and may turn out steep.
+        if rough and (rough.steepness > least or any(c.declared.over for c in structure.problem.curves)):
             return volumes(rough, True)
     try:
         return collocated()

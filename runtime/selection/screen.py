@@ -66,7 +66,7 @@ def can_screen(problem: Problem) -> bool:
 
 
 class Screen:
-    """On a part of the domain, if the lattice would be too costly. `fineness` multiplies the cells each way."""
+    """On a part of the domain, if the lattice would cost too much. `fineness` multiplies the cells."""
 
     def __init__(self, problem: Problem, choices: Choices, fineness: float = 1.0) -> None:
         problem = problem.with_series([subset(one, _MOST_SITES) for one in problem.direct()])

@@ -3,18 +3,14 @@
 import gc
 import io
 import json
-import math
-import os
-import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import pdekern
+from pdekern.console import check_outputs, json_rows, model_of, pairs, print_csv, progress_line, warn
 from pdekern.errors import DataError, Error, FitError
 from pdekern.files import expanded, refuse_overwriting
 
@@ -66,8 +62,8 @@ def compile_command(
     target: Annotated[str, typer.Option(help="numba, c, array or cuda.")] = "numba",
 ) -> None:
     """Generate standalone covariance and physics-violation routines."""
-    _check_outputs([output], [model])
-    compiled = pdekern.compile(_model(model), kernel)
+    check_outputs([output], [model])
+    compiled = pdekern.compile(model_of(model), kernel)
     if output:
         compiled.write(output, target)
     else:
@@ -81,7 +77,7 @@ def explain(
     kernel: Kernel = None,
 ) -> None:
     """Show the operators, the augmented system and the kernel formulas."""
-    print(pdekern.compile(_model(model), kernel).explain(latex), end="")
+    print(pdekern.compile(model_of(model), kernel).explain(latex), end="")
 
 
 @app.command()
@@ -108,8 +104,8 @@ def fit(
     report: Report = None,
 ) -> None:
     """Estimate a model's parameters from a table of measurements."""
-    tables = _pairs("--input", inputs)
-    _check_outputs([output, report], [model, data, *tables.values()])
+    tables = pairs("--input", inputs)
+    check_outputs([output, report], [model, data, *tables.values()])
     if by == "":
         raise DataError("--by needs the name of a column.")
     if by and (output or report):
@@ -121,26 +117,26 @@ def fit(
         "kernel": kernel,
         "inputs": tables,
     }
-    options |= {"columns": _pairs("--column", column), "starts": starts, "weight": weight}
+    options |= {"columns": pairs("--column", column), "starts": starts, "weight": weight}
     options |= {"date_format": date_format, "table": table}
     if by:
-        with _progress() as progress:
-            rows = pdekern.fit_many(_model(model), data, by, progress=progress, **options)
+        with progress_line() as progress:
+            rows = pdekern.fit_many(model_of(model), data, by, progress=progress, **options)
         if as_json:
-            print(_json_rows(rows))
+            print(json_rows(rows))
         else:
-            _print_csv(rows)
+            print_csv(rows)
         if all(rows["error"]):
             raise FitError("no group could be fitted. The causes are in the table.")
         return
-    with _progress() as progress:
-        result = pdekern.fit(_model(model), data, progress=progress, **options)
+    with progress_line() as progress:
+        result = pdekern.fit(model_of(model), data, progress=progress, **options)
     _show(result, as_json, output, report)
 
 
 def _show(result: "pdekern.Fit", as_json: bool, output: Path | None, report: Path | None) -> None:
     print(json.dumps(result.as_dict(), indent=2) if as_json else result.summary())
-    _warn(result.warnings)
+    warn(result.warnings)
     if output:
         result.save(output)
     if report:
@@ -162,16 +158,18 @@ def compare(
     plot: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw the comparison.")] = None,
 ) -> None:
     """Fit rival models to one table, and print the probability of each as CSV."""
-    tables = _pairs("--input", inputs)
-    _check_outputs([plot], [*models, data, *tables.values()])
-    options: dict[str, Any] = {"solver": solver, "inputs": tables, "columns": _pairs("--column", column)}
+    tables = pairs("--input", inputs)
+    check_outputs([plot], [*models, data, *tables.values()])
+    options: dict[str, Any] = {"solver": solver, "inputs": tables, "columns": pairs("--column", column)}
     options |= {"date_format": date_format, "table": table}
-    with _progress() as progress:
-        rows = pdekern.compare(list(map(_model, models)), data, seed, jobs=jobs, progress=progress, **options)
+    with progress_line() as progress:
+        rows = pdekern.compare(
+            list(map(model_of, models)), data, seed, jobs=jobs, progress=progress, **options
+        )
     if as_json:
-        print(_json_rows(rows.astype({"parameters": float}).reset_index()))
+        print(json_rows(rows.astype({"parameters": float}).reset_index()))
     else:
-        _print_csv(rows.reset_index())
+        print_csv(rows.reset_index())
     if all(rows["error"]):
         raise FitError("no model could be fitted. The causes are in the table.")
     if "misfit" in rows["warnings"].iloc[0]:
@@ -205,11 +203,11 @@ def discover(
     report: Report = None,
 ) -> None:
     """Find the equation that a table obeys, among a library of terms."""
-    tables = _pairs("--input", inputs)
-    _check_outputs([output, report], [data, *tables.values()])
+    tables = pairs("--input", inputs)
+    check_outputs([output, report], [data, *tables.values()])
     options: dict[str, Any] = {"terms": term or (), "given": given, "coordinates": coordinate, "seed": seed}
-    options |= {"inputs": tables, "columns": _pairs("--column", column), "date_format": date_format}
-    with _progress() as progress:
+    options |= {"inputs": tables, "columns": pairs("--column", column), "date_format": date_format}
+    with progress_line() as progress:
         result = pdekern.discover(data, of or "u", order, degree, table=table, progress=progress, **options)
     _show(result, as_json, output, report)
 
@@ -230,11 +228,11 @@ def predict(
 ) -> None:
     """Print the fitted field and its standard deviation at the points, as CSV."""
     options: dict[str, Any] = {
-        "columns": _pairs("--column", column),
+        "columns": pairs("--column", column),
         "date_format": date_format,
         "table": table,
     }
-    _print_csv(pdekern.load(saved).predict_table(points, of, run, **options))
+    print_csv(pdekern.load(saved).predict_table(points, of, run, **options))
 
 
 @app.command()
@@ -251,17 +249,17 @@ def sample(
     ] = None,
 ) -> None:
     """Draw from the posterior of a saved fit, and print a summary."""
-    _check_outputs([output], [saved, points or saved])
+    check_outputs([output], [saved, points or saved])
     result = pdekern.load(saved)
     if output:
         from pdekern.posterior import require_netcdf
 
         refuse_overwriting(output, result.reading.sources)
         require_netcdf()
-    with _progress() as progress:
+    with progress_line() as progress:
         posterior = result.sample(draws, chains, seed, points=points, progress=progress)
     print(posterior.summary())
-    _warn(posterior.warnings)
+    warn(posterior.warnings)
     if output:
         posterior.save(output)
 
@@ -280,12 +278,12 @@ def simulate(
 ) -> None:
     """Solve a model whose conditions are complete, and print it at the points as CSV."""
     options: dict[str, Any] = {
-        "columns": _pairs("--column", column),
+        "columns": pairs("--column", column),
         "date_format": date_format,
         "table": table,
     }
-    _print_csv(
-        pdekern.simulate(_model(model), _pairs("--set", values), points, _pairs("--input", inputs), **options)
+    print_csv(
+        pdekern.simulate(model_of(model), pairs("--set", values), points, pairs("--input", inputs), **options)
     )
 
 
@@ -315,109 +313,25 @@ def design(
     plot: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw the plan.")] = None,
 ) -> None:
     """Choose where to measure. Prints the rows as CSV, and the sds to expect on standard error."""
-    tables, saved = _pairs("--input", inputs), model.endswith(".fit")
-    _check_outputs([plot], [model, candidates, *tables.values()])
+    tables, saved = pairs("--input", inputs), model.endswith(".fit")
+    check_outputs([plot], [model, candidates, *tables.values()])
     if saved and values:
         raise DataError("a saved fit has its own estimates, so leave --set out.")
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise DataError(f"cannot draw {plot}: end its name in .png, .pdf or .svg.")
-    options: dict[str, Any] = {"by": by, "of": of, "inputs": tables, "columns": _pairs("--column", column)}
-    options |= {"date_format": date_format, "table": table, "noise": _pairs("--noise", noise)}
+    options: dict[str, Any] = {"by": by, "of": of, "inputs": tables, "columns": pairs("--column", column)}
+    options |= {"date_format": date_format, "table": table, "noise": pairs("--noise", noise)}
     if saved:
         plan = pdekern.load(model).design(candidates, count, **options)
     else:
-        plan = pdekern.design(_model(model), _pairs("--set", values), candidates, count, **options)
-    _print_csv(plan.points)
+        plan = pdekern.design(model_of(model), pairs("--set", values), candidates, count, **options)
+    print_csv(plan.points)
     print(plan.summary(), file=sys.stderr)
-    _warn(plan.warnings)
+    warn(plan.warnings)
     if plot:
         from pdekern.plots.plans import plot_plan
 
         plot_plan(plan, managed=False).savefig(expanded(plot))
-
-
-def _model(argument: str) -> str | Path:
-    """Every model holds '=', so a name that ends in .pde without one can only be a file's."""
-    is_file = os.path.isfile(argument) or (argument.endswith(".pde") and "=" not in argument)
-    return Path(argument) if is_file else argument
-
-
-def _pairs(option: str, items: list[str] | None) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for item in items or []:
-        name, sign, value = item.rpartition("=") if item.endswith("=") else item.partition("=")
-        if not sign:
-            raise DataError(f"{option} {item}: write it as NAME=VALUE.")
-        if pairs.setdefault(name.strip(), value) != value:
-            raise DataError(f"{option} gives '{name.strip()}' twice. Keep one of the values.")
-    return pairs
-
-
-def _check_outputs(outputs: list[Path | None], sources: list[str | Path]) -> None:
-    """Before any long work: each output has a folder, and would overwrite no source or other output."""
-    # Models are opened as named, and tables after expanding a "~".
-    names = [name for source in sources for name in (source, expanded(source))]
-    read, written = list(filter(os.path.isfile, names)), []
-    for output in filter(None, outputs):
-        try:
-            path = expanded(output).resolve()
-            taken = path in written or (path.exists() and any(map(path.samefile, read)))
-        except (OSError, RuntimeError) as error:
-            raise Error(f"cannot write {output}: {str(error).rstrip('.')}.") from None
-        if taken:
-            raise Error(
-                f"{output} is also read or written by this command. Choose another name for the output."
-            )
-        if path.is_dir():
-            raise Error(f"cannot write {output}: it is a folder. Name a file.")
-        if not path.parent.is_dir():
-            raise Error(f"cannot write {output}: its folder does not exist.")
-        written.append(path)
-
-
-def _print_csv(table: Any) -> None:
-    """As UTF-8 bytes: a text stream on Windows would double the line ends, and lose Greek letters."""
-    texts = {name: cells.map(_as_text) for name, cells in table.items() if cells.dtype.kind not in "fiub"}
-    sys.stdout.flush()
-    sys.stdout.buffer.write(
-        table.assign(**texts).rename(columns=_as_text).to_csv(index=False).encode(errors="backslashreplace")
-    )
-
-
-def _as_text(cell: Any) -> Any:
-    """With an apostrophe before what a spreadsheet would run as a formula, which a number is not."""
-    is_formula = isinstance(cell, str) and re.match(r"\s*[-+=@]", cell)
-    return f"'{cell}" if is_formula and not re.fullmatch(r"[-+]([\d.,]*([eE][-+]?\d+)?)", cell) else cell
-
-
-def _json_rows(table: Any) -> str:
-    """pandas' own writer keeps 15 decimal places, which leaves 3 digits of a diffusivity of 1e-13."""
-    rows = [
-        {
-            name: None if isinstance(cell, float) and not math.isfinite(cell) else cell
-            for name, cell in row.items()
-        }
-        for row in table.to_dict("records")
-    ]
-    return json.dumps(rows, indent=2)
-
-
-def _warn(notices: Iterable[Any]) -> None:
-    for notice in notices:
-        print(f"warning ({notice.code}): {notice.message}", file=sys.stderr)
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[str], None]]:
-    """A spinner on a terminal, and plain lines in a log."""
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.text import Text
-
-        with Console(stderr=True).status("starting") as status:
-            yield lambda message: status.update(Text(message))
-    else:
-        yield lambda message: print(f"{message} ...", file=sys.stderr, flush=True)
 
 
 def main() -> None:

@@ -10,8 +10,9 @@ from pdekern.runtime.gp.fields import Mean
 from pdekern.runtime.inference.objective import Laplace
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import thinned
+from pdekern.runtime.problem.linearised import Linearised
 from pdekern.runtime.problem.parameters import Parameters
-from pdekern.runtime.problem.problem import Linearised, Problem
+from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.problem.spec import Parameter
 from pdekern.runtime.solvers.base import Windowed
 

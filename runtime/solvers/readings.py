@@ -8,8 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.problem.linearised import Linearised
 from pdekern.runtime.problem.observed import distinct_sites, logarithm
-from pdekern.runtime.problem.problem import Linearised, Problem
+from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.solvers.base import Misplaced
 
 Term = tuple[int, ...]  # a field, then an order along each coordinate

@@ -10,7 +10,7 @@ import openpyxl
 import pytest
 
 from pdekern import DataError
-from pdekern.cli import _pairs
+from pdekern.console import pairs
 from pdekern.tables import Layout, read_measurements
 
 LAYOUT = Layout(("t",), (None,), (False,), (("hours", None),), (False,), ("u",), ("k",))
@@ -263,7 +263,7 @@ def test_the_fix_for_all_columns_in_the_way_can_be_pasted(read):
     with pytest.raises(DataError, match=r"parameter k.*'Batt V', \"it's a=b\" are not used") as caught:
         read(text, layout=layout)
     options = shlex.split(str(caught.value).rpartition(" (")[2].removesuffix(")."))
-    assert_holds(read(text, _pairs("--column", options[1::2]), layout))
+    assert_holds(read(text, pairs("--column", options[1::2]), layout))
     assert_holds(read(text, {"u": None, "k": None}, layout))
 
 

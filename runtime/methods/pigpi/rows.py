@@ -10,8 +10,9 @@ from pdekern.runtime.gp.karhunen_loeve import Side, derivative
 from pdekern.runtime.gp.reduced import Processes, Source
 from pdekern.runtime.methods.first_stage import reads_parameters
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.problem.linearised import Linearised
 from pdekern.runtime.problem.observed import Observed
-from pdekern.runtime.problem.problem import Linearised, Problem
+from pdekern.runtime.problem.problem import Problem
 
 
 class Rows:

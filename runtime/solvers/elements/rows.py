@@ -8,7 +8,8 @@ from scipy import sparse
 
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.domain import inside
-from pdekern.runtime.problem.problem import Linearised, Problem
+from pdekern.runtime.problem.linearised import Linearised
+from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.problem.sources import place_of
 from pdekern.runtime.solvers.base import Misplaced, Unsolved
 from pdekern.runtime.solvers.elements.elements import Elements, gauss

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.problem.problem import Linearised, Problem
+from pdekern.runtime.problem.linearised import Linearised
+from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.solvers.base import TooLarge
 from pdekern.runtime.solvers.direct import Tangent
 from pdekern.runtime.solvers.elements.elements import Elements

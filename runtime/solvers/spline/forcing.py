@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.problem.problem import Linearised, Problem
+from pdekern.runtime.problem.linearised import Linearised
+from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.solvers.spline.structure import Slot
 from pdekern.runtime.solvers.tuning import SWITCH_WIDTH
 

@@ -17,8 +17,11 @@ from pdekern.runtime.problem.data import Run, Series
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.spec import spec_of
 from pdekern.runtime.problem.study import Study
-from pdekern.runtime.solvers.select import SOLVERS, choose
+from pdekern.runtime.solvers.select import SOLVERS as ALL_SOLVERS
+from pdekern.runtime.solvers.select import choose
 
+# The solver of ordinary equations takes none of these models. test_networks.py checks it.
+SOLVERS = [name for name in ALL_SOLVERS if name != "ordinary"]
 SQUARE = "domain t in [0, 1], x in [0, 1]\nparam D\nparam a\n"
 ENDS = "u = 0 at x = 0\nu = 0 at x = 1\n"
 HEAT = SQUARE + "u_t = D*u_xx - a*u\nlet q = -D*u_x\n"

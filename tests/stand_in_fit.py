@@ -51,6 +51,8 @@ class StandInFit:
             NOISE={name: {"family": kind, "size": size, "df": 4} for name, (kind, size) in noises.items()},
         )
         self.model = SimpleNamespace(module=module, text="u_t = D*u_xx", labels={})
+        spec = SimpleNamespace(is_counted=lambda _: False, noise_formula=lambda _: None, has_population=False)
+        self.findings = SimpleNamespace(study=SimpleNamespace(spec=spec))
         self.layout, self.formulas, self.inside, self.size = layout_of(module), formulas, inside, sd
         self.box = np.array([[sites[name].min(), sites[name].max()] for name in names], float).T
         self.params, self.sd, self.warnings = {"D": 0.13047}, {"D": 0.0052}, []

@@ -60,7 +60,10 @@ class State:
         return columns
 
     def _at(self, t, unknowns):
-        return self.function(t, **dict(zip(self.problem.parameters.names, unknowns, strict=True)))
+        """A term that is tried after a misfit has no effect here, since no equation is solved."""
+        own = [one.name for one in self.problem.spec.parameters]
+        named = zip(self.problem.parameters.names, unknowns, strict=True)
+        return self.function(t, **{name: value for name, value in named if name in own})
 
 
 class Linearisation:

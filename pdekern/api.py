@@ -18,11 +18,13 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.progress import silent
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.spec import spec_of
+from pdekern.status import shows_progress
 from pdekern.tables import Layout, Reading, read_measurements
 
 MAX_COLLOCATION = 10_000
 
 
+@shows_progress
 def fit(
     model: str | os.PathLike[str] | Model,
     data: Any,

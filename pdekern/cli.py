@@ -282,9 +282,10 @@ def simulate(
         "date_format": date_format,
         "table": table,
     }
-    print_csv(
-        pdekern.simulate(model_of(model), pairs("--set", values), points, pairs("--input", inputs), **options)
-    )
+    params, tables = pairs("--set", values), pairs("--input", inputs)
+    with progress_line(quiet=True) as progress:
+        rows = pdekern.simulate(model_of(model), params, points, tables, progress=progress, **options)
+    print_csv(rows)
 
 
 @app.command()
@@ -321,10 +322,11 @@ def design(
         raise DataError(f"cannot draw {plot}: end its name in .png, .pdf or .svg.")
     options: dict[str, Any] = {"by": by, "of": of, "inputs": tables, "columns": pairs("--column", column)}
     options |= {"date_format": date_format, "table": table, "noise": pairs("--noise", noise)}
-    if saved:
-        plan = pdekern.load(model).design(candidates, count, **options)
-    else:
-        plan = pdekern.design(model_of(model), pairs("--set", values), candidates, count, **options)
+    with progress_line(quiet=True) as options["progress"]:
+        if saved:
+            plan = pdekern.load(model).design(candidates, count, **options)
+        else:
+            plan = pdekern.design(model_of(model), pairs("--set", values), candidates, count, **options)
     print_csv(plan.points)
     print(plan.summary(), file=sys.stderr)
     warn(plan.warnings)

@@ -20,6 +20,7 @@ from pdekern.runtime.numerics.progress import silent
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.spec import spec_of
 from pdekern.runtime.solvers.select import SOLVERS
+from pdekern.status import shows_progress
 from pdekern.tables import Reading, read_measurements
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ class Comparison(pd.DataFrame):
         return plot_comparison(self)
 
 
+@shows_progress
 def compare(
     models: Mapping[str, str | os.PathLike[str] | Model] | Sequence[str | os.PathLike[str] | Model],
     data: Any,

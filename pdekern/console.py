@@ -5,13 +5,15 @@ import math
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from pdekern.errors import DataError, Error
 from pdekern.files import expanded
+from pdekern.status import UNASKED, is_interactive, status_line
 
 
 def model_of(argument: str) -> str | Path:
@@ -86,13 +88,13 @@ def warn(notices: Iterable[Any]) -> None:
 
 
 @contextmanager
-def progress_line() -> Iterator[Callable[[str], None]]:
-    """A spinner on a terminal, and plain lines in a log."""
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.text import Text
+def progress_line(quiet: bool = False) -> Iterator[Callable[[str], None]]:
+    """One changing line on a terminal, and plain lines in a log: if `quiet`, only once the work is long."""
+    began = time.monotonic()
 
-        with Console(stderr=True).status("starting") as status:
-            yield lambda message: status.update(Text(message))
-    else:
-        yield lambda message: print(f"{message} ...", file=sys.stderr, flush=True)
+    def log(message: str) -> None:
+        if not quiet or time.monotonic() - began > UNASKED:
+            print(f"{message} ...", file=sys.stderr, flush=True)
+
+    with status_line(0.0) if is_interactive() else nullcontext(log) as progress:
+        yield progress

@@ -19,6 +19,7 @@ from pdekern.runtime.problem.spec import spec_of
 from pdekern.runtime.problem.study import Study
 from pdekern.runtime.results.outcome import Notice
 from pdekern.runtime.selection.screen import LEAST_PLACES, LEAST_TIMES, can_screen, detailed_guess
+from pdekern.status import shows_progress
 from pdekern.tables import Reading, read_measurements
 from pdekern.tables.columns import checked_choices, match_columns
 from pdekern.tables.sources import load_table
@@ -32,6 +33,7 @@ _NO_SIGNAL = 0.88  # of a field's spread: the noise from which an equation expla
 _NAME = re.compile(r"[^\W\d_][^\W_]*")
 
 
+@shows_progress
 def discover(
     data: Any,
     of: str | Sequence[str] = "u",

@@ -16,11 +16,13 @@ from pdekern.errors import DataError, Error, FitError
 from pdekern.layout import layout_of
 from pdekern.model import Model, compile
 from pdekern.runtime.methods.dispatch import checked_settings
-from pdekern.runtime.numerics.progress import silent
+from pdekern.runtime.numerics.progress import Count, silent, watched
 from pdekern.runtime.problem.options import Options
+from pdekern.status import shows_progress
 from pdekern.tables import Reading, read_measurements
 
 
+@shows_progress
 def fit_many(
     model: str | os.PathLike[str] | Model,
     data: Any,
@@ -71,10 +73,12 @@ def fit_many(
         labels, readings = list(whole.labels), [alone.get(label, blank) for label in whole.labels]
     options, rows = Options(seed, model.kernel_named, solver=solver), []
     tasks = (joblib.delayed(_row)(model, reading, method, options, settings) for reading in readings)
+    count = Count(len(labels))
     with closing(in_order(tasks, jobs)) as results:
         for label, row in zip(labels, results, strict=True):
             rows.append({by or "table": label} | row)
-            report(f"fitted {len(rows)} of {len(labels)}")
+            count.done += 1
+            report(f"fitted {count}")
     frame = pd.DataFrame(rows)
     return frame[sorted(frame, key=lambda name: name in ("warnings", "error"))]
 
@@ -119,7 +123,8 @@ def _row(
 ) -> dict[str, Any]:
     fit: Any = reading
     if not isinstance(reading, Error):
-        with joblib.parallel_config(backend="sequential"):  # the other cores have fits of their own
+        # The other cores have fits of their own, and the count of those is the progress.
+        with joblib.parallel_config(backend="sequential"), watched(silent):
             fit = attempt(fit_reading, model, reading, method, options, settings)
     if isinstance(fit, Error):
         return {"warnings": "", "error": str(fit)}

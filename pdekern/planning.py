@@ -13,10 +13,12 @@ from pdekern.errors import DataError, ModelError
 from pdekern.layout import layout_of
 from pdekern.model import Model, compile
 from pdekern.runtime.methods.design import Design, Request, after_fit, before_fit
+from pdekern.runtime.numerics.progress import tell
 from pdekern.runtime.numerics.threads import one_thread
 from pdekern.runtime.problem.spec import spec_of
 from pdekern.runtime.results.outcome import Findings, Notice
 from pdekern.simulation import checked_parameters
+from pdekern.status import shows_progress
 from pdekern.tables import Layout, Reading, find_label
 from pdekern.tables.candidates import read_candidates
 from pdekern.tables.inputs import how_to_give
@@ -63,6 +65,7 @@ class Plan:
         return "\n".join([self.points.to_string(max_rows=30), "", self.summary(), *warnings])
 
 
+@shows_progress
 def design(
     model: str | os.PathLike[str] | Model,
     params: Mapping[str, Any],
@@ -76,6 +79,7 @@ def design(
     columns: Mapping[str, str | int | None] | None = None,
     date_format: str | None = None,
     table: int | str | None = None,
+    progress: Callable[[str], None] | None = None,
 ) -> Plan:
     """The `count` rows of the candidates that would fix the parameters best, if those are near `params`.
 
@@ -86,6 +90,7 @@ def design(
     if not isinstance(params, Mapping):
         raise DataError('params maps each parameter to a likely value, as in {"D": 0.1}.')
     options: dict[str, Any] = {"inputs": inputs, "columns": columns, "date_format": date_format}
+    tell("compiling the model")
     return plan(compile(model), params, None, candidates, count, noise, by=by, of=of, table=table, **options)
 
 
@@ -117,6 +122,7 @@ def plan(
     if count is not None and (not isinstance(count, Integral) or isinstance(count, bool) or count < 1):
         raise DataError(f"count must be a whole number from 1 up, or None for all, not {count!r}.")
     request, before = Request(offer.runs, offer.groups, count, sizes, of, np.arange(len(offer.rows))), {}
+    tell("weighing the candidates")
     with one_thread(), np.errstate(all="ignore"):
         if isinstance(known, Mapping):
             found = _from_values(model, layout, known, request)

@@ -25,6 +25,7 @@ from pdekern.runtime.results.estimates import estimates_of
 from pdekern.runtime.results.evidence import log_evidence
 from pdekern.runtime.results.outcome import Findings
 from pdekern.runtime.results.prediction import Prediction, predict
+from pdekern.status import shows_progress
 from pdekern.summary import digits_of, summary_of
 from pdekern.tables import Reading, find_label, label_of
 
@@ -312,6 +313,7 @@ class Fit:
             findings = replace(findings, log_evidence=self.log_evidence)
         save(Saved(self.model, self.reading, findings, self.options, self.settings), path)
 
+    @shows_progress
     def sample(
         self,
         draws: int = 1000,
@@ -342,11 +344,13 @@ class Fit:
             drawn = sample(findings, self.model, request, sites, progress or silent)
         return Posterior(**vars(drawn), sources=self.reading.sources)
 
+    @shows_progress
     def design(self, candidates: Any, count: int | None, noise: Any = None, **options: Any) -> "Plan":
         """The further readings that would most narrow these estimates. It has `pdekern.design`'s options."""
         from pdekern.planning import plan
 
-        return plan(self.model, self._live, self.reading, candidates, count, noise, **options)
+        live = partial(self._live, options.pop("progress"))
+        return plan(self.model, live, self.reading, candidates, count, noise, **options)
 
     def _function_points(self, points: Any) -> Array:
         """With NaN for the coordinates that no unknown function reads."""

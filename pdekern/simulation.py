@@ -1,7 +1,7 @@
 """Solving a model at known parameters."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -13,12 +13,15 @@ from pdekern.errors import DataError
 from pdekern.layout import labelled_points_of, layout_of
 from pdekern.model import Model, compile
 from pdekern.runtime.methods.simulate import solve_at
+from pdekern.runtime.numerics.progress import tell
 from pdekern.runtime.numerics.threads import one_thread
 from pdekern.runtime.problem.spec import spec_of
+from pdekern.status import shows_progress
 from pdekern.tables import read_inputs
 from pdekern.tables.columns import checked_choices, require_known_names
 
 
+@shows_progress
 def simulate(
     model: str | os.PathLike[str] | Model,
     params: Mapping[str, Any],
@@ -28,6 +31,7 @@ def simulate(
     columns: Mapping[str, str | int | None] | None = None,
     date_format: str | None = None,
     table: int | str | None = None,
+    progress: Callable[[str], None] | None = None,
 ) -> pd.DataFrame:
     """A row for each point, with its coordinates, each field and each `let` that depends on a field.
 
@@ -35,6 +39,7 @@ def simulate(
     is simulated. Arrays in a dict of points broadcast. `columns` maps a model's name to a column, in
     whichever of the points and the inputs' tables has it.
     """
+    tell("compiling the model")
     module = compile(model).module
     layout = replace(layout_of(module, date_format, table), runs=())
     for name in layout.unknowns:
@@ -52,6 +57,7 @@ def simulate(
     sites = labelled_points_of(points, layout, None, columns=own, usual=columns)[0]
     if not len(sites):
         raise DataError("there are no points to simulate at.")
+    tell("solving")
     with one_thread():
         solved = solve_at(spec_of(module), values, given, sites)
     return pd.DataFrame(dict(zip(module.COORDINATES, sites.T, strict=True)) | solved)

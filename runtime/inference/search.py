@@ -24,6 +24,7 @@ from pdekern.runtime.inference.starts import balanced, drawn, natural, scattered
 from pdekern.runtime.inference.survey import guess_of
 from pdekern.runtime.inference.swarm import Swarm
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.progress import counted
 from pdekern.runtime.problem.features import Feature, features_of
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.solvers.base import Solver
@@ -73,7 +74,8 @@ class Search:
                 break
         if self.study.parameters.names and not self._is_certain():
             self.options.progress("searching other starts")
-            for number in range(tuning.FREE_ROUNDS if self.free else tuning.SEARCH_ROUNDS):
+            rounds = range(tuning.FREE_ROUNDS if self.free else tuning.SEARCH_ROUNDS)
+            for number in counted(rounds, "rounds of starts", may_stop=True):
                 self._scatter(number)
                 for params in self._revived():
                     climber.climb(self._start_at(params))
@@ -258,7 +260,7 @@ class Search:
         share = min(self.begin.opening * _STRETCHES[number % len(_STRETCHES)], 1.0)
         share = 1.0 if self.begin.solver.time is None else share
         centres, ranked = cycle([best, self.natural, *self._centres]), []
-        for k in range(draws):
+        for k in counted(range(draws), "starts"):
             params = self._jittered(next(centres), 0.3 + 3 * k / draws, flips=0.15 * (number > 1))
             params = study.spread_out(drawn(study.first, self.rng, k / draws)) if k % 4 == 3 else params
             params = scattered_places(study, params, self.rng) if k % 2 else params

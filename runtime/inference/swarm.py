@@ -13,6 +13,7 @@ import numpy as np
 from pdekern.runtime.inference.landscape import Found, Landscape
 from pdekern.runtime.inference.tuning import NEARLY
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.progress import counted
 from pdekern.runtime.problem.observed import Observed
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.study import Study
@@ -50,8 +51,8 @@ class Swarm:
         count, found, fresh = len(self.study.first.parameters), list[Found](), list[float]()
         share = 1 if isinstance(self.whole.solver, Responsive) else _DEAR
         least, since = max(max(_LEAST * count, _FEWEST) // share, self.options.starts), 0
-        for number in range(max(_MOST * count // share, least)):
-            self.options.progress(f"descending from start {number + 1}") if number % 20 == 0 else None
+        self.options.progress("descending from many starts")
+        for number in counted(range(max(_MOST * count // share, least)), "starts", may_stop=True):
             hop = bool(found) and number >= count and number % 2 == 1
             best = found[0].cost if found else np.inf
             place = self._hop(found) if hop else self._drawn(number)

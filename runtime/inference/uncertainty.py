@@ -9,6 +9,7 @@ from pdekern.runtime.inference.intervals import HUGE, Profile, Quantity, profile
 from pdekern.runtime.inference.peak import Peak
 from pdekern.runtime.inference.tuning import NONLINEAR, UNIDENTIFIABLE
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.progress import counted
 from pdekern.runtime.problem.inputs import Input
 
 _COURSES = 16  # other courses of the inputs, which give their share of an sd to about a fifth
@@ -31,7 +32,7 @@ class Uncertainty:
         self.widened = bool(np.any(total.diagonal() + biased > 1.1 * base.diagonal()))
         added = added + np.diag((peak.shift * ~axes.unfixed) ** 2)
         self.tables, stretch = dict[str, Array](), np.ones(len(base))
-        for k, quantity in enumerate(quantities):
+        for k, quantity in enumerate(counted(quantities, "intervals")):
             value, gradient = quantity.at(laplace.estimate)
             if not is_fixed(axes.unidentified, gradient) or not (variance := gradient @ base @ gradient):
                 continue

@@ -17,6 +17,7 @@ from pdekern.runtime.inference.swarm import Swarm
 from pdekern.runtime.inference.tuning import NEARLY
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import thinned
+from pdekern.runtime.numerics.progress import counted
 from pdekern.runtime.problem.data import Series
 from pdekern.runtime.problem.observed import pooled
 from pdekern.runtime.problem.options import Options
@@ -43,7 +44,7 @@ def fit(study: Study, options: Options) -> Findings:
         [],
         "no start was found",
     )
-    for params in _starts(study, choice, options):
+    for params in counted(_starts(study, choice, options), "starts"):
         try:
             population = Population(few, choice.solver, params, options.progress)
             population.converge(np.random.default_rng(options.seed))

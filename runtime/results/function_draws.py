@@ -11,7 +11,7 @@ from pdekern.runtime.inference.sampling.conditional import Conditional
 from pdekern.runtime.inference.sampling.likelihood import Likelihood
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import evenly, grid_of, span_of
-from pdekern.runtime.numerics.progress import Progress
+from pdekern.runtime.numerics.progress import Progress, counted
 from pdekern.runtime.numerics.splines import matrix_of
 from pdekern.runtime.problem.domain import inside_any
 from pdekern.runtime.problem.functions import Curve
@@ -113,7 +113,7 @@ def function_draws(
 
     spread = params.std(axis=0) + 1e-300
     if exact:
-        for rows in np.arange(len(params))[:, None]:
+        for rows in counted(np.arange(len(params))[:, None], "draws of the functions"):
             draw(rows)
     else:
         _in_groups(draw, params / spread, np.log(noise))

@@ -7,7 +7,8 @@ import numpy as np
 
 from pdekern.errors import FitError
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.threads import one_thread
+from pdekern.runtime.numerics.progress import counted
+from pdekern.runtime.numerics.threads import gathered, one_thread
 from pdekern.runtime.sampler import nuts
 from pdekern.runtime.sampler.adaptation import DualAveraging, first_step, matching_normal, window_ends
 from pdekern.runtime.sampler.integrator import Density, Point, Step
@@ -34,13 +35,12 @@ def run_chains(
     density: Density, metric: Metric, plan: Plan, chains: int, seed: int, jobs: int | None = None
 ) -> Chains:
     """Each chain has its own stream of the seed, so `jobs` changes the time and nothing else."""
-    from joblib import Parallel, cpu_count, delayed
+    from joblib import cpu_count, delayed
 
     streams = np.random.SeedSequence(seed).spawn(chains)
     with one_thread():
-        runs = Parallel(min(jobs or cpu_count(), chains))(
-            delayed(run_chain)(density, metric, plan, np.random.default_rng(one)) for one in streams
-        )
+        calls = [delayed(run_chain)(density, metric, plan, np.random.default_rng(one)) for one in streams]
+        runs = gathered(calls, min(jobs or cpu_count(), chains), "chains")
     stats = {
         name: np.array([[step[k] for step in steps] for _, steps in runs])
         for k, name in enumerate(Step._fields)
@@ -55,7 +55,7 @@ def run_chain(
     with one_thread(), np.errstate(all="ignore"):  # a diverging path overflows, and is reported
         metric, point, step = _warm_up(density, metric, plan, rng)
         whitened, positions, steps = metric.whitened(density), [], []
-        for _ in range(plan.draws):
+        for _ in counted(range(plan.draws), "draws"):
             point, report = plan.transition(whitened, point, step, rng)
             positions.append(point.position)
             steps.append(report)
@@ -68,7 +68,7 @@ def _warm_up(
     whitened, ends, window = metric.whitened(density), window_ends(plan.warmup), []
     point = _start(whitened, len(metric.centre), rng)
     tuner = DualAveraging(first_step(whitened, point, rng), plan.target_accept)
-    for count in range(1, plan.warmup + 1):
+    for count in counted(range(1, plan.warmup + 1), "warm-up"):
         point, report = plan.transition(whitened, point, tuner.step, rng)
         tuner.update(report.acceptance_rate)
         window.append(point)

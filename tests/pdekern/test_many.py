@@ -80,7 +80,7 @@ def test_a_list_of_tables_of_any_kind_survives_those_that_cannot_be_read(serial,
     assert list(results["D"][::2]) == pytest.approx(list(serial["D"][1:]))
     assert list(results["error"] != "") == [False, True, False, True, False]
     assert "absent.csv" in results["error"][1]
-    assert stages == [f"fitted {count} of 5" for count in range(1, 6)]
+    assert [stage.partition(",")[0] for stage in stages] == [f"fitted {count} of 5" for count in range(1, 6)]
 
 
 def test_an_unforeseen_fault_in_one_fit_does_not_lose_the_rest(serial, monkeypatch):

@@ -46,7 +46,7 @@ TABLE = noisy({"t": TIMES, "u": tank_level(2 + np.sin(FINE))}, 0.02, 0)
 def test_drawn_functions_fill_the_band_and_need_no_chain(declared):
     fit, stages = pdekern.fit(f"{TANK}{declared}; u_t = q - u", TABLE), []
     post = fit.sample(1000, 2, progress=stages.append)
-    assert stages == ["drawing q"] and not post.warnings
+    assert "drawing q" in stages and not any("chains" in stage for stage in stages) and not post.warnings
     assert post.draws["q"].shape == (2, 1000, 201) and list(post.points) == ["t"]
     band, draws = fit.predict(post.points, of="q"), post.draws["q"].reshape(2000, -1)
     assert np.abs((draws.mean(axis=0) - band.mean) / band.sd).max() < 4.5 / np.sqrt(2000)

@@ -11,7 +11,7 @@ from pdekern.runtime.inference.population.mixed import Linear, Mixed
 from pdekern.runtime.inference.responses import Response
 from pdekern.runtime.inference.sizing import Sizing
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.progress import Progress
+from pdekern.runtime.numerics.progress import Progress, counted
 from pdekern.runtime.numerics.variances import minimised
 from pdekern.runtime.problem.study import Part
 from pdekern.runtime.solvers.base import Solver, Unsolved
@@ -74,7 +74,9 @@ class Population:
     def finish(self) -> None:
         """On discretisations that are fine enough, and with the skew of each run's posterior allowed for."""
         tree, linear, changed = self.tree, self.mixed.linear, []
-        for run, (response, params) in enumerate(zip(self.responses, self.params, strict=True)):
+        for run, (response, params) in enumerate(
+            zip(counted(self.responses, "runs refined"), self.params, strict=True)
+        ):
             weights = np.bincount(self.sites[run], self.mixed.pull.weight[slice(*tree.firsts[run : run + 2])])
             changed += [run] * response.refine(params, _ERROR / np.sqrt(len(tree.parts) * weights))
         self.mixed = Mixed(self._solved(linear, linear.shared, linear.own, changed)[0], self.mixed.variances)
@@ -224,7 +226,7 @@ class Population:
             np.column_stack([linear.fitted, linear.jacobian]),
             np.zeros((2, len(own)), bool),
         )
-        for run in runs:
+        for run in counted(list(runs), "runs solved"):
             if (response := self.responses[run](params[run])) is None:
                 failed[run] = True
             else:

@@ -6,7 +6,7 @@ import numpy as np
 
 from pdekern.runtime.inference.sampling.emulator import Emulator
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.progress import Progress
+from pdekern.runtime.numerics.progress import Progress, counted
 from pdekern.runtime.sampler.bounds import Unbounded
 from pdekern.runtime.sampler.chains import Plan, run_chain
 from pdekern.runtime.sampler.integrator import Density
@@ -58,7 +58,7 @@ def emulate(
 
 def _at(function: Callable[[Array], float], states: Array) -> Array:
     with np.errstate(all="ignore"):
-        values = np.array([function(state) for state in states], float)
+        values = np.array([function(state) for state in counted(states, "values of the evidence")], float)
     return np.where(np.isfinite(values), values, -np.inf)
 
 

@@ -16,6 +16,7 @@ from numba.extending import get_cython_function_address
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.compiled import cached_njit
 from pdekern.runtime.numerics.lbfgsb import STATUS, Minimum, Search, advance, compiled, new_search, restart
+from pdekern.runtime.numerics.progress import counted
 from pdekern.runtime.numerics.threads import side_by_side
 
 NUGGET = 1e-10  # of the prior variance: exact data and long lengths make the covariance singular
@@ -204,7 +205,8 @@ def descend(
                 table[first : first + batch],
             )
             for first in range(0, len(table), batch)
-        ]
+        ],
+        "batches of starts",
     )
     return [Minimum(row[:-2], float(row[-2]), int(row[-1])) for row in table]
 
@@ -260,6 +262,6 @@ def walk(
     """Metropolis' chain. A step is taken if it raises the cost by less than its threshold."""
     arguments = _pointer(module._sums, _SUMS), data, prior, np.array(bounds, order="C"), state.copy()
     chain, batch = np.array(steps, order="C"), 1 + 1_000_000 // len(data.values) ** 2
-    for first in range(0, len(chain), batch):
+    for first in counted(range(0, len(chain), batch), "batches of draws"):
         _walk(*arguments, thresholds[first : first + batch], chain[first : first + batch])
     return chain

@@ -19,6 +19,7 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.lbfgsb import Minimum
 from pdekern.runtime.numerics.maximin import greedy_maximin
 from pdekern.runtime.numerics.points import spread_points
+from pdekern.runtime.numerics.progress import counted
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.settings import is_size, one_of, whole
 from pdekern.runtime.problem.study import Study
@@ -68,7 +69,7 @@ def fit(
     if weight == "cv":
         options.progress("cross-validating the weight")
         candidates = [replace(violation, weights=multiple * weights) for multiple in _MULTIPLES]
-        errors = [_held_out_error(one, initial, options.seed) for one in candidates]
+        errors = [_held_out_error(one, initial, options.seed) for one in counted(candidates, "weights")]
         validation = {float(one.weights[0]): error for one, error in zip(candidates, errors, strict=True)}
         violation = candidates[int(np.argmin(errors))]
 

@@ -12,6 +12,7 @@ from pdekern.runtime.methods.pmle.regression import NO_PARAMS, Regression
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.lbfgsb import Minimum, minimise
 from pdekern.runtime.numerics.points import spread_points
+from pdekern.runtime.numerics.progress import counted
 from pdekern.runtime.problem.problem import Linearised
 
 _KNEE = 0.05  # of the equation's size: where a robust loss leaves the square
@@ -49,7 +50,8 @@ class Violation:
                 weight,
             )
         return [
-            minimise(lambda x: regression.objective(x, self), start, regression.bounds) for start in starts
+            minimise(lambda x: regression.objective(x, self), start, regression.bounds)
+            for start in counted(starts, "starts")
         ]
 
     @property

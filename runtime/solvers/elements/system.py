@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.progress import counted
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.solvers.base import Unsolved
 from pdekern.runtime.solvers.breaks import halved
@@ -62,7 +63,7 @@ class Jacobian:
     def solve(self, right: Array, transposed: bool = False) -> Array:
         """For (nodes, coefficients, k) right sides, in place."""
         pairs = list(zip(self.blocks, self._operators, strict=True))
-        for block, operators in pairs[::-1] if transposed else pairs:
+        for block, operators in counted(pairs[::-1] if transposed else pairs, "steps in time"):
             block.substitute(operators, right, transposed)
         return right
 
@@ -119,7 +120,7 @@ class System:
             jacobian = Jacobian(self, np.zeros(field.shape), forcing)
             return jacobian.solve(-jacobian.residual[..., None])[..., 0], None
         field, operator = field.copy(), None
-        for number, block in list(enumerate(self.blocks))[first:]:
+        for number, block in counted(list(enumerate(self.blocks))[first:], "steps in time"):
             if block.length and not trusted:
                 field[block.nodes] = field[block.nodes.start - 1 if number > self.space.starts else 0]
             guess = field[block.nodes].copy()

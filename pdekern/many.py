@@ -77,7 +77,7 @@ def fit_many(
     with closing(in_order(tasks, jobs)) as results:
         for label, row in zip(labels, results, strict=True):
             rows.append({by or "table": label} | row)
-            count.done += 1
+            count.advance()
             report(f"fitted {count}")
     frame = pd.DataFrame(rows)
     return frame[sorted(frame, key=lambda name: name in ("warnings", "error"))]

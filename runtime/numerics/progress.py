@@ -26,6 +26,10 @@ class Count:
     may_stop: bool = False
     done: int = 0
     began: float = field(default_factory=lambda: monotonic())
+    spent: float = 0.0  # seconds, on the items that are done
+
+    def advance(self) -> None:
+        self.done, self.spent = self.done + 1, monotonic() - self.began
 
     @property
     def is_long(self) -> bool:
@@ -35,7 +39,8 @@ class Count:
         text = f"{self.done} of {'at most ' * self.may_stop}{self.total}"
         if not (0 < self.done < self.total and self.is_long):
             return text
-        left = (monotonic() - self.began) * (self.total / self.done - 1)
+        each, waited = self.spent / self.done, monotonic() - self.began - self.spent
+        left = each * (self.total - self.done) - min(waited, each)
         return f"{text}, {'up to' if self.may_stop else 'about'} {duration(left)} left"
 
 
@@ -63,7 +68,7 @@ class _Watcher:
         try:
             for item in items:
                 yield item
-                count.done += 1
+                count.advance()
                 if count.done < count.total and monotonic() >= self.due:
                     self.report()
         finally:

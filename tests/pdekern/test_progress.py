@@ -52,7 +52,7 @@ def test_an_inner_loop_is_told_with_its_outer_one_and_forgotten_when_it_breaks(c
     assert messages == [
         "starts: 0 of 2; steps: 1 of 9, about 16 s left",
         "starts: 1 of 2, about 4 s left",
-        "starts: 1 of 2, about 6 s left; steps: 1 of 9, about 16 s left",
+        "starts: 1 of 2, about 2 s left; steps: 1 of 9, about 16 s left",
         "starts: 2 of 2",
     ]
 

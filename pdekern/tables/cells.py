@@ -62,8 +62,8 @@ def read_numbers(column: Column, notes: list[str]) -> Array:
     """Flat, finite values, with NaN for a blank."""
     cells = column.cells.ravel()
     values = cells.astype(float) if cells.dtype.kind in "fiu" else _read_spelt(column, notes)
-    for row in np.flatnonzero(np.isinf(values))[:1]:
-        raise column.error(row, "is not finite. Correct it or leave the cell blank.")
+    if (infinite := np.isinf(values)).any():
+        raise column.error(infinite.argmax(), "is not finite. Correct it or leave the cell blank.")
     return values
 
 
@@ -110,9 +110,9 @@ def with_truths_as_numbers(column: Column) -> Column:
 
 def refuse_missing_codes(column: Column, values: Array) -> None:
     """Loggers write -9999 for no reading, which would pass for one."""
-    lowest = np.nanmin(values)
+    lowest = np.fmin.reduce(values)
     is_usual = lowest in _MISSING_CODES and not np.any((values > lowest) & (values < lowest / 2))
-    for code in lowest, np.nanmax(values):
+    for code in lowest, np.fmax.reduce(values):
         if is_usual or (_RARE_CODE.fullmatch(f"{code:.7g}") and _is_far_out(code, values)):
             row = int(np.argmax(values == code))
             raise column.error(row, "looks like a code for a missing reading. Leave such cells blank.")

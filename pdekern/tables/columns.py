@@ -42,6 +42,7 @@ def loose_key(header: str) -> str:
     return re.sub(r"[\s\u200b\ufeff]", "", unicodedata.normalize("NFKC", split_unit(header)[0]))
 
 
+@lru_cache(4096)
 def loosest_key(header: str) -> str:
     return loose_key(header).casefold()
 
@@ -197,12 +198,16 @@ def _chosen(header: str, table: Table) -> list[Column]:
 
 def _candidates(name: str, among: Sequence[Column], table: Table, model: Sequence[str]) -> list[Column]:
     """The columns that match by the strictest rule that finds any."""
+    if not among:
+        return []
+    if exact := [column for column in among if column.header == name]:
+        return exact
     spellings = [[*model, name], [column.header for column in table.columns]]
     case_is_in_doubt = any(
         len({loose_key(each) for each in group if loosest_key(each) == loosest_key(name)}) > 1
         for group in spellings
     )
-    for key in (str, loose_key) if case_is_in_doubt else (str, loose_key, loosest_key):
+    for key in (loose_key,) if case_is_in_doubt else (loose_key, loosest_key):
         matches = [column for column in among if key(column.header) == key(name)]
         if key is loosest_key and name == "t":
             matches = [column for column in matches if not _TEMPERATURE.fullmatch(unit_of(column))]

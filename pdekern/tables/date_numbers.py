@@ -37,7 +37,7 @@ _SERIAL = (
 def are_dates(values: Array) -> bool:
     """Whether they are written as 20240301 or 202403010630 are. A few faulty ones are refused later."""
     sample = _sample(values)
-    if not len(sample) or np.any(sample % 1) or np.median(sample) < 1e7:
+    if not len(sample) or sample.max() < 1e7 or not _are_whole(sample) or np.median(sample) < 1e7:
         return False
     if any(_fit(sample / scale, "Ym").all() and not np.any(sample % scale) for scale in (1e6, 1e8)):
         return True  # a spreadsheet has rounded them to 2.02403E+11
@@ -48,17 +48,20 @@ def are_dates(values: Array) -> bool:
 def refuse_disguised_dates(values: Array, column: Column, unit: str | None) -> None:
     """Refuse what may be 240301, 01032024, a date with a fraction, or 0630 for half past six."""
     sample = _sample(values)
+    is_whole = _are_whole(sample)
+    if not (is_whole or sample.min() > 1e7):  # only a whole date is written with a fraction
+        return
     distinct = np.unique(sample)
     if len(distinct) < _LEAST_DOUBTFUL or distinct[0] < 0:
         return
     formats = [*_CERTAIN] if distinct[0] > 1e7 else []
-    if not np.any(sample % 1) and distinct[0] > 1e4:
+    if is_whole and distinct[0] > 1e4:
         formats += [date + time for date in _DOUBTFUL for time in ("", "HM", "HMS", "H")]
     is_even = np.ptp(np.diff(distinct)) == 0
     if is_even and not unit:  # they are then a count of something, whatever else they are
         return
     found = [each for each in formats if _fit(distinct // 1, each).all() and _has_few_years(distinct, each)]
-    if not found and not is_even and not np.any(sample % 1) and distinct[-1] > 100:
+    if not found and not is_even and is_whole and distinct[-1] > 100:
         found = [each for each in ("HM", "HMS") if _is_even_on_a_clock(distinct, each)]
     if found:
         date_format = "".join(f"%{letter}" for letter in found[0])
@@ -88,6 +91,10 @@ def refuse_serial_dates(values: Array, column: Column, unit: str, origin: str | 
 def _sample(values: Array) -> Array:
     head = values[: 10 * _SAMPLE]
     return head[np.isfinite(head)][:_SAMPLE]
+
+
+def _are_whole(values: Array) -> bool:
+    return bool((values == np.floor(values)).all())
 
 
 def _has_few_years(distinct: Array, fields: str) -> bool:

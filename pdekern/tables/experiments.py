@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.compiled import cached_njit
 from pdekern.runtime.problem.data import Series
 
 SAMPLE_ROWS = 4000
@@ -32,7 +33,8 @@ def splits_experiments(labels: NDArray[Any], series: Series) -> bool:
     labels, points, values = labels[rows], series.points[rows], series.values[rows]
     if labels.dtype.kind == "f":
         labels = labels + 0.0  # -0.0 is no label of its own
-    levels, groups = np.unique([str(label).strip() for label in labels], return_inverse=True)
+    names = labels if labels.dtype.kind in "fiub" else [str(label).strip() for label in labels]
+    levels, groups = np.unique(names, return_inverse=True)
     is_fractional = labels.dtype.kind == "f" and np.any(labels % 1 > 0)
     if not 1 < len(levels) <= min(len(rows) / 3, MOST_FRACTIONAL_LABELS if is_fractional else np.inf):
         return False
@@ -49,22 +51,43 @@ def splits_experiments(labels: NDArray[Any], series: Series) -> bool:
     )
 
 
+@cached_njit(nogil=True)
+def _pair(points: Array, groups: NDArray[np.intp], distances: Array, pairs: NDArray[np.intp]) -> None:
+    """For each of the first readings, fills in the nearest stranger and the mate beyond, if it has both."""
+    count, dimensions = points.shape
+    for anchor in range(len(pairs)):
+        own, stranger, nearest = groups[anchor], 0, np.inf
+        for row in range(count):
+            distance = 0.0
+            for axis in range(dimensions):
+                distance += (points[row, axis] - points[anchor, axis]) ** 2
+            distances[row] = distance
+            if distance < nearest and groups[row] != own:
+                stranger, nearest = row, distance
+        mate, closest, is_surrounded = -1, np.inf, False
+        for row in range(count):
+            if distances[row] > max(closest, 16 * nearest) or row == anchor:
+                continue
+            along, is_beyond = 0.0, True
+            for axis in range(dimensions):
+                offset = points[row, axis] - points[anchor, axis]
+                step = points[stranger, axis] - points[anchor, axis]
+                along, is_beyond = along + offset * step, is_beyond and (offset - step) * step >= 0
+            if groups[row] == own:
+                if is_beyond and distances[row] < closest:
+                    mate, closest = row, distances[row]
+            # At the edge of a region, other labels lie on one side only.
+            elif distances[row] <= 16 * nearest and -along >= 0.8 * np.sqrt(distances[row] * nearest):
+                is_surrounded = True
+        if is_surrounded:
+            pairs[anchor, 0], pairs[anchor, 1] = stranger, mate
+
+
 def _triples(points: Array, groups: NDArray[np.intp]) -> NDArray[np.intp]:
-    triples = []
-    axes = np.ascontiguousarray(points.T)
-    for anchor in range(min(len(points), ANCHOR_ROWS)):
-        offsets = axes - axes[:, [anchor]]
-        distances = (offsets**2).sum(axis=0)
-        same = groups == groups[anchor]
-        stranger = np.argmin(np.where(same, np.inf, distances))
-        step = offsets[:, [stranger]]
-        beyond = same & np.all((offsets - step) * step >= 0, axis=0)
-        beyond[anchor] = False
-        # At the edge of a region, other labels lie on one side only.
-        behind = -(offsets * step).sum(axis=0) >= 0.8 * np.sqrt(distances * distances[stranger])
-        if beyond.any() and np.any(behind & ~same & (distances <= 16 * distances[stranger])):
-            triples.append((anchor, stranger, np.argmin(np.where(beyond, distances, np.inf))))
-    return np.array(triples, np.intp).reshape(-1, 3).T
+    pairs = np.full((min(len(points), ANCHOR_ROWS), 2), -1, np.intp)
+    _pair(np.array(points, float, order="C"), groups, np.empty(len(points)), pairs)
+    anchors = np.flatnonzero(pairs[:, 1] >= 0)
+    return np.vstack([anchors, pairs[anchors].T])
 
 
 def _without_trend(points: Array, values: Array) -> Array:

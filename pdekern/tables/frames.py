@@ -22,7 +22,7 @@ def frame_table(frame: Any, file: str = "") -> Table:
     for name, values in (*parts, *frame.items()):
         header = " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
         header = "" if header.startswith("Unnamed: ") else header.strip()
-        columns.append(Column(header, np.asarray(values), place))
+        columns.append(Column(header, np.asarray(values.array), place))
     return Table(file or "the table", tuple(columns))
 
 

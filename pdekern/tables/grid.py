@@ -30,10 +30,15 @@ Resplit = Callable[[int, Sequence[str]], Sequence[str]]
 
 
 class SplitRows:
-    """Rows as their cells' text. A row is split when it is first asked for, and few of a long file are."""
+    """Rows as their cells' text. A row is split when it is first asked for, and few of a long file are.
 
-    def __init__(self, rows: Sequence[Any], split: Callable[[Any], Sequence[str]]) -> None:
-        self._rows, self._split = rows, split
+    `numeric` holds any rows that are known to have readings and no name, which need no splitting to tell so.
+    """
+
+    def __init__(
+        self, rows: Sequence[Any], split: Callable[[Any], Sequence[str]], numeric: Collection[int] = ()
+    ) -> None:
+        self._rows, self._split, self.numeric = rows, split, numeric
         self._cells: dict[int, Sequence[str]] = {}
 
     def __len__(self) -> int:
@@ -118,12 +123,13 @@ def find_header(
     def count_matches(cells: Sequence[str]) -> int:
         return len(keys.intersection(key_of(cell) for cell in cells if not _READING.match(cell)))
 
-    filled = [index for index in within if any(rows[index])]
-    readings = {index for index in filled if _are_readings(rows[index])}
-    plain = [index for index in filled if not is_comment(rows[index])]
+    numeric = rows.numeric
+    filled = [index for index in within if index in numeric or any(rows[index])]
+    readings = {index for index in filled if index in numeric or _are_readings(rows[index])}
+    plain = [index for index in filled if index in numeric or not is_comment(rows[index])]
     best, best_rank = Header(), (-1, 0, False)
     for position, index in enumerate(filled):
-        if index in readings and not count_matches(rows[index]):
+        if index in numeric or (index in readings and not count_matches(rows[index])):
             continue
         start = bisect(plain, index)
         first = _first_readings(rows, plain[start : start + _ROWS_UNDER_HEADER + 2], readings)

@@ -209,7 +209,7 @@ def _summary(
         "Fields with no column": [name for name in layout.fields if name not in used],
     }
     return (
-        f"Rows used: {numbers.used.sum()} of {numbers.filled.sum()}",
+        f"Rows used: {np.count_nonzero(numbers.used)} of {np.count_nonzero(numbers.filled)}",
         *(f"{title}: {', '.join(items)}" for title, items in lists.items() if items),
         *table.notes,
         *numbers.notes,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,7 @@ class Layout:
     lumped: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # as `lets`, for fields
     pulses: tuple[str, ...] = ()  # the inputs whose rows are impulses
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         """Every name that a column may supply."""
         given = (*self.inputs, *self.constants, *self.noise_columns.values(), *self.runs)
@@ -55,7 +56,8 @@ class Layout:
 
     def axes_of(self, name: str) -> tuple[str, ...]:
         """The coordinates that a field, a `let`, an input or an unknown function depends on."""
-        free = tuple(axis for axis in self.coordinates if axis not in self.fixed_by(name))
+        fixed = self.fixed_by(name)
+        free = tuple(axis for axis in self.coordinates if axis not in fixed)
         return {**self.inputs, **self.unknowns}.get(name, free)
 
     def fixed_by(self, name: str) -> dict[str, float]:

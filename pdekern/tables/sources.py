@@ -47,7 +47,7 @@ def load_table(data: Any, layout: Layout, columns: Choices, usual: Choices | Non
     if isinstance(data, Mapping):
         return Table("the table", tuple(_array_column(str(key), data[key]) for key in data))
     if pandas and isinstance(data, pandas.DataFrame | pandas.Series):
-        return frame_table(pandas.DataFrame(data))
+        return frame_table(data if isinstance(data, pandas.DataFrame) else pandas.DataFrame(data))
     raise DataError(
         "A table is a DataFrame, a dict of arrays, an xarray object, or the path of a CSV, TSV, Excel, "
         f"NetCDF or Parquet file, not {type(data).__name__}."

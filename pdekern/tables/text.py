@@ -40,6 +40,8 @@ _BEFORE_HEADER = re.compile(
     r"(?=[^\W\d]|[\"<°(\[])(?!N/A)"
 )
 _STARTS_WITH_NUMBER = re.compile(r'[ \t"]*[-+.]?\d(?![\d]*[sdn]\b)')
+# Numbers, dates and times alone. Whatever the separator, such a line starts with a reading and has no name.
+_NUMERIC_LINE = re.compile(r"[ \t]*+(?:[-+]?\.?\d(?:[-+\d.:eETZ]++|/\d)*+(?:[ \t]*+[,;|]?[ \t]*+))++\n?")
 _DATE_AND_TIME = re.compile(r"(?<!\S)\d+[-/.]\w+[-/.]\d+ +\d\d?:\d\d\S*(?: [AP]M)?(?!\S)")
 # Before pandas 3.1, the fast parser counts leading zeros among the 17 digits that it reads.
 _COUNTS_LEADING_ZEROS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
@@ -53,7 +55,8 @@ def read_text(source: str, text: str, expected: Expected) -> Table:
     separator, rows, best = _layout(head, expected)
 
     def sections_of(lines: list[str], rows: SplitRows) -> list[Section]:
-        doubtful = (row for row, line in enumerate(lines) if not _STARTS_WITH_NUMBER.match(line))
+        others = (row for row in range(len(lines)) if row not in rows.numeric)
+        doubtful = (row for row in others if not _STARTS_WITH_NUMBER.match(lines[row]))
         breaks = [row for row in doubtful if may_be_break(_split(lines[row], separator), best)]
         return find_sections(rows, breaks, best, expected, partial(_split_header, lines, separator))
 
@@ -77,9 +80,10 @@ def read_text(source: str, text: str, expected: Expected) -> Table:
 
 def _layout(head: list[str], expected: Expected) -> tuple[str, SplitRows, Header]:
     """The separator that gives the best header, the rows as it splits them, and that header."""
-    absent = [mark for mark in SEPARATORS[:-1] if not any(mark in line for line in head)]
+    whole, numeric = "".join(head), {row for row, line in enumerate(head) if _NUMERIC_LINE.fullmatch(line)}
+    absent = [mark for mark in SEPARATORS[:-1] if mark not in whole]
     marks = [mark for mark in SEPARATORS if mark not in absent[1:]]  # those that are absent all split alike
-    rows = {mark: SplitRows(head, partial(_split, separator=mark)) for mark in marks}
+    rows = {mark: SplitRows(head, partial(_split, separator=mark), numeric) for mark in marks}
     headers = {mark: best_header(rows[mark], expected, partial(_split_header, head, mark)) for mark in marks}
     # Spaces also occur inside names and dates, so they separate only where nothing else does.
     parting = [m for m in marks[:-1] if headers[m].score[0] and len(headers[m].cells) > 1 and m in head[-1]]
@@ -153,7 +157,7 @@ def _has_row_names(line: str, separator: str, header: Header) -> bool:
 
 
 def _lines(text: str) -> Iterator[str]:
-    return (line[0] for line in re.finditer(r".*\n|.+", text))
+    return map(re.Match.group, re.finditer(r".*\n|.+", text))
 
 
 def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

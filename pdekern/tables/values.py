@@ -81,7 +81,7 @@ class Numbers:
             column, self.values[name] if sides is None else np.where(sides, np.nan, self.values[name])
         )
         self.used |= rows
-        if dropped := self.filled.sum() - rows.sum():
+        if dropped := np.count_nonzero(self.filled) - np.count_nonzero(rows):
             self.blanks.append(f"{dropped} of {name}")
         return np.flatnonzero(rows)
 
@@ -103,7 +103,9 @@ class Numbers:
         name: str, rows: NDArray[np.bool_], other: str, columns: Sequence[Column], blank: NDArray[np.bool_]
     ) -> NDArray[np.bool_]:
         lost = rows & blank
-        if lost.sum() >= max(rows.sum() / 2, 2):  # written once for each block, as in merged cells
+        if np.count_nonzero(lost) >= max(
+            np.count_nonzero(rows) / 2, 2
+        ):  # written once for each block, as in merged cells
             raise DataError(
                 f"{columns[0].place(int(np.argmax(lost)))}: {other} is blank, as it is for "
                 f"{lost.sum()} of {rows.sum()} readings of {name}. Write it in every row."

@@ -4,9 +4,10 @@ import datetime
 
 import openpyxl
 import pytest
+from hypothesis import given, settings, strategies
 
 from pdekern import DataError
-from pdekern.tables import Layout, files, read_measurements, read_points
+from pdekern.tables import Layout, files, grid, read_measurements, read_points, text
 
 LAYOUT = Layout(("t", "x"), (None, None), (False, False), (("hours", None), None), (False, False), ("u",))
 CLEAN = "t,x,u\n0,0.5,1250.5\n1,0.25,-3\n2,1.125,0.001\n"
@@ -127,3 +128,11 @@ def test_a_workbook(tmp_path):
     book.save(path)
     with pytest.raises(DataError, match=r"2 tables.*sheet 'Readings'.*sheet 'Readings Copy'.*table="):
         rows_of(path)
+
+
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(strategies.from_regex(text._NUMERIC_LINE, fullmatch=True, alphabet="0123456789+-.:/eETZ,;| \t\n"))
+def test_a_line_that_is_not_split_in_the_search_for_a_header_holds_readings_and_no_name(line):
+    for separator in text.SEPARATORS:
+        cells = text._split(line, separator)
+        assert grid._are_readings(cells) and not any(cell[:1].isalpha() for cell in cells)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 250_000_000  # a fitted model takes about 1 MB, so this keeps some hundreds
 # What one model's files begin with. The folder may hold the user's own files too.
-_ENTRY = re.compile(r"\.?(pdekern_[0-9a-f]{32}|[0-9a-f]{32}(?=\.source))\.")
+_ENTRY = re.compile(r"\.?(pdekern_[0-9a-f]{32}|[0-9a-f]{32}(?=\.source|\.template))\.")
 
 _loading = threading.Lock()
 
@@ -39,18 +39,29 @@ def generate(text: str, kernel: str, target: str = "numba", prefix: str = "model
     """The source of a model's module, derived afresh."""
     from pdekern.compiler.emit.targets import emit
 
-    return emit(formulas_of(text, kernel), target, prefix)
+    return emit(formulas_of(text, kernel), target, prefix, _Templates())
+
+
+class _Templates:
+    """Jinja's compiled templates, by its own keys."""
+
+    def get(self, key: str) -> bytes | None:
+        return _kept(self._path(key))
+
+    def set(self, key: str, code: bytes) -> None:
+        _keep(self._path(key), code)
+
+    def _path(self, key: str) -> Path | None:
+        return _path(_digest("\0".join([_compiler_digest(), sys.version, key])) + ".template")
 
 
 def module_source(text: str, kernel: str) -> str:
     """The source of a model's Numba module, from the cache if it is there."""
     path = _path(_digest("\0".join([_compiler_digest(), kernel, text])) + ".source")
-    if path:
-        with suppress(OSError):
-            _mark_used(path)
-            return path.read_text(encoding="utf-8")
+    if kept := _kept(path):
+        return kept.decode()
     source = generate(text, kernel)
-    _keep(path, source)
+    _keep(path, source.encode())
     return source
 
 
@@ -60,23 +71,49 @@ def load_module(source: str) -> ModuleType:
     with _loading:
         if name not in sys.modules:
             module, path = ModuleType(name), _path(name + ".py")
-            if _keep(path, source):
+            if _keep(path, source.encode()):
                 module.__file__ = str(path)
-            sys.modules[name] = module
-            try:
-                exec(compile(source, getattr(module, "__file__", f"<{name}>"), "exec"), module.__dict__)
-            except BaseException:
-                del sys.modules[name]
-                raise
+            _execute(source, module)
+            vars(module).update(_shared_loops())
         return sys.modules[name]
 
 
-def _keep(path: Path | None, source: str) -> bool:
+def _execute(source: str, module: ModuleType) -> None:
+    sys.modules[module.__name__] = module
+    try:
+        exec(compile(source, getattr(module, "__file__", f"<{module.__name__}>"), "exec"), vars(module))
+    except BaseException:
+        del sys.modules[module.__name__]
+        raise
+
+
+@cache
+def _shared_loops() -> dict[str, object]:
+    """The loops that are the same in every module, whose machine code is kept with the solvers'."""
+    import numba
+    import numpy
+
+    path = Path(__file__).parent / "emit" / "templates" / "numba_shared.jinja"
+    module = ModuleType(f"pdekern.{path.stem}")
+    vars(module).update(__file__=str(path), nb=numba, np=numpy)
+    _execute(path.read_text(encoding="utf-8"), module)
+    return {name: value for name, value in vars(module).items() if numba.extending.is_jitted(value)}
+
+
+def _kept(path: Path | None) -> bytes | None:
+    if path:
+        with suppress(OSError):
+            _mark_used(path)
+            return path.read_bytes()
+    return None
+
+
+def _keep(path: Path | None, content: bytes) -> bool:
     if path:
         with suppress(OSError):  # a full or read-only disk costs time, not the result
             if not path.exists():
                 _prune(path.parent)
-                write_atomically(path, source.encode())
+                write_atomically(path, content)
         _mark_used(path)
     return bool(path and path.exists())
 

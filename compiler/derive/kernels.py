@@ -87,6 +87,7 @@ def factor(kernel: Kernel, order: int) -> sp.Poly:
     return _radial_slope(kernel, previous).exquo(sp.Poly(Q ** (2 // kernel.power), Q))
 
 
+@cache
 def length_factor(kernel: Kernel, order: int) -> sp.Poly:
     """What stands in place of P_order in the derivative by the logarithm of the length."""
     polynomial = factor(kernel, order)

@@ -4,6 +4,7 @@ import textwrap
 import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import jinja2
 import sympy as sp
@@ -38,14 +39,18 @@ TARGETS = {
 }
 
 
-def emit(formulas: Formulas, target: str = "numba", prefix: str = "model") -> str:
-    """The source for a target. Only C, which has no modules, uses the prefix."""
+def emit(formulas: Formulas, target: str = "numba", prefix: str = "model", store: Any = None) -> str:
+    """The source for a target. Only C, which has no modules, uses the prefix.
+
+    `store` has `get` and `set`, and keeps the compiled templates, which take longer than the derivation.
+    """
     if target not in TARGETS:
         raise ModelError(f"no target '{target}'", "Use " + " or ".join(f"'{name}'" for name in TARGETS) + ".")
     system = formulas.system
     printer = TARGETS[target].printer(identifiers(system, formulas.jets + formulas.augmented.fields), prefix)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
+        bytecode_cache=store and jinja2.MemcachedBytecodeCache(store, prefix=target),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

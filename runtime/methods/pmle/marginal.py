@@ -32,6 +32,7 @@ class Training(NamedTuple):
     repeats: Array  # for each field, its readings less its distinct sites
     scatter: Array  # and their sum of squares about the sites' means
     level: float  # taken off the value, so that tolerances do not depend on the units
+    family: tuple[Array, float, bool]  # the kernel, as the module describes it to its loop
 
 
 def _lapack(name: str, arguments: int) -> Any:
@@ -122,10 +123,11 @@ def gradient_of(
 
 
 _vector, _matrix, _stack, _terms = float64[::1], float64[:, ::1], float64[:, :, ::1], int64[:, ::1]
-_SUMS = types.void(*(_terms, _matrix, _matrix) * 2, _vector, _stack, boolean, int64, int64)
+_FAMILY = types.Tuple((_matrix, float64, boolean))
+_SUMS = types.void(_FAMILY, *(_terms, _matrix, _matrix) * 2, _vector, _stack, boolean, int64, int64)
 _VIOLATION = types.Tuple((float64, _vector, _vector, _matrix))(*[_matrix] * 3, *[_vector] * 3)
 _SEARCH = types.NamedTuple((*[_vector] * 4, _matrix, _stack, from_dtype(STATUS)[::1]), Search)
-_TRAINING = types.NamedTuple((_terms, _matrix, _matrix, *[_vector] * 4, float64), Training)
+_TRAINING = types.NamedTuple((_terms, _matrix, _matrix, *[_vector] * 4, float64, _FAMILY), Training)
 _LOOPS = types.FunctionType(_SUMS), types.FunctionType(_VIOLATION)
 
 
@@ -154,7 +156,7 @@ def _descend(
                 hyper[k], by_hyper[k] = np.exp(x[k]), 0.0
             layers.fill(0.0)
             by_alpha.fill(0.0)
-            sums(*side, *side, hyper, layers, True, 0, 1)
+            sums(data.family, *side, *side, hyper, layers, True, 0, 1)
             value = likelihood(data, x, layers, factor, alpha)
             if weight:
                 for i in range(rows):
@@ -236,7 +238,7 @@ def _walk(
             for k in range(len(hyper)):
                 hyper[k] = np.exp(x[k])
             layers.fill(0.0)
-            sums(*side, *side, hyper, layers, True, 0, 1)
+            sums(data.family, *side, *side, hyper, layers, True, 0, 1)
             cost = (rows + data.repeats.sum()) * likelihood(data, x, layers, factor, alpha) + gamma_prior(
                 x, prior
             )

@@ -139,6 +139,7 @@ class Regression:
             repeats,
             np.array([one.scatter for one in self.series]),
             float(np.average(np.log(self.spreads), weights=owners.sum(axis=1) + repeats)),
+            self.module._FAMILY,
         )
 
 

@@ -1,6 +1,6 @@
 """A generated module as typed records. No other file of the runtime reads the module's dicts."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
@@ -212,6 +212,16 @@ class Spec:
         """Of two sums of derivatives, or its (hyper, n, m) gradient by each field's variance and lengths."""
         function = self.module.plain_covariance if self.composed else self.module.sum_covariance
         return function(left, right, hyper, gradient, lower=lower, threads=False)
+
+    def covariances(self, left: Side, right: Side, hypers: Array) -> Iterator[Array]:
+        """`covariance` for each row of `hypers`, with its checks made once. Each overwrites the last."""
+        module = self.module
+        yield (out := self.covariance(left, right, hypers[0]))
+        sides, layers = (*module._side(*left), *module._side(*right)), out[None]
+        for hyper in np.array(hypers[1:], float, order="C"):
+            out.fill(0.0)
+            module._sums(module._FAMILY, *sides, hyper, layers, False, 0, 1)
+            yield out
 
     def __reduce__(self) -> tuple:
         """A module cannot be pickled, but the model that it was loaded for can."""

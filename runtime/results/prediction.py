@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from pdekern.errors import DataError
+from pdekern.runtime.gp.ensemble import Ensemble
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.splines import matrix_of
 from pdekern.runtime.problem.laws import argument_range
@@ -78,6 +79,8 @@ def _predicted(outcome: Outcome, part: int, name: str, points: Array) -> tuple[A
                 f"'{name}' is an integral or combines places, which the kernel solver does not serve."
             )
         mean, variance, jacobian = field.integral(problem, spec.lets[name], points, unknowns)
+    elif isinstance(field, Ensemble) and name not in spec.lets:
+        mean, variance = field.moments(_derivative_named(spec, name)[None], np.ones((1, len(points))), points)
     else:
         terms = problem.terms if name in spec.lets else _derivative_named(spec, name)[None]
         values = field.values(terms, points)

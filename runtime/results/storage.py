@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pdekern.runtime.gp.dense import Factor, KernelField, Rows
+from pdekern.runtime.gp.ensemble import Ensemble
 from pdekern.runtime.gp.exact import ExactField
 from pdekern.runtime.gp.exact import Process as ExactProcess
 from pdekern.runtime.gp.fields import Field, Mixture
@@ -133,6 +134,9 @@ def _pack_field(field: Field) -> Plain:
     if isinstance(field, WindowedField):
         pieces = [[astuple(p.rows), p.factor, p.means, p.floating, p.weights] for p in field.pieces]
         return {"kind": "windows", "tiling": astuple(field.tiling), "pieces": pieces}
+    if isinstance(field, Ensemble):
+        rest = [field.target, field.means, field.hyper, field.noise, field.nugget]
+        return {"kind": "ensemble", "side": field.side, "rest": rest}
     if isinstance(field, Mixture):
         return {"kind": "mixture", "members": [_pack_field(member) for member in field.members]}
     if isinstance(field, ExactField):
@@ -185,6 +189,8 @@ def _unpack_field(problem: Problem, plain: Plain) -> Field:
         from pdekern.runtime.results.element_storage import unpack_elements
 
         return unpack_elements(problem, plain)
+    if plain["kind"] == "ensemble":
+        return Ensemble(problem.spec, tuple(plain["side"]), *plain["rest"])
     if plain["kind"] == "mixture":
         return Mixture([_unpack_field(problem, member) for member in plain["members"]])
     if plain["kind"] == "exact":

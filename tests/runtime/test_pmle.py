@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 
 import pdekern
 from pdekern import designs
+from pdekern.runtime.gp.fields import Mixture
 from pdekern.runtime.methods.pmle.penalty import Violation
 
 LAPLACE = "u_xx + u_yy = 0"
@@ -287,3 +288,30 @@ def test_a_bad_setting_is_named(method, settings):
 def test_constant_readings_give_that_constant(method, values):
     fit = pdekern.fit(LAPLACE, table(SITES, np.full(10, values)), method, starts=4)
     assert at(fit, TEST).mean == pytest.approx(values, abs=1e-9)
+
+
+@pytest.mark.parametrize("times", [12, 40])
+def test_the_draws_together_predict_as_their_fields_do_one_by_one(times):
+    t = np.linspace(0, 6, times)
+    data = {"t": t, "u": np.cos(t) + 0.02 * np.sin(37 * t), "v": 2 - np.sin(t) + 0.02 * np.cos(23 * t)}
+    chain = pdekern.fit("u_t = v - 2; v_t = -u", data, "mcmc", draws=200).details
+    regression, draws, points = chain.regression, chain.draws[::20], np.linspace(-1, 7, 600)[:, None]
+    together, apart = regression.ensemble(draws), Mixture([regression.field(x) for x in draws])
+    terms = regression.problem.terms
+    weights = np.random.default_rng(0).normal(size=(len(terms), len(points)))
+    assert together.values(terms, points) == pytest.approx(apart.values(terms, points), abs=1e-8)
+    mean, variance = together.moments(terms, weights, points)
+    assert mean == pytest.approx(np.sum(weights * apart.values(terms, points), axis=0), abs=1e-7)
+    assert variance == pytest.approx(apart.variance(terms, weights, points)[0], rel=1e-6)
+
+
+def test_the_compiled_penalty_of_linear_equations_with_unlike_weights_is_the_plain_one():
+    t = np.linspace(0, 6, 12)
+    data = {"t": t, "u": np.cos(t) + 0.05 * np.sin(37 * t), "v": 2 - np.sin(t) + 0.05 * np.cos(23 * t)}
+    details = pdekern.fit("u_t = v - 2; v_t = -u", data, "mle", starts=1, noise=0.05).details
+    regression = details.regression
+    penalty = Violation(regression, details.collocation, np.array([3.0, 7.0]), np.ones(2))
+    (end,) = penalty.descend(details.ends[0].point[None])
+    value, gradient = regression.objective(end.point, penalty)
+    assert end.value == pytest.approx(value, abs=1e-9)
+    assert np.abs(gradient[regression.kernel]).max() < 1e-2

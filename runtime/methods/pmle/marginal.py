@@ -4,7 +4,7 @@ The unknowns `x` are logarithms: the module's hyperparameters, then each field's
 loops come in as function pointers, so this file is compiled once and serves every model.
 """
 
-from functools import partial
+from functools import lru_cache, partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -36,6 +36,25 @@ class Training(NamedTuple):
     family: tuple[Array, float, bool]  # the kernel, as the module describes it to its loop
 
 
+class Penalty(NamedTuple):
+    """What a search adds to `likelihood`. A part that has no rows or no weight is left out."""
+
+    # The squares of linear residuals: sums of the mean's derivatives, as the module takes them, plus offsets.
+    terms: np.ndarray
+    coefficients: Array
+    points: Array
+    offsets: Array
+    # A multiple of the module's PV at the same points, for fields with these prior means.
+    weight: float
+    means: Array
+    prior: Array  # as for `gamma_prior`. With one, the objective is minus the whole log posterior
+
+    @staticmethod
+    def none(data: Training) -> "Penalty":
+        nothing, empty = np.empty(0), np.empty((0, 0))
+        return Penalty(data.terms, empty, empty, nothing, 0.0, nothing, empty)
+
+
 def _lapack(name: str, arguments: int) -> Any:
     """Bound by a symbol's name, since Numba cannot cache code that holds an address."""
     add_symbol(f"pdekern_{name}", get_cython_function_address("scipy.linalg.cython_lapack", name))
@@ -64,13 +83,13 @@ def _solve(factor: Array, vector: Array) -> None:
 def likelihood(data: Training, x: Array, layers: Array, factor: Array, alpha: Array) -> float:
     """Minus the log density for each reading, up to a constant. Fills `factor` and the mean's weights.
 
-    `layers` are the covariance's derivatives by the hyperparameters, in their lower triangles.
+    `layers` are the covariance's derivatives by the hyperparameters, or else it alone, in lower triangles.
     """
     fields, rows = data.owners.shape
     total, readings = 0.0, float(rows)
     for field in range(fields):
-        first = field * data.terms.shape[1]
-        variance, noise = np.exp(x[first]), np.exp(x[len(layers) + field])
+        first = field * data.terms.shape[1] if len(layers) > 1 else 0
+        variance, noise = np.exp(x[first]) if len(layers) > 1 else 1.0, np.exp(x[len(x) - fields + field])
         for i in range(rows):
             if data.owners[field, i]:
                 for j in range(i + 1):
@@ -123,96 +142,6 @@ def gradient_of(
     return gradient
 
 
-_vector, _matrix, _stack, _terms = float64[::1], float64[:, ::1], float64[:, :, ::1], int64[:, ::1]
-_FAMILY = types.Tuple((_matrix, float64, boolean))
-_SUMS = types.void(_FAMILY, *(_terms, _matrix, _matrix) * 2, _vector, _stack, boolean, int64, int64)
-_VIOLATION = types.Tuple((float64, _vector, _vector, _matrix))(*[_matrix] * 3, *[_vector] * 3)
-_SEARCH = types.NamedTuple((*[_vector] * 4, _matrix, _stack, from_dtype(STATUS)[::1]), Search)
-_TRAINING = types.NamedTuple((_terms, _matrix, _matrix, *[_vector] * 4, float64, _FAMILY), Training)
-_LOOPS = types.FunctionType(_SUMS), types.FunctionType(_VIOLATION)
-
-
-@cached_njit(types.void(*_LOOPS, _SEARCH, _TRAINING, _vector, _matrix, float64, _matrix), nogil=True)
-def _descend(
-    sums: Any,
-    violation_gradient: Any,
-    search: Search,
-    data: Training,
-    means: Array,
-    collocation: Array,
-    weight: float,
-    table: Array,
-) -> None:
-    """Each row of `table` comes in holding a start, and leaves holding a `Minimum`."""
-    (fields, rows), x = data.owners.shape, search.trial
-    side = (data.terms, data.owners, data.points)
-    hyper, by_hyper = np.empty(len(x) - fields), np.empty(len(x) - fields)
-    layers, factor = np.empty((len(hyper), rows, rows)), np.empty((rows, rows))
-    alpha, by_alpha, columns = np.empty(rows), np.empty(rows), np.empty((rows, fields))
-    for start in range(len(table)):
-        restart(search, table[start])
-        searching = True
-        while searching:
-            for k in range(len(hyper)):
-                hyper[k], by_hyper[k] = np.exp(x[k]), 0.0
-            layers.fill(0.0)
-            by_alpha.fill(0.0)
-            sums(data.family, *side, *side, hyper, layers, True, 0, 1)
-            value = likelihood(data, x, layers, factor, alpha)
-            if weight:
-                for i in range(rows):
-                    for field in range(fields):
-                        columns[i, field] = alpha[i] * data.owners[field, i]
-                violation = violation_gradient(collocation, data.points, columns, hyper, hyper[:0], means)
-                value += weight * violation[0]
-                for k in range(len(hyper)):
-                    by_hyper[k] = weight * violation[1][k]
-                for i in range(rows):
-                    for field in range(fields):
-                        by_alpha[i] += weight * violation[3][i, field] * data.owners[field, i]
-            searching = advance(
-                search, value, gradient_of(data, x, layers, factor, alpha, by_hyper, by_alpha)
-            )
-        for k in range(len(x)):
-            table[start, k] = search.point[k]
-        table[start, -2], table[start, -1] = search.status[0].value, search.status[0].evaluations
-
-
-def _pointer(loop: Any, signature: Any) -> Any:
-    return types.CompileResultWAP(loop.get_compile_result(signature))
-
-
-def descend(
-    module: ModuleType,
-    data: Training,
-    means: Array,
-    starts: Array,
-    bounds: Array,
-    collocation: Array,
-    weight: float,
-) -> list[Minimum]:
-    """Minimise `likelihood` + `weight` * the module's PV from each start, without leaving compiled code."""
-    sums, violation_gradient = _pointer(module._sums, _SUMS), _pointer(module._violation_gradient, _VIOLATION)
-    arguments = data, np.array(means, float), np.array(collocation, order="C"), weight
-    table = np.column_stack([starts, np.empty((len(starts), 2))]).copy()
-    batch = 1 + 2000 // len(data.values) ** 2  # compiled code cannot be interrupted, so keep calls short
-    side_by_side(
-        [
-            partial(
-                _descend,
-                sums,
-                violation_gradient,
-                new_search(bounds),
-                *arguments,
-                table[first : first + batch],
-            )
-            for first in range(0, len(table), batch)
-        ],
-        "batches of starts",
-    )
-    return [Minimum(row[:-2], float(row[-2]), int(row[-1])) for row in table]
-
-
 @compiled
 def gamma_prior(x: Array, prior: Array) -> float:
     """Minus the log density if exp(power * (x - unit)) is Gamma. `prior` has rows of power, unit, shape."""
@@ -223,14 +152,156 @@ def gamma_prior(x: Array, prior: Array) -> float:
     return total
 
 
-@cached_njit(types.void(_LOOPS[0], _TRAINING, _matrix, _matrix, _vector, _vector, _matrix), nogil=True)
+@compiled
+def _linear_violation(
+    penalty: Penalty, hyper: Array, alpha: Array, layers: Array, by_hyper: Array, by_alpha: Array
+) -> float:
+    """Fills in its derivatives. `layers` are those of the covariance of the rows with the residuals."""
+    each, count = penalty.terms.shape[1], len(penalty.offsets)
+    slopes, residuals = np.zeros((len(hyper), count)), penalty.offsets.copy()
+    for k in range(len(hyper)):
+        for i in range(len(alpha)):
+            weight = alpha[i]
+            for j in range(count):
+                slopes[k, j] += weight * layers[k, i, j]
+    for k in range(0, len(hyper), each):  # the covariance is linear in each field's variance
+        for j in range(count):
+            residuals[j] += hyper[k] * slopes[k, j]
+    for k in range(len(hyper)):
+        by_hyper[k] = 2 * _inner(residuals, slopes[k])
+        for i in range(len(alpha) if k % each == 0 else 0):
+            by_alpha[i] += 2 * hyper[k] * _inner(residuals, layers[k, i])
+    return _inner(residuals, residuals)
+
+
+@cached_njit(nogil=True, fastmath={"reassoc"})
+def _inner(first: Array, second: Array) -> float:
+    total = 0.0
+    for j in range(len(first)):
+        total += first[j] * second[j]
+    return total
+
+
+_vector, _matrix, _stack, _terms = float64[::1], float64[:, ::1], float64[:, :, ::1], int64[:, ::1]
+_FAMILY = types.Tuple((_matrix, float64, boolean))
+_SUMS = types.void(_FAMILY, *(_terms, _matrix, _matrix) * 2, _vector, _stack, boolean, int64, int64)
+_VIOLATION = types.Tuple((float64, _vector, _vector, _matrix))(*[_matrix] * 3, *[_vector] * 3)
+_SEARCH = types.NamedTuple((*[_vector] * 4, _matrix, _stack, from_dtype(STATUS)[::1]), Search)
+_TRAINING = types.NamedTuple((_terms, _matrix, _matrix, *[_vector] * 4, float64, _FAMILY), Training)
+_PENALTY = types.NamedTuple((_terms, _matrix, _matrix, _vector, float64, _vector, _matrix), Penalty)
+_LOOPS = types.FunctionType(_SUMS), types.FunctionType(_VIOLATION)
+
+
+@cached_njit(types.void(*_LOOPS, _SEARCH, _TRAINING, _PENALTY, _matrix), nogil=True)
+def _descend(
+    sums: Any,
+    violation_gradient: Any,
+    search: Search,
+    data: Training,
+    penalty: Penalty,
+    table: Array,
+) -> None:
+    """Each row of `table` comes in holding a start, and leaves holding a `Minimum`."""
+    (fields, rows), x = data.owners.shape, search.trial
+    side = (data.terms, data.owners, data.points)
+    hyper, by_hyper = np.empty(len(x) - fields), np.empty(len(x) - fields)
+    layers, factor = np.empty((len(hyper), rows, rows)), np.empty((rows, rows))
+    alpha, by_alpha, columns = np.empty(rows), np.empty(rows), np.empty((rows, fields))
+    residuals = (penalty.terms, penalty.coefficients, penalty.points)
+    weight, prior, cross = penalty.weight, penalty.prior, np.empty((len(hyper), rows, len(penalty.offsets)))
+    for start in range(len(table)):
+        restart(search, table[start])
+        searching = True
+        while searching:
+            for k in range(len(hyper)):
+                hyper[k], by_hyper[k] = np.exp(x[k]), 0.0
+            layers.fill(0.0)
+            by_alpha.fill(0.0)
+            sums(data.family, *side, *side, hyper, layers, True, 0, 1)
+            value = likelihood(data, x, layers, factor, alpha)
+            if len(penalty.offsets):
+                cross.fill(0.0)
+                sums(data.family, *side, *residuals, hyper, cross, False, 0, 1)
+                value += _linear_violation(penalty, hyper, alpha, cross, by_hyper, by_alpha)
+            elif weight:
+                for i in range(rows):
+                    for field in range(fields):
+                        columns[i, field] = alpha[i] * data.owners[field, i]
+                violation = violation_gradient(
+                    penalty.points, data.points, columns, hyper, hyper[:0], penalty.means
+                )
+                value += weight * violation[0]
+                for k in range(len(hyper)):
+                    by_hyper[k] = weight * violation[1][k]
+                for i in range(rows):
+                    for field in range(fields):
+                        by_alpha[i] += weight * violation[3][i, field] * data.owners[field, i]
+            gradient = gradient_of(data, x, layers, factor, alpha, by_hyper, by_alpha)
+            if len(prior):
+                readings = rows + data.repeats.sum()
+                value = readings * value + gamma_prior(x, prior)
+                for k in range(len(x)):
+                    slope = prior[0, k] * (np.exp(prior[0, k] * (x[k] - prior[1, k])) - prior[2, k])
+                    gradient[k] = readings * gradient[k] + slope
+            searching = advance(search, value, gradient)
+        for k in range(len(x)):
+            table[start, k] = search.point[k]
+        table[start, -2], table[start, -1] = search.status[0].value, search.status[0].evaluations
+
+
+@lru_cache(16)
+def _pointer(loop: Any, signature: Any) -> Any:
+    pointer: Any = types.CompileResultWAP(loop.get_compile_result(signature))
+    pointer._numba_type_ = types.FunctionType(signature)  # or each call would work it out again
+    return pointer
+
+
+@cached_njit(_VIOLATION)
+def _no_violation(
+    points: Array, sites: Array, alpha: Array, hyper: Array, params: Array, levels: Array
+) -> tuple[float, Array, Array, Array]:
+    """It stands in where the module's is not called, since that takes seconds to compile."""
+    return 0.0, hyper, params, alpha
+
+
+def descend(
+    module: ModuleType, data: Training, starts: Array, bounds: Array, penalty: Penalty
+) -> list[Minimum]:
+    """Minimise `likelihood` plus the penalty from each start, without leaving compiled code."""
+    violation = module._violation_gradient if penalty.weight else _no_violation
+    loops = _pointer(module._sums, _SUMS), _pointer(violation, _VIOLATION)
+    table = np.column_stack([starts, np.empty((len(starts), 2))]).copy()
+    batch = 1 + 2000 // len(data.values) ** 2  # compiled code cannot be interrupted, so keep calls short
+    side_by_side(
+        [
+            partial(_descend, *loops, new_search(bounds), data, penalty, table[first : first + batch])
+            for first in range(0, len(table), batch)
+        ],
+        "batches of starts",
+    )
+    return [Minimum(row[:-2], float(row[-2]), int(row[-1])) for row in table]
+
+
+_SIDES = types.Tuple((_terms, _matrix, _matrix) * 2)
+
+
+@cached_njit(
+    types.void(_LOOPS[0], _SIDES, _TRAINING, _matrix, _matrix, _vector, _vector, _matrix), nogil=True
+)
 def _walk(
-    sums: Any, data: Training, prior: Array, bounds: Array, state: Array, thresholds: Array, chain: Array
+    sums: Any,
+    pairs: Any,
+    data: Training,
+    prior: Array,
+    bounds: Array,
+    state: Array,
+    thresholds: Array,
+    chain: Array,
 ) -> None:
     """`state` is a point, then its cost. Each row of `chain` comes in as a step, and leaves as a draw."""
     (fields, rows), size = data.owners.shape, chain.shape[1]
-    side, x, hyper = (data.terms, data.owners, data.points), np.empty(size), np.empty(size - fields)
-    layers, factor, alpha = np.empty((len(hyper), rows, rows)), np.empty((rows, rows)), np.empty(rows)
+    x, hyper, packed = np.empty(size), np.empty(size - fields), np.empty((1, 1, rows * (rows + 1) // 2))
+    layers, factor, alpha = np.empty((1, rows, rows)), np.empty((rows, rows)), np.empty(rows)
     for draw in range(len(chain)):
         allowed = True
         for k in range(size):
@@ -239,8 +310,12 @@ def _walk(
         if allowed:
             for k in range(len(hyper)):
                 hyper[k] = np.exp(x[k])
-            layers.fill(0.0)
-            sums(data.family, *side, *side, hyper, layers, True, 0, 1)
+            packed.fill(0.0)
+            sums(data.family, *pairs, hyper, packed, False, 0, 1)
+            for i in range(rows):
+                row = packed[0, 0, i * (i + 1) // 2 :]
+                for j in range(i + 1):
+                    layers[0, i, j] = row[j]
             cost = (rows + data.repeats.sum()) * likelihood(data, x, layers, factor, alpha) + gamma_prior(
                 x, prior
             )
@@ -262,7 +337,16 @@ def walk(
     thresholds: Array,
 ) -> Array:
     """Metropolis' chain. A step is taken if it raises the cost by less than its threshold."""
-    arguments = _pointer(module._sums, _SUMS), data, prior, np.array(bounds, order="C"), state.copy()
+    # The kernel is stationary, so the lower triangle is one long row, which the module's loop makes faster.
+    i, j = np.tril_indices(len(data.values))
+    origin = data.terms, np.ones((len(data.terms), 1)), np.zeros((1, data.points.shape[1]))
+    pairs = (
+        *origin,
+        data.terms,
+        (data.owners[:, i] * data.owners[:, j]).copy(),
+        data.points[j] - data.points[i],
+    )
+    arguments = _pointer(module._sums, _SUMS), pairs, data, prior, np.array(bounds, order="C"), state.copy()
     chain, batch = np.array(steps, order="C"), 1 + 1_000_000 // len(data.values) ** 2
     for first in counted(range(0, len(chain), batch), "batches of draws"):
         _walk(*arguments, thresholds[first : first + batch], chain[first : first + batch])

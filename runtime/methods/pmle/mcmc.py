@@ -11,7 +11,6 @@ from pdekern.runtime.methods.pmle.outcome import outcome
 from pdekern.runtime.methods.pmle.penalty import collocation_points
 from pdekern.runtime.methods.pmle.regression import Regression
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.lbfgsb import minimise
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.settings import whole
 from pdekern.runtime.problem.study import Study
@@ -57,7 +56,8 @@ def fit(
     posterior = _Posterior(regression)
     options.progress("finding the mode")
     initial = draw_starts(regression, rng, starts, "gamma")[1]
-    ends = [minimise(posterior.objective, start, regression.bounds) for start in initial]
+    penalty = marginal.Penalty.none(regression.data)._replace(prior=posterior.prior)
+    ends = marginal.descend(regression.module, regression.data, initial, regression.bounds, penalty)
     options.progress(f"making {draws} draws")
     chain = _metropolis(posterior, ends[best_of(ends)].point, draws, rng)[burn:]
 

@@ -27,11 +27,12 @@ def outcome(
     warnings: Sequence[Notice] = (),
 ) -> Findings:
     """For an equal mixture over these rows of unknowns."""
-    fields, noise = [regression.field(x) for x in draws], regression.noise_sd(draws).mean(axis=0)
+    middle, noise = regression.field(draws[len(draws) // 2]), regression.noise_sd(draws).mean(axis=0)
+    field = regression.ensemble(draws) if len(draws) > 1 else Mixture([middle])
     checked = collocation[thinned(len(collocation), _CHECKED_POINTS)]
     sizes, nothing = dict(zip(regression.spec.fields, noise.tolist(), strict=True)), np.zeros((0, 0))
-    found = Outcome(study, NO_PARAMS, nothing, nothing, regression.readings, (Mixture(fields),))
-    notices = (*warnings, *_misfits(regression, fields[len(draws) // 2], checked))
+    found = Outcome(study, NO_PARAMS, nothing, nothing, regression.readings, (field,))
+    notices = (*warnings, *_misfits(regression, middle, checked))
     log_likelihood = -regression.readings * (
         regression.likelihood(draws[len(draws) // 2]) + regression.constant
     )

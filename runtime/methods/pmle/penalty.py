@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdekern.errors import FitError
-from pdekern.runtime.gp.fields import Field
+from pdekern.runtime.gp.fields import Field, Level, Mean
 from pdekern.runtime.methods.pmle import marginal
 from pdekern.runtime.methods.pmle.regression import NO_PARAMS, Regression
 from pdekern.runtime.numerics.arrays import Array
@@ -16,6 +16,9 @@ from pdekern.runtime.numerics.progress import counted
 from pdekern.runtime.problem.problem import Linearised
 
 _KNEE = 0.05  # of the equation's size: where a robust loss leaves the square
+# Starts times rows times points, above which the module's PV saves the two seconds of its compiling.
+# For linear equations, the loop that all models share serves until then.
+_WORTH_COMPILING = 5e7
 
 # Of a squared residual in units of the knee: the loss, and its derivative.
 LOSSES: dict[str, Callable[[Array], tuple[Array, Array]]] = {
@@ -38,27 +41,40 @@ class Violation:
     def descend(self, starts: Array) -> list[Minimum]:
         """Minimise the penalised likelihood from each start."""
         regression = self.regression
-        if self._is_generated:
-            weight = float(self.weights[0] / len(self.points))
-            return marginal.descend(
-                regression.module,
-                regression.data,
-                regression.means,
-                starts,
-                regression.bounds,
-                self.points,
-                weight,
-            )
+        if penalty := self._compiled(len(starts)):
+            return marginal.descend(regression.module, regression.data, starts, regression.bounds, penalty)
         return [
             minimise(lambda x: regression.objective(x, self), start, regression.bounds)
             for start in counted(starts, "starts")
         ]
 
-    @property
-    def _is_generated(self) -> bool:
-        """Whether the module's PV computes it. That has one weight, and the square."""
-        stage = self.loss == "square" and np.ptp(self.weights) == 0
-        return bool(stage or not self.weights.any())
+    def _compiled(self, starts: int) -> marginal.Penalty | None:
+        """As compiled code takes it, if that can. The module's PV has one weight, and the square."""
+        regression, points = self.regression, np.array(self.points, float, order="C")
+        nothing = marginal.Penalty.none(regression.data)
+        if not self.weights.any():
+            return nothing
+        if self.loss != "square":
+            return None
+        is_generated = np.ptp(self.weights) == 0
+        pays = starts * len(points) * len(regression.data.values) > _WORTH_COMPILING
+        if all(regression.spec.relations[k].linear for k in regression.equations) and not (
+            is_generated and pays
+        ):
+            level = residuals(regression, Level(regression.means), points)
+            each = [
+                one.times(root) for one, root in zip(level, np.sqrt(self.weights / len(points)), strict=True)
+            ]
+            return nothing._replace(
+                terms=np.array(regression.problem.terms, np.int64, order="C"),
+                coefficients=np.hstack([one.by_terms for one in each]).copy(),
+                points=np.tile(points, (len(each), 1)),
+                offsets=np.concatenate([one.value for one in each]),
+            )
+        weight = float(self.weights[0] / len(points))
+        return (
+            nothing._replace(points=points, weight=weight, means=regression.means) if is_generated else None
+        )
 
     def __call__(self, hyper: Array, alpha: Array) -> tuple[float, Array, Array]:
         """The penalty, with its derivatives by the hyperparameters and by the mean's weights."""
@@ -89,7 +105,7 @@ def collocation_points(regression: Regression, collocation: int | Array | None) 
     return spread_points(regression.box, collocation or usual)
 
 
-def residuals(regression: Regression, field: Field, points: Array) -> list[Linearised]:
+def residuals(regression: Regression, field: Mean, points: Array) -> list[Linearised]:
     """Each equation at the points, with the field's mean put in."""
     problem = regression.problem
     values = field.values(problem.terms, points)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pdekern.errors import DataError, FitError
 from pdekern.runtime.gp.dense import Factor, KernelField, Rows
+from pdekern.runtime.gp.ensemble import Ensemble
 from pdekern.runtime.methods.pmle import marginal
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import spread_points
@@ -108,6 +109,14 @@ class Regression:
         noise = data.shares * (np.exp(x[self.noise]) @ data.owners)
         factor = Factor(self.spec, rows, np.exp(x[self.kernel]), np.full(len(noise), marginal.NUGGET), noise)
         return KernelField(factor, self.means, NO_PARAMS)
+
+    def ensemble(self, draws: Array) -> Ensemble:
+        """The mixture of the `field` of each row of unknowns."""
+        data, sizes = self.data, np.exp(draws)
+        noise = data.shares * (sizes[:, self.noise] @ data.owners)
+        return Ensemble(
+            self.spec, self.side, data.values, self.means, sizes[:, self.kernel], noise, marginal.NUGGET
+        )
 
     def keeping(self, sites: Sequence[NDArray[np.bool_]]) -> "Regression":
         """The same means, scales and bounds, with only these sites of each series."""

@@ -193,8 +193,12 @@ EXPECTED = {
     "Many wells, fitted one by one": ({}, check_wells),
     "A posterior": ({"D": 0.1}, check_posterior),
 }
-PREAMBLE, *SECTIONS = re.split(r"^## ", text_of("docs/recipes.md"), flags=re.MULTILINE)
-RECIPES = {section.partition("\n")[0]: section for section in SECTIONS}
+PREAMBLE = text_of("docs/recipes/README.md")
+RECIPES = {
+    section.partition("\n")[0]: section
+    for page in sorted((ROOT / "docs" / "recipes").glob("*.md"))
+    for section in re.split(r"^## ", text_of(page), flags=re.MULTILINE)[1:]
+}
 
 
 @pytest.mark.parametrize("heading", RECIPES | EXPECTED)

@@ -13,6 +13,7 @@ import pdekern
 from pdekern.console import check_outputs, json_rows, model_of, pairs, print_csv, progress_line, warn
 from pdekern.errors import DataError, Error, FitError
 from pdekern.files import expanded, refuse_overwriting
+from pdekern.gallery import EXAMPLES
 
 app = typer.Typer(
     help="Compile a PDE to Gaussian-process kernels, and fit measurements with them.",
@@ -332,6 +333,19 @@ def design(
         from pdekern.plots.plans import plot_plan
 
         plot_plan(plan, managed=False).savefig(expanded(plot))
+
+
+@app.command()
+def gallery(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME]...", help=f"{', '.join(EXAMPLES)}. By default all.")
+    ] = None,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FOLDER")] = Path("pdekern-gallery"),
+) -> None:
+    """Run worked examples, and write each one's model, table, script and picture."""
+    from pdekern.gallery.runner import run
+
+    run(names or EXAMPLES, output)
 
 
 def main() -> None:

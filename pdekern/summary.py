@@ -1,5 +1,6 @@
 """A fit as plain text."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -67,8 +68,7 @@ def summary_of(fit: "Fit", box: Array) -> str:
                 percent(fit.inclusion[name]) if name in fit.inclusion else "",
             )
         )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines += aligned(rows)
     lines += [f"not needed (under {_UNNEEDED:.0%} each): {', '.join(unneeded)}"] * bool(unneeded)
     lines += [f"and {hidden} more of the other runs: see params, or --json"] * bool(hidden)
     spec = fit.findings.study.spec
@@ -76,6 +76,11 @@ def summary_of(fit: "Fit", box: Array) -> str:
         varies = spec.is_counted(name) or spec.noise_formula(name) is not None
         lines.append(f"noise sd of {name}: {sd:.3g}" + " (root mean square)" * varies)
     return "\n".join(lines)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def unneeded_in(fit: "Fit") -> list[str]:

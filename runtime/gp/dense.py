@@ -1,16 +1,15 @@
 """A Gaussian process conditioned on linear rows, by one dense Cholesky factor with the constraints first."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag, solve_triangular
+from scipy.linalg import block_diag, lapack
 
 from pdekern.runtime.gp.covariance import Covariance, Expansion, panels
 from pdekern.runtime.gp.fields import Level, Sites
 from pdekern.runtime.numerics import matrices
-from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.arrays import Array, slices
 from pdekern.runtime.numerics.scoring import Hyperprior
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.problem.spec import Side, Spec
@@ -77,7 +76,9 @@ class Factor:
         return self.spec.terms, self.rows.coefficients[:, rows], self.rows.points[rows]
 
     def whiten(self, columns: Array, transposed: bool = False) -> Array:
-        return solve_triangular(self.lower, columns, int(transposed), lower=True, check_finite=False)
+        if not columns.size:
+            return np.empty(columns.shape)
+        return lapack.dtrtrs(self.lower, columns, lower=True, trans=transposed)[0]
 
     def precision_root(self, first: int) -> Array:
         """R, whose R @ R.T is the inverse covariance less that of the `first` rows alone.
@@ -214,7 +215,7 @@ class DenseMarginal:
                 gradient[-1] += 0.5 * np.vdot(excess(part, part), rest)
                 products[-1][part] += rest @ weights[part]
 
-        for series in _slices([len(one.points) for one in self.problem.observed]):
+        for series in slices([len(one.points) for one in self.problem.observed]):
             rest = None if factor.correlated is None else 2 * factor.correlated[series, series]
             include(slice(data + series.start, data + series.stop), 2 * self._variances[series], rest)
         squares = np.array([0.5 * own[:, 0] @ product[:, 0] for product in products])
@@ -229,7 +230,7 @@ class DenseMarginal:
             changes[:, before] += (weights[part].T @ layers).transpose(0, 2, 1)
         gradient += list(factor.hyper * slopes)
         products += list(factor.hyper[:, None, None] * changes)
-        for part in _slices([first, data - first]) if data else ():
+        for part in slices([first, data - first]) if data else ():
             include(part, (factor.nugget * factor.prior)[part])
         total = np.array(gradient)
         total[: len(squares)] += self._away / _NOISE_WIDTH
@@ -272,7 +273,3 @@ class DenseMarginal:
             white = inverse @ noise
             fitted = np.asfortranarray(noise / sd[:, None] - white.T @ white)
         return sd[:, None] * matrices.low_rank_root(fitted, tolerance)
-
-
-def _slices(sizes: Sequence[int]) -> list[slice]:
-    return [slice(end - size, end) for end, size in zip(np.cumsum(sizes), sizes, strict=True)]

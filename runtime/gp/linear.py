@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import blas, block_diag, cholesky, qr, solve_triangular
 
 from pdekern.runtime.gp.prior import FunctionPrior
-from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.arrays import Array, slices
 from pdekern.runtime.numerics.scoring import score
 from pdekern.runtime.numerics.steps import compressed
 
@@ -29,9 +29,8 @@ class LinearPosterior:
         self, design: Array, columns: Array, sd: Array, priors: Sequence[FunctionPrior], hyper: Array
     ):
         self.design, self.columns, self.sd, self.priors, self.hyper = design, columns, sd, priors, hyper
-        self._hypers = np.split(hyper, np.cumsum([prior.count for prior in priors])[:-1])
-        ends = np.cumsum([prior.size for prior in priors], dtype=int)
-        self._own = [slice(end - prior.size, end) for end, prior in zip(ends, priors, strict=True)]
+        self._hypers = [hyper[own] for own in slices(prior.count for prior in priors)]
+        self._own = slices(prior.size for prior in priors)
         if not priors:
             self.white, self.log_det = columns / sd[:, None], float(np.log(sd).sum())
             return

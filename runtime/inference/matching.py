@@ -1,6 +1,7 @@
 """Starts by least squares on the equations, with a regression's derivatives put in."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,33 +13,41 @@ from pdekern.runtime.numerics.points import thinned
 from pdekern.runtime.problem.domain import places_of
 from pdekern.runtime.problem.study import Part, Study
 
-_TRIES = 24  # of least squares on the equation, where that is not convex
-_AGREEING = 4  # tries that must reach the best cost before a careful search stops
-_POINTS = 100  # at which an equation is taken, for each of those tries
+_POINTS = 100  # at which an equation is taken, for each try that must agree
 _POOR = 0.1  # of a leading term's square: if a relation is off by more, each parameter is scanned
 _SCAN = np.geomspace(1e-3, 1e3, 121)  # in steps of 12%, over which three cycles keep their phase
 _WILD = 1e12  # times a balanced value: a relation can often be met by letting a parameter grow without limit
 _Sample = tuple[Part, int, Array, Array, float]  # a relation, its points, the terms there and a weight
 
 
+class Effort(NamedTuple):
+    tries: int  # of least squares on the equation, where that is not convex
+    agreeing: int  # of those, that must reach the best cost before the search stops
+    tolerance: float  # of each, as a share of its cost
+
+
+CAREFUL = Effort(24, 4, 1e-4)
+QUICK = Effort(2, 1, 3e-3)  # a careful search follows if this start fails
+
+
 def matched(
-    study: Study, means: Sequence[Mean], start: Array, rng: np.random.Generator, agreeing: int = _AGREEING
+    study: Study, means: Sequence[Mean], start: Array, rng: np.random.Generator, effort: Effort = CAREFUL
 ) -> tuple[Array, bool]:
     """Least squares on the relations, with these fields of the first runs put in. Other runs get the median.
 
     Also says whether they are linear in the parameters, so that one field has one set of them. If they are
     nowhere finite, `start` itself comes back.
     """
-    pairs, count = zip(study.parts, means, strict=False), _POINTS * agreeing
+    pairs, count = zip(study.parts, means, strict=False), _POINTS * (agreeing := effort.agreeing)
     samples = [(part, *sample) for part, mean in pairs for sample in _samples(part, mean, start, count)]
     found, unique = [], False
-    for attempt in range(_TRIES):
-        first = study.spread_out(drawn(study.first, rng, attempt / _TRIES)) if attempt else start
+    for attempt in range(effort.tries):
+        first = study.spread_out(drawn(study.first, rng, attempt / effort.tries)) if attempt else start
         error = _EquationError(study, samples, first)
         if not np.isfinite(error.cost):
             continue
         jacobian = error.linear_jacobian
-        gauss_newton(error, 30, 1e-4)
+        gauss_newton(error, 30, effort.tolerance)
         if np.all(np.abs(error.params) <= _WILD * np.abs(start)):
             found.append((error.cost, error.params))
             moved = np.abs(error.params - first) > 1e-3 * np.abs(first)
@@ -53,7 +62,7 @@ def matched(
     if not unique and agreeing > 1 and best > _POOR * len(means):
         for k in study.parts[0].columns:
             error = _scanned(study, samples, start, k)
-            gauss_newton(error, 30, 1e-4)
+            gauss_newton(error, 30, effort.tolerance)
             if error.cost < best and np.all(np.abs(error.params) <= _WILD * np.abs(start)):
                 found.append((best := error.cost, error.params))
     _, params = next(one for one in found if one[0] <= best * (1 + 1e-2) + 1e-12)
@@ -84,15 +93,19 @@ def _samples(part: Part, mean: Mean, start: Array, count: int) -> list[tuple[int
     problem, params, samples = part.problem, start[part.columns], list[tuple[int, Array, Array, float]]()
     sites = problem.sites[thinned(len(problem.sites), count)]
     for index in (index for index in problem.constraints if not problem.spec.reads_normal(index)):
+        relation = problem.spec.relations[index]
+        if samples and not (problem.is_equation(index) or relation.params or relation.given):
+            continue
         points = sites if problem.is_equation(index) else places_of(problem, index, 20)
         if problem.is_equation(index) and (time := problem.spec.time) in problem.spec.axes_of(index):
             # At even readings, a drive of any alias of its frequency would serve.
             points, gap = points.copy(), problem.widths[time] / len(np.unique(problem.sites[:, time]))
             shifts = gap * np.random.default_rng(0).uniform(-0.5, 0.5, len(points))
             points[:, time] = (points[:, time] + shifts).clip(*problem.span[:, time])
-        probe = problem.relation(index, points, problem.typical_values(len(points)), params)
-        if samples and not problem.is_equation(index) and not probe.by_params.any():
-            continue
+        if samples and not problem.is_equation(index):
+            probe = problem.relation(index, points, problem.typical_values(len(points)), params)
+            if not probe.by_params.any():
+                continue
         values = mean.values(problem.terms, points)
         # A site may lie where a coefficient is infinite, as r = 0 does.
         finite = np.isfinite(problem.relation(index, points, values, params).value)

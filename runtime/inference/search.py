@@ -16,7 +16,7 @@ from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.inference import tuning
 from pdekern.runtime.inference.beginning import Beginning, guesses_of
 from pdekern.runtime.inference.climbing import Climber, Start
-from pdekern.runtime.inference.matching import matched
+from pdekern.runtime.inference.matching import CAREFUL, QUICK, matched
 from pdekern.runtime.inference.modes import exchange
 from pdekern.runtime.inference.objective import Laplace
 from pdekern.runtime.inference.quality import above_noise, is_near, is_weak, unexplained
@@ -135,9 +135,10 @@ class Search:
         stretch, (resolved, guesses) = self.begin.stretch(share), self.survey.resolved
         guesses = guesses if share == resolved else self.survey.guesses(stretch, self.survey.lengths)
         if self.matchable:
-            tries = {} if self.study.parameters.names else {"agreeing": 1}  # levels alone have one peak
+            # Levels alone have one peak.
+            effort = CAREFUL if self.study.parameters.names else CAREFUL._replace(agreeing=1)
             params, self.climber.unique = matched(
-                stretch, [g.mean for g in guesses], params, self.rng, **tries
+                stretch, [g.mean for g in guesses], params, self.rng, effort
             )
         return Start(params, share, guesses, patient=self.all_read, checked=True)
 
@@ -147,9 +148,7 @@ class Search:
         guesses = [guess_of(part.problem, tuning.QUICK_SITES, tuning.QUICK_STEPS) for part in parts]
         if all(guesses[0].noise[one.name] < tuning.NEAR * one.spread for one in study.first.direct()):
             params = study.spread_out(natural(study.first, quick=True))
-            params, self.climber.unique = matched(
-                study, [g.mean for g in guesses], params, self.rng, agreeing=1
-            )
+            params, self.climber.unique = matched(study, [g.mean for g in guesses], params, self.rng, QUICK)
             yield Start(params, 1.0, guesses)
 
     def _first_starts(self) -> Iterator[Start]:

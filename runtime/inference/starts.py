@@ -13,6 +13,7 @@ from pdekern.runtime.problem.sources import moved_to, near_sources, smeared
 from pdekern.runtime.problem.study import Study
 
 _DECADES = 16  # on either side, over which a knee is sought
+_BALANCED = 0.05  # the step in the logarithms at which a balance of terms has converged
 _UNLIKE = 20.0  # times: a balance of terms is no surer than this of a field's size
 
 
@@ -167,6 +168,9 @@ def _balancing(
     lets = {problem.spec.lets[one.name]: one for one in problem.observed if one.name in problem.spec.lets}
     read = {index: np.exp(o.values).std() if o.logged else o.spread for index, o in lets.items()}
     for index in (*relations, *(index for index in read if not problem.spec.relations[index].integral)):
+        relation = problem.spec.relations[index]
+        if not (relation.params or relation.given or free[count:].any() or problem.spec.sources):
+            continue
         points = places_of(problem, index, 8)
         values = typical[:, None] * np.repeat([1.0, 0.0], len(points))  # at zero, the source is left
         place = index, np.concatenate([points, points]), values
@@ -193,12 +197,16 @@ def _balancing(
 
     # Where either would serve, a parameter moves and not a field.
     logs, damping = np.zeros(len(free)), np.diag(np.where(chosen < count, 1e-3, 0.1))
+    gain: Array | None = None
     with np.errstate(all="ignore"):
         for _ in range(4 if places and len(chosen) else 0):
             now, nudges = imbalance(logs), 0.01 * np.eye(len(free))[chosen]
+            if gain is not None and np.abs(step := gain @ now).max() < _BALANCED:  # as after a linear step
+                logs[chosen] -= step
+                break
             jacobian = np.transpose([(imbalance(logs + nudge) - now) / 0.01 for nudge in nudges])
-            step = np.linalg.solve(jacobian.T @ jacobian + damping, jacobian.T @ now)
-            logs[chosen] -= step.clip(-30, 30)
-            if np.abs(step).max() < 0.05:
+            gain = np.linalg.solve(jacobian.T @ jacobian + damping, jacobian.T)
+            logs[chosen] -= (step := gain @ now).clip(-30, 30)
+            if np.abs(step).max() < _BALANCED:
                 break
     return np.exp(logs)

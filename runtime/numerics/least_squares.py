@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.steps import bounded_step
+from pdekern.runtime.numerics.steps import bounded_step, compressed
 
 _TO_BOUND = 0.8  # of the way: stopping short keeps a divisor or a logarithm finite
 _DAMPING = 0.02  # what a step across the whole trust region costs, as a share of the predicted decrease
@@ -31,6 +31,8 @@ class Quadratic:
     stationary: bool = False  # no step lowers the cost, although a nearly singular Jacobian promises it
 
     def with_rows(self, residual: Array, jacobian: Array) -> "Quadratic":
+        if not (len(residual) or self.stationary):
+            return self
         return replace(
             self,
             residual=np.concatenate([self.residual, residual]),
@@ -57,12 +59,12 @@ class Quadratic:
     def root(self) -> Array:
         """The (p, p) triangular square root of the covariance, with each sd held to some hundred scales."""
         units = np.where(self.limits[0] < self.limits[1], 100 * self.scales, 1e-12 * self.scales)
-        upper = np.linalg.qr(np.concatenate([self.jacobian * units, np.eye(len(units))]), mode="r")
+        upper = compressed(np.concatenate([self.jacobian * units, np.eye(len(units))]))
         return units[:, None] * np.linalg.inv(upper)
 
     @cached_property
     def sd(self) -> Array:
-        return np.linalg.norm(self.root, axis=1)
+        return np.sqrt(np.einsum("ij,ij->i", self.root, self.root))
 
 
 class Objective(Protocol):

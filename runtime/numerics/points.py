@@ -20,20 +20,23 @@ def spread_points(corners: Array, count: int, skip: int = 0, crowding: float = 0
     The sequence is fixed, so `skip` gives fresh points. `crowding`, from 0 to 1, draws them towards the
     edges as Chebyshev points are, where a smooth interpolant errs most.
     """
-    free = np.flatnonzero(corners[1] > corners[0])
-    if not len(free):
+    free = corners[1] > corners[0]
+    if not any(flags := tuple(free.tolist())):
         return corners[:1].copy()
-    points = corners[:1].repeat(count, axis=0)
-    points[:, free] += _unit_points(len(free), count, skip, crowding) * (corners[1] - corners[0])[free]
-    return points
+    return corners[0] + _unit_points(flags, count, skip, crowding) * np.where(
+        free, corners[1] - corners[0], 0.0
+    )
 
 
 @lru_cache(64)
-def _unit_points(axes: int, count: int, skip: int, crowding: float) -> Array:
+def _unit_points(free: tuple[bool, ...], count: int, skip: int, crowding: float) -> Array:
+    """Zero along the coordinates that are not free."""
+    axes, points = sum(free), np.zeros((count, len(free)))
     unit = (
         0.5 + np.arange(skip + 1, skip + count + 1)[:, None] * _ROOTS[axes - 1] ** -np.arange(1.0, axes + 1)
     ) % 1
-    return unit + crowding * (np.sin(unit * np.pi / 2) ** 2 - unit)
+    points[:, list(free)] = unit + crowding * (np.sin(unit * np.pi / 2) ** 2 - unit)
+    return points
 
 
 def evenly(ends: Array, count: int) -> Array:
@@ -48,7 +51,7 @@ def grid_of(axes: Sequence[Array]) -> Array:
 def span_of(points: Array) -> Array:
     """The (2, coordinates) corners of the box that holds the points."""
     # A column at a time, since NumPy is slow to reduce the long axis of a narrow array.
-    return np.array([[extreme(column) for column in points.T] for extreme in (np.min, np.max)])
+    return np.array([[column.min() for column in points.T], [column.max() for column in points.T]])
 
 
 def ranks(column: Array, distinct: Array, bins: int) -> Array:

@@ -1,5 +1,7 @@
 """Bounded least-squares steps that do not depend on the units of the unknowns."""
 
+import math
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -23,14 +25,18 @@ def bounded_step(
     """
     norms = np.sqrt(np.einsum("ik,ik->k", jacobian, jacobian))
     free = (norms > 0) & (lower < upper)
-    step = np.zeros(len(norms))
-    if free.any():
-        size = np.sqrt(residual @ residual) or 1.0
-        penalty = (damping * norms + resolution)[free] / norms[free]
-        matrix = np.concatenate([jacobian[:, free] / norms[free], np.diag(penalty)])
-        target = np.concatenate([-residual / size, 0 * penalty])
-        scale = norms[free] / size
-        step[free] = _within(matrix, target, lower[free] * scale, upper[free] * scale) / scale
+    if (count := np.count_nonzero(free)) < len(free) or not count:
+        step = np.zeros(len(free))
+        if count:
+            own = np.broadcast_to(resolution, len(free))[free]
+            step[free] = bounded_step(jacobian[:, free], residual, lower[free], upper[free], damping, own)
+        return np.minimum(np.maximum(step, lower), upper)
+    rows, size = len(residual), math.sqrt(residual @ residual) or 1.0
+    matrix, target, scale = np.zeros((rows + count, count), order="F"), np.zeros(rows + count), norms / size
+    np.divide(jacobian, norms, out=matrix[:rows])
+    np.divide(residual, -size, out=target[:rows])
+    matrix[rows:].flat[:: count + 1] = damping + resolution / norms
+    step = _within(matrix, target, lower * scale, upper * scale) / scale
     return np.minimum(np.maximum(step, lower), upper)
 
 
@@ -44,7 +50,7 @@ def _within(matrix: Array, target: Array, lower: Array, upper: Array) -> Array:
     best = _solved(matrix, target)
     here = np.minimum(np.maximum(best, lower), upper)
     held = here != best
-    for _ in range(10 * len(here) if held.any() else 0):
+    for _ in range(10 * len(here) if np.count_nonzero(held) else 0):
         move = np.zeros(len(here))
         move[~held] = _solved(matrix[:, ~held], target - matrix @ here)
         ends = np.where(move > 0, upper, lower)
@@ -63,6 +69,8 @@ def _within(matrix: Array, target: Array, lower: Array, upper: Array) -> Array:
 
 def compressed(rows: Array) -> Array:
     """The fewest rows that have the same sum of squares for every combination of the columns."""
-    if min(rows.shape) < _BLOCK:
-        return np.asarray(np.linalg.qr(rows, mode="r"))
-    return np.triu(lapack.dgeqrt(_BLOCK, rows)[0][: rows.shape[1]])
+    if not rows.size:
+        return np.zeros((0, rows.shape[1]))
+    packed = (lapack.dgeqrf(rows) if min(rows.shape) < _BLOCK else lapack.dgeqrt(_BLOCK, rows))[0]
+    upper = packed[: rows.shape[1]]
+    return np.where(np.arange(len(upper))[:, None] > np.arange(upper.shape[1]), 0.0, upper)

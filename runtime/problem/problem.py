@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from pdekern.errors import DataError
-from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.arrays import Array, slices
 from pdekern.runtime.numerics.points import evenly, span_of, spread_points
 from pdekern.runtime.numerics.splines import Splines, Stencil
 from pdekern.runtime.problem import calls
@@ -168,7 +168,7 @@ class Problem:
 
     def by_series(self, rows: Array) -> list[Array]:
         """Rows for the sites of each series in turn, taken apart."""
-        return np.split(rows, np.cumsum([len(observed.points) for observed in self.observed])[:-1])
+        return [rows[own] for own in slices(len(observed.points) for observed in self.observed)]
 
     def with_series(self, observed: Sequence[Observed]) -> "Problem":
         return replace(self, observed=tuple(observed))
@@ -196,9 +196,11 @@ class Problem:
         """The (2, coordinates) corners of the part of the `core` where a relation holds."""
         corners = self.core.copy()
         for axis, lower, upper in self.spec.relations[index].region:
-            corners[:, axis] = np.clip([lower, upper], *self.core[:, axis])
+            least, most = corners[:, axis].tolist()
+            corners[:, axis] = min(max(lower, least), most), min(max(upper, least), most)
         return corners
 
+    @np.errstate(all="ignore")
     def relation(
         self,
         index: int,
@@ -208,16 +210,15 @@ class Problem:
         parts: Mapping[int, Array] | None = None,
     ) -> Linearised:
         """Callers check for values that are not finite. `parts` are as `calls.residual` takes them."""
-        with np.errstate(all="ignore"):
-            points, params, chain = self.arguments(self.spec.relations[index].given, points, unknowns)
-            if not self.spec.calls[index]:
-                value, by_terms, by_inputs = self.spec.module.residual(index, points, values, params)
-                return self._linearised(value, by_terms, by_inputs, chain)
-            rows, called = calls.residual(self, index, (points, values, params), unknowns, parts)
-            by_terms, by_inputs = np.split(rows[1:], [len(self.terms)])
-            found = self._linearised(
-                rows[0], by_terms, by_inputs, chain + [(r, *rest) for r, rest in called.items()]
-            )
+        points, params, chain = self.arguments(self.spec.relations[index].given, points, unknowns)
+        if not self.spec.calls[index]:
+            value, by_terms, by_inputs = self.spec.module.residual(index, points, values, params)
+            return self._linearised(value, by_terms, by_inputs, chain)
+        rows, called = calls.residual(self, index, (points, values, params), unknowns, parts)
+        by_terms, by_inputs = np.split(rows[1:], [len(self.terms)])
+        found = self._linearised(
+            rows[0], by_terms, by_inputs, chain + [(r, *rest) for r, rest in called.items()]
+        )
         sudden = [
             len(self.widths) + k for k in self.spec.calls[index] if self.spec.functions[k].kind == "impulse"
         ]
@@ -259,6 +260,8 @@ class Problem:
         lengths, sizes, lets = np.full(len(params), np.inf), np.abs(self.typical), self.spec.lets
         reciprocal = np.zeros((2, len(params)), bool)
         for index in (*self.constraints, *(lets[o.name] for o in self.observed if o.name in lets)):
+            if not (self.spec.relations[index].params or self.spec.relations[index].given):
+                continue
             points = spread_points(self.region(index), 8)
             at = index, points, self.typical_values(len(points))
             relation = self.relation(*at, params)
@@ -322,8 +325,10 @@ class Problem:
         unknown function among them, its row in the derivatives and the rest of what `curve_at` gives.
         """
         spec, chain = self.spec, list[tuple]()
-        params = np.ones(len(spec.parameters))
-        params[spec.in_formulas] = unknowns[: len(spec.in_formulas)]
+        params = unknowns[: len(spec.in_formulas)]
+        if len(params) < len(spec.parameters):
+            params, own = np.ones(len(spec.parameters)), params
+            params[spec.in_formulas] = own
         if not spec.given:
             return points, params, chain
         columns = np.zeros((len(points), len(spec.given)))

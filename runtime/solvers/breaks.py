@@ -122,22 +122,24 @@ def following_sources(problem: Problem, breaks: Array, axis: int, params: Array)
     """Halve elements until they show each known function, since refinement cannot see what falls
     between sites.
     """
-    count = np.clip(
-        4 * len(problem.sites), 2048 if len(problem.widths) > 1 else 16384, 2**16 // len(problem.widths) ** 2
-    )
-    along = evenly(problem.core[:, axis], count + 1)
+    reading = [k for k in problem.constraints + problem.spec.sources if axis in problem.spec.axes_of(k)]
+    if not reading:
+        return breaks
+    least, most = 2048 if len(problem.widths) > 1 else 16384, 2**16 // len(problem.widths) ** 2
+    along = evenly(problem.core[:, axis], min(max(4 * len(problem.sites), least), most) + 1)
     along = (along[1:] + along[:-1]) / 2
     profiles = []
-    for index in problem.constraints + problem.spec.sources:
-        region = problem.region(index)
-        if axis in problem.spec.axes_of(index) and region[0, axis] < region[1, axis]:
-            for point in spread_points(region, 1 if len(region[0]) == 1 else 4):
-                points = np.where(np.arange(len(point)) == axis, along[:, None], point)
+    for index in reading:
+        region, axes = problem.region(index), problem.spec.axes_of(index)
+        if region[0, axis] < region[1, axis]:
+            for point in spread_points(region, 1 if len(axes) == 1 else 4):
+                points = point[:, None].repeat(len(along), axis=1).T
+                points[:, axis] = along
                 found = problem.relation(index, points, np.zeros((len(problem.terms), len(along))), params)
                 profiles.append(found.value if found.impulsive is None else found.value * ~found.impulsive)
     if not profiles:
         return breaks
-    values = np.nan_to_num(np.transpose(profiles), posinf=0, neginf=0)
+    values = np.where(np.isfinite(profiles), profiles, 0.0).T
     values /= np.ptp(values, axis=0) + 1e-9 * np.abs(values).max() + 1e-300
     allowed = 0.003 if len(problem.widths) < 3 else 0.03  # in three coordinates elements are expensive
     for _ in range(10):

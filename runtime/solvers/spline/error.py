@@ -20,6 +20,8 @@ from pdekern.runtime.solvers.spline.space import Space
 from pdekern.runtime.solvers.spline.system import System
 from pdekern.runtime.solvers.tuning import FARTHEST
 
+_HARMLESS = 0.7  # of the tolerance, shared among the checks: a smaller error is left alone
+
 # On a finer space and the field carried to it: the matrix that reads the field where it matters.
 Probe = Callable[[Space, Array], sparse.csr_array]
 
@@ -34,15 +36,14 @@ class Check:
     correction: Array  # to the field, on the finer mesh
     change: Array  # in the readings
     errors: Array  # in each goal
-    indicators: Array  # for each element
+    indicators: Array | None  # for each element, if it may call for cutting some
 
 
 def check_mesh(system: System, field: Array, forcing: Forcing, probe: Probe, goals: Goals) -> list[Check]:
-    space, checks = system.space, []
-    for axis, side in [
-        *((axis, None) for axis in range(len(space.mesh.breaks))),
-        *_disturbed_ends(space, field),
-    ]:
+    space = system.space
+    tries = [*((axis, None) for axis in range(len(space.mesh.breaks))), *_disturbed_ends(space, field)]
+
+    def check(axis: int, side: int | None) -> Check:
         breaks, in_time = space.mesh.breaks[axis], axis == space.structure.time
         finer = system.on(space.mesh.halved(axis) if side is None else space.mesh.extended(axis, side))
         carried = space.carry(field, finer.space)
@@ -51,19 +52,20 @@ def check_mesh(system: System, field: Array, forcing: Forcing, probe: Probe, goa
         correction = jacobian.solve(-residual[..., None])[..., 0]
         change = reader @ correction.ravel()
         weights = goals(change)
+        found = Check(axis, side, finer.space, correction, change, change @ weights, None)
+        if np.abs(found.errors).max() < _HARMLESS / len(tries) or side is not None:
+            return found
         shares = jacobian.solve((reader.T @ weights).reshape(*carried.shape, -1), True) * residual[..., None]
-        del reader  # as large as the table, and the next check makes its own
         if in_time:
             places, shares = finer.space.times, shares.sum(axis=1)
         else:
             places = np.concatenate([rows.sites[:, axis] for rows in finer.parts])
             shares = np.vstack([shares[rows.nodes].sum(axis=0) for rows in finer.parts])
         element = np.searchsorted(breaks[1:-1], places)
-        indicators = np.max(
-            [np.abs(np.bincount(element, share, len(breaks) - 1)) for share in shares.T], axis=0
-        )
-        checks.append(Check(axis, side, finer.space, correction, change, change @ weights, indicators))
-    return checks
+        each = [np.abs(np.bincount(element, share, len(breaks) - 1)) for share in shares.T]
+        return replace(found, indicators=np.max(each, axis=0))
+
+    return [check(*one) for one in tries]
 
 
 def _disturbed_ends(space: Space, field: Array) -> Iterator[tuple[int, int]]:
@@ -92,7 +94,7 @@ def worst_error(checks: list[Check]) -> float:
 def refined(space: Space, checks: list[Check]) -> Mesh:
     mesh, errors = space.mesh, np.array([np.abs(check.errors).max() for check in checks])
     for check, error in zip(checks, errors, strict=True):
-        if error < max(0.7 / len(checks), 0.03 * errors.max()):
+        if error < max(_HARMLESS / len(checks), 0.03 * errors.max()):
             continue
         if check.side is not None:
             mesh = mesh.extended(check.axis, check.side)
@@ -101,6 +103,7 @@ def refined(space: Space, checks: list[Check]) -> Mesh:
             continue
         # Aim at the tolerance, but no further than a coarse mesh's estimate can be believed.
         indicators = check.indicators
+        assert indicators is not None
         wanted, order = indicators.sum() * max(0.3 / len(checks) / error, 0.01), np.argsort(indicators)
         marked = np.zeros(len(order), bool)
         marked[order] = np.cumsum(indicators[order]) > wanted

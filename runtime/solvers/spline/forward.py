@@ -19,8 +19,9 @@ from pdekern.runtime.solvers.spline.stepping import Control
 from pdekern.runtime.solvers.spline.structure import Structure
 from pdekern.runtime.solvers.tuning import ACCEPTED_ERROR, MOST_STEPS
 
-# By the number of coordinates, as fractions of a field's range: the error at the points, and the local error.
-_WANTED = {1: (1e-7, 1e-6), 2: (1e-6, 1e-4), 3: (1e-4, 1e-3)}
+# By the number of coordinates, as fractions of a field's range: the change that halving the elements may make
+# at the points, and the local error. That change is then added, which on a smooth field leaves a twentieth.
+_WANTED = {1: (5e-7, 1e-6), 2: (1.2e-5, 1e-4), 3: (2e-4, 1e-3)}
 
 
 class Forward:
@@ -36,10 +37,12 @@ class Forward:
             ]
         self._sizes = sizes_of(seen, own, field)
         self.solution = discrete.system.space, discrete.field
-        self.values = [one.values for one in seen]
         self._checks = check_mesh(
             discrete.system, field, discrete.forcing, self._read, partial(worst_points, self._wanted)
         )
+        changes = discrete.problem.by_series(np.sum([check.change for check in self._checks], axis=0))
+        each = zip(seen, self._sizes, changes, strict=True)
+        self.values = [one.values + size * change for one, size, change in each]
         self.error = worst_error(self._checks)
         self.fault = (
             None if self.error * self._wanted <= ACCEPTED_ERROR else "a finer mesh still changes the solution"

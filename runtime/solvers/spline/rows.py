@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class Linear:
 
     def scales(self, typical: Array) -> Array:
         each = [relation.scales(values, typical) for relation, values, _ in self.relations]
-        return np.min([np.full(len(self.by_params), np.inf), *each], axis=0)
+        return reduce(np.minimum, each, np.full(len(self.by_params), np.inf))
 
 
 class Rows:
@@ -74,9 +75,16 @@ class Rows:
             if group.across is not None:
                 short[member == k, group.across] = np.nextafter(short[member == k, group.across], -np.inf)
         terms += terms[: len(self.problem.terms)] if space.interfaces else []
-        self._fixed = np.zeros((len(terms), 1, len(order)))
+        self._fixed = np.zeros((len(terms), len(order)))
+        each: dict[tuple, Stencil] = {}  # terms that differ only in time may share theirs
+        keys = [
+            (structure.unknown_of(term)[0], *(term[1 + axis] for axis in structure.space), k < own)
+            for k, (term, _) in enumerate(terms)
+        ]
+        for key, (term, _) in zip(keys, terms, strict=True):
+            each[key] = each.get(key) or space.stencil(term, self.sites if key[-1] else short)
         self._stencils = _stencils(
-            [space.stencil(term, self.sites if k < own else short) for k, (term, _) in enumerate(terms)],
+            [each[key] for key in keys],
             np.array([marching and structure.unknown_of(term)[1] + extra > 0 for term, extra in terms]),
             self.stages,
         )
@@ -84,7 +92,7 @@ class Rows:
         self._members = [(group, np.flatnonzero(member == k)) for k, group in enumerate(groups)]
         for group, sites in self._members:
             for term, extra, weight in group.fixed:
-                self._fixed[terms.index((term, extra)), 0, sites] = weight
+                self._fixed[terms.index((term, extra)), sites] = weight
         self._place(space)
 
     def at(self, space: Space) -> "Rows":
@@ -103,18 +111,34 @@ class Rows:
         self.relations: list[tuple[int, Array, Array, int | None]] = []  # the last is a flux's axis
         self.pins: list[Pin] = []
         self._last: tuple[Array, Solve] | None = None
+        # The rows that no unknown changes are these partials times the terms, plus this source.
+        self._partials, self._source = np.tile(self._fixed, len(firsts)), np.zeros(len(points))
         for group, own in self._members:
             rows = (firsts + own).ravel()
             for index in group.relations:
-                inside = np.ones(len(rows), bool)
+                inside, rows = rows, rows[:0]
                 for axis, lower, upper in self.problem.spec.relations[index].region:
                     if lower < upper:
-                        inside &= (lower <= points[rows, axis]) & (points[rows, axis] <= upper)
-                if inside.any():
-                    self.relations.append((index, rows[inside], points[rows[inside]], group.across))
-                rows = rows[~inside]
+                        within = (lower <= points[inside, axis]) & (points[inside, axis] <= upper)
+                        inside, rows = inside[within], np.union1d(rows, inside[~within])
+                if len(inside):
+                    self._include(index, inside, group.across)
             if group.slot and group.slot.free and len(rows):
                 self.pins.append((group.slot, rows, points[rows]))
+
+    def _include(self, index: int, rows: Array, across: int | None) -> None:
+        """Most conditions are linear and hold no unknown, so that they need be read only once."""
+        problem, points = self.problem, self.points.take(rows, axis=0)
+        relation, model = problem.spec.relations[index], len(problem.terms)
+        evolves = self.space.structure.time is not None  # or else `Forcing.stretch` may change any row
+        if evolves and relation.linear and across is None and not (relation.params or relation.given):
+            found = problem.relation(index, points, np.zeros((model, len(rows))), np.ones(problem.size))
+            if np.isfinite(found.value.sum() + found.by_terms.sum()):
+                self._partials[:model, rows], self._partials[model:, rows] = found.by_terms, 0.0
+                self._source[rows] = found.value
+                return
+        self._partials[:, rows] = 0.0
+        self.relations.append((index, rows, points, across))
 
     def values(self, field: Array) -> Array:
         """The (terms, nodes, sites) values of the model's terms, and then of its own."""
@@ -122,20 +146,23 @@ class Rows:
 
     def linearise(self, field: Array, forcing: Forcing) -> Linear:
         values, model = self.values(field), len(self.problem.terms)
-        shape = values.shape[1:]
-        residual = (self._fixed * values).sum(axis=0).ravel()
+        shape, values = values.shape[1:], values.reshape(len(values), -1)
+        residual = np.einsum("tr,tr->r", self._partials, values) + self._source
         for pin in self.pins:
             residual[pin[1]] -= forcing.pinned(pin)
-        partials = self._fixed.repeat(shape[0], axis=1).reshape(len(values), -1)
-        values, relations = values.reshape(len(values), -1), []
+        partials, relations = self._partials.copy(), []
         by_params = np.zeros((len(forcing.problem.parameters), len(residual)))
         for index, rows, points, across in self.relations:
             here, hair = values[:model].take(rows, axis=1), 0.0
             if across is not None:  # a flux is read a hair to each side
                 hair = 1e-12 * np.abs(self.problem.core[:, across]).max() * np.eye(points.shape[1])[across]
-            relation = forcing.relation(index, points + hair, here)
-            residual[rows], by_params[:, rows] = relation.value, relation.by_params
-            partials[:model, rows], partials[model:, rows] = relation.by_terms, 0.0
+            relation = forcing.relation(index, points if across is None else points + hair, here)
+            # One row at a time is several times as fast.
+            each = (residual, *by_params, *partials[:model])
+            for into, row in zip(
+                each, (relation.value, *relation.by_params, *relation.by_terms), strict=True
+            ):
+                into[rows] = row
             relations.append((relation, here, rows))
             if across is not None:
                 before = forcing.relation(index, points - hair, values[-model:, rows]).times(-1.0)

@@ -48,10 +48,16 @@ class SplineSolver:
         return Policy()
 
     def discretise(
-        self, problem: Problem, unknowns: Array, guess: Guess | None, patient: bool
+        self,
+        problem: Problem,
+        unknowns: Array,
+        guess: Guess | None,
+        patient: bool,
+        structure: Structure | None = None,
     ) -> "SplineState":
+        """The `structure` is that of this problem at these unknowns, if it has been made already."""
         try:
-            structure = Structure(problem, unknowns)
+            structure = structure or Structure(problem, unknowns)
             if not np.array_equal(box := structure.roomier_box(), problem.box):
                 structure = Structure(problem := replace(problem, box=box), unknowns)
         except Unsuited as reason:

@@ -4,6 +4,7 @@ A face that lacks a condition gets a pin: the field, or one of its derivatives, 
 function. So the prior acts only on what the equation leaves free.
 """
 
+import math
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -243,8 +244,8 @@ class Structure:
     def _share(self, axis: int, first: int, second: int) -> float:
         """The part of a face that lies in the regions of both relations."""
         a, b = self.problem.region(first), self.problem.region(second)
-        overlap = (np.minimum(a[1], b[1]) - np.maximum(a[0], b[0])).clip(0) / self.problem.widths
-        return float(np.prod(np.delete(overlap, axis)))
+        overlap = ((np.minimum(a[1], b[1]) - np.maximum(a[0], b[0])) / self.problem.widths).tolist()
+        return math.prod(max(share, 0.0) for other, share in enumerate(overlap) if other != axis)
 
     def _start_slots(self) -> list[Slot]:
         assert self.time is not None
@@ -330,10 +331,10 @@ class Structure:
         symbol = np.zeros((self.orders[:, axis].max() + 1, len(self.orders), len(self.orders)))
         symbol[0, len(self.equations) + np.arange(len(self.lumped)), list(self.lumped)] = 1.0
         for row, index in enumerate(self.equations):
-            partials = np.median(
-                problem.relation(index, points, problem.typical_values(len(points)), self.params).by_terms,
-                axis=1,
-            )
+            by_terms = problem.relation(
+                index, points, problem.typical_values(len(points)), self.params
+            ).by_terms
+            partials = np.sort(by_terms, axis=1)[:, len(points) // 2]
             for (field, *orders), partial in zip(self.problem.terms, partials, strict=True):
                 if partial and not any(orders[other] for other in self.space if other != axis):
                     rate = (30 / widths[self.time]) ** orders[self.time] if self.time is not None else 1.0
@@ -347,7 +348,9 @@ class Structure:
         problem = self.problem
         terms = problem.spec.relations[index].terms
         lead = max(terms, key=lambda term: problem.terms[term, 1 + axis])
-        if field is not None and problem.terms[lead, 0] != field:
+        relation = problem.spec.relations[index]
+        varying = problem.spec.axes_of(index) if relation.given else relation.coefficient_axes
+        if axis not in varying or (field is not None and problem.terms[lead, 0] != field):
             return False
         points = spread_points(problem.core, 8)
         values = problem.typical_values(len(points))
@@ -360,9 +363,12 @@ class Structure:
 def _roots(symbol: Array) -> np.ndarray:
     """Of the determinant of a matrix polynomial, whose coefficients follow from its values on a circle."""
     count, radius = (len(symbol) - 1) * symbol.shape[1] + 1, 3.0
-    circle = radius * np.exp(2j * np.pi * np.arange(count) / count)
-    values = np.linalg.det(np.einsum("np,pij->nij", circle[:, None] ** np.arange(len(symbol)), symbol))
-    coefficients = np.fft.fft(values).real
+    if symbol.shape[1] == 1:
+        coefficients = symbol[:, 0, 0] * radius ** np.arange(count)
+    else:
+        circle = radius * np.exp(2j * np.pi * np.arange(count) / count)
+        values = np.linalg.det(np.einsum("np,pij->nij", circle[:, None] ** np.arange(len(symbol)), symbol))
+        coefficients = np.fft.fft(values).real
     coefficients[np.abs(coefficients) < 1e-13 * np.abs(coefficients).max()] = 0
     return radius * np.roots(coefficients[::-1])
 

@@ -47,12 +47,22 @@ class VolumeSolver:
         if self.alone:
             return volumes(Solution.of(structure, problem, unknowns), False)
         return either(
-            structure, self.least, volumes, partial(self.collocated, problem, unknowns, guess, patient)
+            structure,
+            self.least,
+            volumes,
+            partial(self.collocated, problem, unknowns, guess, patient, structure),
         )
 
-    def collocated(self, problem: Problem, unknowns: Array, guess: Guess | None, patient: bool) -> State:
+    def collocated(
+        self,
+        problem: Problem,
+        unknowns: Array,
+        guess: Guess | None,
+        patient: bool,
+        structure: Structure | None = None,
+    ) -> State:
         self.has_collocated = True
-        return self.collocation.discretise(problem, unknowns, guess, patient)
+        return self.collocation.discretise(problem, unknowns, guess, patient, structure)
 
     def fallback(self) -> "VolumeSolver | None":
         """For a second search, if the first may have failed because a law grew steep on the way."""

@@ -1,7 +1,9 @@
 """Compile a PDE written as text to Gaussian-process kernels, and fit measurements with them."""
 
+import gc
 import importlib
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 from pdekern.errors import DataError, Error, FitError, ModelError
@@ -62,8 +64,19 @@ def __getattr__(name: str) -> Any:
     if name in ("designs", "scores"):
         return importlib.import_module(f"pdekern.{name}")
     if name in _HOMES:
-        return getattr(importlib.import_module(f"pdekern.{_HOMES[name]}"), name)
+        return getattr(_imported(f"pdekern.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'pdekern' has no attribute '{name}'")
+
+
+def _imported(module: str) -> Any:
+    """Libraries make many objects and no garbage, so collecting meanwhile would only add to the wait."""
+    if module in sys.modules or not gc.isenabled():
+        return importlib.import_module(module)
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        gc.enable()
 
 
 def __dir__() -> list[str]:

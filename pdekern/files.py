@@ -2,7 +2,6 @@
 
 import errno
 import os
-import secrets
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
@@ -59,7 +58,7 @@ def write_atomically(path: Path, content: bytes) -> None:
     if earlier and not os.access(path, os.W_OK):  # a rename would not ask
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     path = path.resolve()  # write through a link, not over it
-    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         scratch.touch(0o600 if earlier else 0o666, exist_ok=False)
         scratch.write_bytes(content)

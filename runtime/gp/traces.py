@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import uniform_filter, uniform_filter1d
+import scipy  # which loads `ndimage` only when it is used
 
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import grid_of
@@ -72,7 +72,7 @@ class Trace:
         fullness = np.interp(middles, nodes[order], averaged(leverage[order]))
         if not fullness.max() > _FULL:
             return self
-        near = uniform_filter1d(1.0 * (fullness > 0.8 * _FULL), _NEIGHBOURS) > 1e-9
+        near = scipy.ndimage.uniform_filter1d(1.0 * (fullness > 0.8 * _FULL), _NEIGHBOURS) > 1e-9
         chosen = np.argsort(-fullness * near, kind="stable")[: min(room, near.sum())]
         basis, walk = quintics(np.union1d(breaks, middles[chosen]), self.basis.periodic), self.walk
         if walk is not None:
@@ -124,7 +124,7 @@ class Surface:
         """With more nodes along the lines that cross a region of high leverage, if there is room for them."""
         fullness = leverage.reshape([basis.size for basis in self.bases])
         spans = [basis.size if isinstance(basis, Scattered) else _NEIGHBOURS for basis in self.bases]
-        fullness = uniform_filter(fullness, spans)
+        fullness = scipy.ndimage.uniform_filter(fullness, spans)
         if not fullness.max() > _FULL_SURFACE:
             return self
         for factor in (_DENSER, _DENSER**0.5):

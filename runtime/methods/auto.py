@@ -15,7 +15,7 @@ from pdekern.runtime.inference.quality import above_noise, unexplained
 from pdekern.runtime.inference.search import Search
 from pdekern.runtime.inference.starts import natural, ordinary
 from pdekern.runtime.inference.tuning import ABOVE_NOISE, NEAR, UNEXPLAINED
-from pdekern.runtime.methods import exact, population
+from pdekern.runtime.methods import exact
 from pdekern.runtime.problem.angles import with_angles
 from pdekern.runtime.problem.laws import require_within_laws
 from pdekern.runtime.problem.options import Options
@@ -31,6 +31,8 @@ from pdekern.runtime.solvers.select import Choice, choose
 def fit(study: Study, options: Options) -> Findings:
     with np.errstate(all="ignore"):
         if study.spec.has_population:
+            from pdekern.runtime.methods import population
+
             return population.fit(study, options)
         forgone = options.comparable and study.spec.equations and study.spec.kernel != "exact"
         if not forgone and (findings := exact.attempt(study, options)):

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from pdekern.errors import DataError, FitError
-from pdekern.runtime.methods import composed, optional
 from pdekern.runtime.numerics.compiled import announced
 from pdekern.runtime.numerics.matrices import reusing
 from pdekern.runtime.numerics.threads import one_thread
@@ -56,8 +55,12 @@ def run(
             study = Study.of(spec, runs)
             require_served(study.first, method, options.solver)
             if any(one.optional for one in spec.parameters):
+                from pdekern.runtime.methods import optional
+
                 return optional.fit(study, runs, method, options)
             if spec.composed and spec.kernel != "exact" and spec.equations:
+                from pdekern.runtime.methods import composed
+
                 return composed.fit(study, lambda shaped: _method(method)(shaped, options, **own))
             return _method(method)(study, options, **own)
     except Unsolved as failure:

@@ -5,7 +5,7 @@ from copy import copy
 from functools import cached_property
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+import scipy  # which loads `ndimage` only when it is used
 
 from pdekern.errors import DataError
 from pdekern.runtime.numerics.arrays import Array
@@ -152,7 +152,7 @@ def _course(x: Array, y: Array) -> tuple[Array, Array]:
         others = around[around != inner[:, None]].reshape(len(inner), -1)
         missed = np.pad(y[inner] - _lagrange(x[others], y[others], x[inner]), 1, "edge")
         signed, square = missed[1:] + missed[:-1], (missed[1:] ** 2 + missed[:-1] ** 2) / 2
-        typical = uniform_filter1d(square, 7, mode="nearest")
+        typical = scipy.ndimage.uniform_filter1d(square, 7, mode="nearest")
         better = _CLEARLY * typical < least
         least = np.where(better, typical, least)
         # Halving a gap halves a random walk's variance, and cuts a smooth signal's error at least fourfold.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
@@ -10,10 +10,12 @@ from scipy.special import ndtri, stdtrit
 from pdekern.runtime.gp.fields import Field
 from pdekern.runtime.inference.intervals import HUGE, SCORES
 from pdekern.runtime.inference.peak import Peak
-from pdekern.runtime.inference.sampling.targets import JointDensity
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.arrowhead import Arrowhead
 from pdekern.runtime.problem.study import Study
+
+if TYPE_CHECKING:
+    from pdekern.runtime.inference.sampling.targets import JointDensity
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Outcome:
     # For sampling, and not saved: whether `cov` is wider than the likelihood, and what gives the latter.
     widened: bool = False
     peak: Peak | None = None
-    density: JointDensity | None = None
+    density: "JointDensity | None" = None
     # Of a population: so many draws of the parameters, and of the noise's by name.
     drawn: Callable[[int, np.random.Generator], tuple[Array, dict[str, Array]]] | None = None
 

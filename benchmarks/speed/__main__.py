@@ -1,6 +1,6 @@
 """Every job beside its rivals, in one run.
 
-python benchmarks/speed [--data FOLDER] [--fenics PYTHON] [--write] [section ...]
+python benchmarks/speed [--data FOLDER] [--fenics PYTHON] [--feature NAME] [--write] [section ...]
 
 It needs Linux and the 'bench' extra. FOLDER holds the public sets 'tracer_sand_step' and 'lynx_hare', each
 as <name>/data.csv. Without it the tracer is simulated and the lynx are left out. PYTHON is an interpreter
@@ -20,6 +20,7 @@ sys.path[1:1] = [str(ROOT / "benchmarks"), str(ROOT / "tests")]
 
 def main():
     import contest
+    import features
     import fits
     import kernels
     import methods
@@ -35,6 +36,9 @@ def main():
     parser.add_argument("sections", nargs="*")
     parser.add_argument("--data", type=Path, metavar="FOLDER")
     parser.add_argument("--fenics", type=Path, metavar="PYTHON")
+    parser.add_argument(
+        "--feature", action="append", choices=features.JOBS, metavar="NAME", help="only this row"
+    )
     parser.add_argument("--write", action="store_true", help="put the tables in docs/speed.md")
     arguments = parser.parse_args()
     sections = {
@@ -55,14 +59,17 @@ def main():
         "module": contest.table(kernels.modules),
         "covariance": kernels.blocks,
         "product": kernels.products,
+        "features": partial(features.table, names=arguments.feature),
     }
     for name in set(arguments.sections) - set(sections):
         parser.error(f"there is no section '{name}'. Choose from: {', '.join(sections)}.")
+    if arguments.feature and arguments.write:
+        parser.error("--write replaces a whole table, so leave --feature out.")
     problems = {name: problem.simulated() for name, problem in PROBLEMS.items()}
     if arguments.data:
         measured = pd.read_csv(arguments.data / "tracer_sand_step" / "data.csv")
         problems["tracer"] = problems["tracer"].measured(measured)
-    for name in arguments.sections or sections:
+    for name in arguments.sections or (["features"] if arguments.feature else sections):
         lines = []
         with tempfile.TemporaryDirectory() as folder:
             for row in sections[name](problems, Path(folder)):

@@ -34,9 +34,7 @@ class Contest:
     def rows(self):
         ours = None
         for name, contender in self.contenders.items():
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                measured = process.submit(_measure, contender, name in self.once, self.clock)
-                cold, warm, peak, result = measured.result()
+            cold, warm, peak, result = measured(contender, self.clock, 0 if name in self.once else _PATIENCE)
             warm /= self.amount(result) if self.amount else 1
             job, ours = ("", ours) if ours else (self.job, warm)
             error = self.error(result) if self.error and result is not None else None
@@ -59,7 +57,13 @@ def digits(value):
     return np.format_float_positional(value, 3, fractional=False, trim="-")
 
 
-def _measure(contender, once, clock):
+def measured(contender, clock, patience):
+    """Cold and warm seconds, peak megabytes and the result. It is repeated for `patience` seconds."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_measure, contender, clock, patience).result()
+
+
+def _measure(contender, clock, patience):
     with tempfile.TemporaryDirectory() as cache:
         os.environ["PDEKERN_CACHE"] = cache
         began = clock()
@@ -71,7 +75,7 @@ def _measure(contender, once, clock):
         times, result = [clock()], work()
         times.append(clock())
         cold = times[1] - began
-        while not once and times[-1] - times[1] < _PATIENCE:
+        while times[-1] - times[1] < patience:
             result = work()
             times.append(clock())
     getattr(work, "close", lambda: None)()
@@ -81,4 +85,4 @@ def _measure(contender, once, clock):
     with open("/proc/self/status") as status:  # unlike ru_maxrss, this is not inherited from the parent
         own = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
     peak = max(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) / 1000
-    return cold, float(np.median(np.diff(times)[0 if once else 1 :])), peak, result
+    return cold, float(np.median(np.diff(times)[1 if patience else 0 :])), peak, result

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.compiled import arithmetic
+from pdekern.runtime.numerics.compiled import arithmetic, subroutine
 from pdekern.runtime.solvers.ordinary.tape import Tape, run
 
 _STAGES = np.array([
@@ -38,14 +38,14 @@ class _Work(NamedTuple):
     sizes: Array  # (n,): the error that each is allowed
 
 
-@arithmetic
+@subroutine
 def _evaluate(tape: Tape, out: Array) -> None:
     run(tape.code, tape.registers)
     for k in range(len(tape.results)):
         out[tape.results[k, 0], tape.results[k, 1]] = tape.registers[tape.results[k, 2]]
 
 
-@arithmetic
+@subroutine
 def _eliminate(work: Array, width: int) -> None:
     """Solves a square system for the right sides that follow it in the first `width` columns, in place."""
     n = len(work)
@@ -72,7 +72,7 @@ def _eliminate(work: Array, width: int) -> None:
                     work[j, k] -= factor * work[i, k]
 
 
-@arithmetic
+@subroutine
 def _newton(rows: Array, base: Array, by_y: float, by_rate: float, count: int, solved: Array) -> None:
     """Newton's step in the unknown that changes y and y' at these rates, then its first `count` slopes."""
     n = len(rows)
@@ -88,7 +88,7 @@ def _newton(rows: Array, base: Array, by_y: float, by_rate: float, count: int, s
     _eliminate(solved, n + 1 + count)
 
 
-@arithmetic
+@subroutine
 def _weigh(rows: Array, values: Array, sums: Array) -> None:
     """Adds to each function's sums of squares: of the size of its terms, then of its slope by each of p."""
     for i in range(len(rows)):
@@ -100,7 +100,7 @@ def _weigh(rows: Array, values: Array, sums: Array) -> None:
             sums[i, k] += rows[i, len(values) + k] ** 2
 
 
-@arithmetic
+@subroutine
 def _begin(start: Tape, first: int, work: _Work) -> bool:
     """Solves the conditions for y, whose first register is given. Says whether that converged."""
     y, base, _, rows, solved, peaks, _ = work
@@ -118,7 +118,7 @@ def _begin(start: Tape, first: int, work: _Work) -> bool:
     return converged
 
 
-@arithmetic
+@subroutine
 def _stage(equations: Tape, first: int, stage: int, step: float, tolerance: float, work: _Work) -> bool:
     """Solves for its rates and their slopes. Says whether Newton's method converged."""
     y, base, rates, rows, solved, peaks, sizes = work
@@ -153,7 +153,7 @@ def _stage(equations: Tape, first: int, stage: int, step: float, tolerance: floa
     return False
 
 
-@arithmetic
+@subroutine
 def _step(equations: Tape, first: int, now: float, step: float, tolerance: float, work: _Work) -> float:
     """Its squared error in tolerances. It is taken if that is at most 1."""
     y, base, rates, rows, solved, peaks, sizes = work
@@ -179,7 +179,7 @@ def _step(equations: Tape, first: int, now: float, step: float, tolerance: float
     return error
 
 
-@arithmetic
+@subroutine
 def _read(readings: Tape, first: int, y: Array, rows: Array, out: Array) -> None:
     """Each series' value and slopes."""
     n = len(y)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.compiled import arithmetic, index
+from pdekern.runtime.numerics.compiled import index, subroutine
 
 _OPERATIONS = (
     np.multiply, np.add, np.subtract, np.divide, np.power, np.exp, np.log, np.sqrt, np.absolute, np.sign,
@@ -88,7 +88,7 @@ def recorded(functions: Sequence[Callable[..., Sequence[Any]]], sizes: Sequence[
     return Tape(np.array(recorder.registers), code, np.array(results, np.int64).reshape(-1, 3))
 
 
-@arithmetic
+@subroutine
 def run(code: Array, registers: Array) -> None:
     for k in range(len(code)):
         which, a, b = code[k, 0], registers[index(code[k, 2])], registers[index(code[k, 3])]
@@ -107,7 +107,7 @@ def run(code: Array, registers: Array) -> None:
         registers[index(code[k, 1])] = value
 
 
-@arithmetic
+@subroutine
 def _function(which: int, a: float, b: float) -> float:
     # What has run out may be a rounding error below zero, where a root or a power of it is taken at zero.
     if which == 4:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.compiled import arithmetic, index
+from pdekern.runtime.numerics.compiled import arithmetic, index, subroutine
 
 _MANY = 12  # right sides from which it pays to sweep across them
 _BLOCKED = 100  # diagonals from which LAPACK's blocks gain more than skipping zeros does
@@ -228,7 +228,7 @@ def _march(stencils: tuple, factorised: tuple, partials: Array, lengths: Array, 
                     right[first + start + stage, site, c] = work[site * stages + stage, c]
 
 
-@arithmetic
+@subroutine
 def _sweep_each(factor: Array, pivots: Array, extents: Array, middle: int, right: Array) -> None:
     size, count = right.shape
     x = np.empty((count, size))
@@ -250,7 +250,7 @@ def _sweep_each(factor: Array, pivots: Array, extents: Array, middle: int, right
                 x[c, index(j - up + i)] -= lead * factor[j, index(middle - up + i)]
 
 
-@arithmetic
+@subroutine
 def _sweep_across(factor: Array, pivots: Array, extents: Array, middle: int, right: Array) -> None:
     size, count = right.shape
     lead = np.empty(count)

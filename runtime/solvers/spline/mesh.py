@@ -5,7 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.solvers.breaks import following_readings, following_sources, marks_of, moving_marks
+from pdekern.runtime.solvers.breaks import (
+    following_readings,
+    following_sources,
+    halved,
+    marks_of,
+    moving_marks,
+)
 from pdekern.runtime.solvers.spline.structure import Structure
 from pdekern.runtime.solvers.tuning import CUT, FAR, FRONT_WIDTH, GROWTH, NODES_PER_ELEMENT
 
@@ -51,7 +57,7 @@ class Mesh:
         return replace(self.with_breaks(axis, breaks), moving=moving)
 
     def halved(self, axis: int) -> "Mesh":
-        return self.split(axis, np.full(len(self.breaks[axis]) - 1, 2))
+        return self.with_breaks(axis, halved(self.breaks[axis]))
 
     def extended(self, axis: int, side: int) -> "Mesh":
         """With an end that stands for infinity some hundreds of times further away."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.compiled import arithmetic, index
+from pdekern.runtime.numerics.compiled import index, subroutine
 
 # The roles of pieces. The last four are a condition's: a law, and a multiple of the flux, a vessel or its
 # rate.
@@ -30,7 +30,7 @@ class Scheme(NamedTuple):
     sides: Array  # of the two walls, and of each vessel
 
 
-@arithmetic
+@subroutine
 def amplitudes_at(scheme: tuple, interval: int, time: float, out: Array) -> None:
     clock, amplitudes = scheme[5], scheme[6]
     place = (time - clock[interval]) / (clock[interval + 1] - clock[interval])
@@ -40,7 +40,7 @@ def amplitudes_at(scheme: tuple, interval: int, time: float, out: Array) -> None
             out[piece] = out[piece] * place + amplitudes[interval, piece, power]
 
 
-@arithmetic
+@subroutine
 def cell_of(knots: Array, value: float, cell: int) -> int:
     """How many knots lie at or below the value. It is often near `cell`."""
     low, high, stride = cell, cell, 1
@@ -57,7 +57,7 @@ def cell_of(knots: Array, value: float, cell: int) -> int:
     return low
 
 
-@arithmetic
+@subroutine
 def law_at(knots: Array, table: Array, law: int, cell: int, value: float) -> tuple[float, float]:
     """With its slope."""
     gap, slope = value - knots[index(max(cell - 1, 0))], table[index(law), index(cell), 1]
@@ -65,7 +65,7 @@ def law_at(knots: Array, table: Array, law: int, cell: int, value: float) -> tup
     return table[index(law), index(cell), 0] + gap * (slope + bend), slope + 2.0 * bend
 
 
-@arithmetic
+@subroutine
 def assemble(
     scheme: tuple, amplitude: Array, pace: float, past: Array, field: Array, cells: Array, rows: Array
 ) -> None:
@@ -110,7 +110,7 @@ def assemble(
         rows[1, node] += pace * rows[5, node]
 
 
-@arithmetic
+@subroutine
 def eliminate(rows: Array, count: int) -> None:
     """The tridiagonal factors, in place. A saturated column between two given fluxes is kept from being
     singular.
@@ -122,7 +122,7 @@ def eliminate(rows: Array, count: int) -> None:
         rows[1, node] = inverse = 1.0 / pivot if pivot or rows[3, node] else 0.0
 
 
-@arithmetic
+@subroutine
 def substitute(rows: Array, right: Array, count: int) -> None:
     last = 0.0
     for node in range(count):
@@ -132,7 +132,7 @@ def substitute(rows: Array, right: Array, count: int) -> None:
         right[node] = last = right[node] * rows[1, node] - rows[2, node] * rows[1, node] * last
 
 
-@arithmetic
+@subroutine
 def move(
     scheme: tuple, amplitude: Array, pace: float, change: Array, field: Array, cells: Array, missed: Array
 ) -> None:

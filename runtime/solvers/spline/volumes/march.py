@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.compiled import arithmetic
+from pdekern.runtime.numerics.compiled import arithmetic, subroutine
 from pdekern.runtime.solvers.spline.volumes.balance import (
     STORED,
     amplitudes_at,
@@ -102,7 +102,7 @@ def march(
     return DONE, step
 
 
-@arithmetic
+@subroutine
 def _room(scheme: tuple) -> tuple[Array, Array, Array, Array, Array]:
     """For the amplitudes, the rows, the nodes' cells, the past's share of each rate, and `mix`."""
     count, conditions = scheme[2].shape[1] + 1, len(scheme[8])
@@ -110,7 +110,7 @@ def _room(scheme: tuple) -> tuple[Array, Array, Array, Array, Array]:
     return np.zeros(len(scheme[3])), np.zeros((6, width)), np.zeros(count, np.int64), np.zeros(width), mixing
 
 
-@arithmetic
+@subroutine
 def _newton(
     scheme: tuple,
     room: tuple,
@@ -153,7 +153,7 @@ def _newton(
     return False
 
 
-@arithmetic
+@subroutine
 def _formula(scheme: tuple, times: Array, step: int, interval: int) -> tuple[float, float, float]:
     """The weights of a step's end, its start and the time before, in the rate. A jump restarts it."""
     length = times[step] - times[step - 1]
@@ -164,7 +164,7 @@ def _formula(scheme: tuple, times: Array, step: int, interval: int) -> tuple[flo
     return now, -now - earlier, earlier
 
 
-@arithmetic
+@subroutine
 def _local_error(
     times: Array,
     step: int,
@@ -197,7 +197,7 @@ def _local_error(
     return share * np.sqrt(squares / count)
 
 
-@arithmetic
+@subroutine
 def _units(scheme: tuple, extremes: Array, out: Array) -> None:
     """For each node, one over how much its storage changes between the extremes."""
     knots, table, laws, pieces, weights = scheme[:5]

@@ -8,11 +8,11 @@ vessel. The vessels are eliminated in each step, which leaves one row for each w
 import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.compiled import arithmetic
+from pdekern.runtime.numerics.compiled import subroutine
 from pdekern.runtime.solvers.spline.volumes.balance import LEVEL, RATE, THROUGH, VALUE, law_at
 
 
-@arithmetic
+@subroutine
 def mix(scheme: tuple, amplitude: Array, pace: float, mixing: Array) -> None:
     """Sums of the conditions of which the first two hold no vessel, and each other holds its own, once.
 
@@ -42,7 +42,7 @@ def mix(scheme: tuple, amplitude: Array, pace: float, mixing: Array) -> None:
                 mixing[row, column] -= factor * mixing[own, column]
 
 
-@arithmetic
+@subroutine
 def filling(scheme: tuple, amplitude: Array, mixing: Array, row: int, past: Array) -> float:
     """What the vessels' earlier levels add to one of those sums."""
     pieces, total = scheme[3], 0.0
@@ -53,7 +53,7 @@ def filling(scheme: tuple, amplitude: Array, mixing: Array, row: int, past: Arra
     return total
 
 
-@arithmetic
+@subroutine
 def _values(
     scheme: tuple, amplitude: Array, mixing: Array, row: int, cell: int, value: float
 ) -> tuple[float, float]:
@@ -68,7 +68,7 @@ def _values(
     return total, rate
 
 
-@arithmetic
+@subroutine
 def close(
     scheme: tuple, amplitude: Array, mixing: Array, past: Array, field: Array, cells: Array, rows: Array
 ) -> None:
@@ -88,7 +88,7 @@ def close(
             rows[4, own], rows[5, own] = field[own], 1.0
 
 
-@arithmetic
+@subroutine
 def follow(scheme: tuple, rows: Array, change: Array) -> None:
     """From the vessels' right sides to their changes, once those of the nodes are known."""
     last = scheme[2].shape[1]
@@ -99,7 +99,7 @@ def follow(scheme: tuple, rows: Array, change: Array) -> None:
         )
 
 
-@arithmetic
+@subroutine
 def bracket(
     scheme: tuple, amplitude: Array, mixing: Array, past: Array, side: int, value: float, cell: int
 ) -> float:

@@ -32,7 +32,7 @@ class Process:
     params: Array
     centre: Array  # of the box, from which the kernel counts the coordinates
     means: Array
-    level_sd: Array
+    level_sd: Array  # for each field. Any further columns are the sds of a uniform gradient
 
     def covariance(self, left: Sum, right: Sum, gradient: bool = False, lower: bool = False) -> Array:
         sides = [(terms, coefficients, points - self.centre) for terms, coefficients, points in (left, right)]
@@ -83,9 +83,14 @@ class Process:
         return replace(self, params=self.params + step * (np.arange(len(self.params)) == k))
 
     def _levels(self, side: Sum) -> Array:
-        terms, coefficients, _ = side
-        own = (terms[:, 0] == np.arange(len(self.means))[:, None]) & ~terms[:, 1:].any(axis=1)
-        return self.level_sd[:, None] * own @ coefficients
+        terms, coefficients, points = side
+        sd, orders = self.level_sd.reshape(len(self.means), -1), terms[:, 1:].sum(axis=1)
+        own = terms[:, 0] == np.arange(len(self.means))[:, None]
+        rows = [sd[:, 0, None] * (plain := (own & (orders == 0)) @ coefficients)]
+        for axis in np.flatnonzero(sd[:, 1:].any(axis=0)):
+            along = (own & (orders == 1) & (terms[:, 1 + axis] == 1)) @ coefficients
+            rows.append(sd[:, 1 + axis, None] * (plain * (points[:, axis] - self.centre[axis]) + along))
+        return np.vstack(rows)
 
 
 @dataclass(frozen=True, eq=False)

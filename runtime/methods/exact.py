@@ -47,6 +47,9 @@ _CANCELLED, _FALSE_ALARM = (
 _INSTEAD = "Leave 'kernel' out, so that the equations are imposed at collocation points."
 AMONG = "If a source or a body lies among the readings, leave it out, as in 'where x^2 + y^2 >= 1'."
 _SERVED = {Feature.INPUT, Feature.NOISE, Feature.INFINITE}
+_FLAT = 0.01  # of a survey's width: a relief that shows little of the vertical gradient
+# Spreads over that width: the gradient above a few sources of one sign, in a plane and in space.
+_AROUND = 5.0, 2.0
 _THIN = 0.05  # of a coordinate's range: readings within less lie on one plane
 
 
@@ -110,7 +113,12 @@ def _prior(problem: Problem) -> Process:
         k not in held and name in {o.name for o in problem.direct()} for k, name in enumerate(spec.fields)
     ]
     params = np.where(np.isnan(declared), ordinary(problem), declared)
-    return Process(spec, np.zeros(0), params, problem.core.mean(axis=0), *(problem.scales.T * free))
+    means, spreads = problem.scales.T * free
+    # The potential around a survey at one height is unknown, and gives a gradient that the survey cannot see.
+    spans = np.ptp(problem.sites, axis=0)
+    unseen = (spans < _FLAT * spans.max()) & (spec.exact_family == "harmonic" and len(spec.fields) == 1)
+    sd = np.outer(spreads, np.append(1.0, _AROUND[len(spans) > 2] * unseen / (spans.max() or 1.0)))
+    return Process(spec, np.zeros(0), params, problem.core.mean(axis=0), means, sd)
 
 
 def _fit(study: Study, prior: Process, options: Options) -> Findings:

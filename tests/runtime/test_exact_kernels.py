@@ -179,3 +179,24 @@ def test_a_model_of_only_lets_may_have_one_coordinate():
     )
     rate = found.predict({"t": t}, of="rate")
     assert np.all(np.abs(rate.mean - np.cos(t)) < 4 * rate.sd) and np.median(rate.sd) < 0.05
+
+
+def test_band_above_a_flat_survey_allows_for_sources_of_one_sign():
+    rng, sources = (
+        np.random.default_rng(3),
+        np.array([[-0.6, 0.2, -0.5], [0.5, -0.4, -0.7], [0.1, 0.8, -0.4]]),
+    )
+
+    def potential(points):
+        return np.sum(1 / np.linalg.norm(points[:, None] - sources, axis=2), axis=1)
+
+    sites = np.column_stack([rng.uniform(-2, 2, (200, 2)), np.zeros(200)])
+    table = dict(zip("xyz", sites.T, strict=True), V=potential(sites) + rng.normal(0, 0.01, 200))
+    fit = pdekern.fit("domain x, y, z in [0, inf); lap(V) = 0", table)
+    above = np.column_stack([rng.uniform(-1.5, 1.5, (50, 2)), rng.uniform(0.1, 1, 50)])
+    guess = fit.predict(dict(zip("xyz", above.T, strict=True)))
+    assert np.all(np.abs(guess.mean - potential(above)) < 2.5 * guess.sd)
+    assert np.median(guess.sd) < 0.5 * table["V"].std()
+    slope = fit.predict(dict(zip("xyz", above.T, strict=True)), of="V_z")
+    true = (potential([*above, 0, 0, 1e-06]) - potential(above)) / 1e-6
+    assert np.all(np.abs(slope.mean - true) < 2.5 * slope.sd)

@@ -10,9 +10,10 @@ from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.scoring import Hyperprior
 from pdekern.runtime.problem.problem import Problem
-from pdekern.runtime.solvers.base import ErrorEstimate, Goals, Policy, Solver, State, Unsolved, Unsuited
+from pdekern.runtime.solvers.base import ErrorEstimate, Goals, Policy, State, Unsolved, Unsuited
 from pdekern.runtime.solvers.direct import DirectLinearisation, DirectMarginal, Tangent
 from pdekern.runtime.solvers.spline.field import SplineField
+from pdekern.runtime.solvers.spline.solver import SplineSolver
 from pdekern.runtime.solvers.spline.structure import Structure
 from pdekern.runtime.solvers.spline.volumes.choice import STEEP, either
 from pdekern.runtime.solvers.spline.volumes.solution import Solution
@@ -24,7 +25,7 @@ _SEARCHED = 10.0  # the steepness from which the volumes are the quicker way to 
 class VolumeSolver:
     """It leaves to `collocation` whatever is not steep."""
 
-    collocation: Solver
+    collocation: SplineSolver
     time: int | None
     least: float = _SEARCHED  # after one steep start, collocation would only be slow to fail at others
     alone: bool = False  # a whole search with collocation has failed, so it is not tried

@@ -112,7 +112,8 @@ def shapes_in_time(rng, size):
 @job
 def unknown_map(rng, size):
     model = """domain x, y; shape valley; where inside(valley); runs by test; const xw, yw per run
-        param T(x, y) > 0; -div(T*grad(s)) = 500*delta(x - xw, y - yw); s = 0 at y = 0; dn(s) = 0 at boundary"""
+        param T(x, y) > 0; -div(T*grad(s)) = 500*delta(x - xw, y - yw)
+        s = 0 at y = 0; dn(s) = 0 at boundary"""
     inputs = {"valley": {"x": [0, 1000, 900, 500, 100], "y": [0, 0, 500, 750, 550]}}
     points = {"x": rng.uniform(100, 900, 25), "y": rng.uniform(50, 500, 25)}
     known = model.replace("param T(x, y) > 0", "let T = 200*exp(sin(x/250) - y/700)")
@@ -182,7 +183,8 @@ def threshold(rng, size):
 
 @job
 def material_law(rng, size):
-    rod = "domain t in [0, 1], x in [0, 1]; u = (1 + cos(pi*x))/2 at t = 0; u_x = 0 at boundary; u_t = d({}*u_x, x)"
+    rod = """domain t in [0, 1], x in [0, 1]; u_t = d({}*u_x, x)
+        u = (1 + cos(pi*x))/2 at t = 0; u_x = 0 at boundary"""
     points = grid(t=np.linspace(0.05, 1, 12 * size), x=np.linspace(0.1, 0.9, 7))
     table = measured(rng, rod.format("(0.1 + 0.2*u^2)"), {}, points, 0.001)
     return Job("param k(u) > 0; " + rod.format("k(u)"), table, {})
@@ -245,7 +247,8 @@ def dosed_population(rng, size):
 def network(rng, size):
     model = """param on, off, inward, back, digest, make, turn in [1e-5, 1e5]; let binding = on*L*R - off*B
         L_t = -binding; R_t = make - turn*R - binding + back*I; B_t = binding - inward*B
-        I_t = inward*B - (back + digest)*I; L = 1000 at t = 0; R = 500 at t = 0; B = 0 at t = 0; I = 0 at t = 0"""
+        I_t = inward*B - (back + digest)*I
+        L = 1000 at t = 0; R = 500 at t = 0; B = 0 at t = 0; I = 0 at t = 0"""
     truth = {"on": 5e-4, "off": 0.05, "inward": 0.08, "back": 0.02, "digest": 0.01, "make": 4, "turn": 0.02}
     return Job(model, measured(rng, model, truth, {"t": np.geomspace(0.3, 400, 30 * size)}, 3, "LRI"), truth)
 

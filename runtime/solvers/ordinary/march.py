@@ -1,7 +1,7 @@
 """Hairer and Wanner's L-stable SDIRK method of order four, on F(t, y, y', p) = 0, with exact sensitivities.
 
-A tape's registers begin with t, the run's consts, y, y' and p. Each of its functions gives its value, then
-its derivatives by y, y' and p.
+A tape's registers begin with t, the run's consts and inputs, y, y' and p. Each of its functions gives its
+value, then its derivatives by y, y' and p.
 """
 
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.compiled import arithmetic, subroutine
+from pdekern.runtime.solvers.ordinary.schedule import Course
 from pdekern.runtime.solvers.ordinary.tape import Tape, run
 
 _STAGES = np.array([
@@ -21,7 +22,8 @@ _STAGES = np.array([
 ])  # fmt: skip
 _DIAGONAL, _FIRST_STEP = 1 / 4, 1e-3  # of the stages; of the way to the first reading
 _ERROR = _STAGES[-1] - np.array([59 / 48, -17 / 96, 225 / 32, -85 / 12, 0])  # less the embedded method's
-_NODES = _STAGES.sum(axis=1) * (1 - 1e-12)  # a step that ends at a switch stays on its own side
+_NODES = _STAGES.sum(axis=1)
+_INSTANT = 400  # margins, within which doses at the start are over
 _NEWTON, _SETTLED = 8, 0.03  # iterations, and the last change in tolerances
 _OWN, _ANY = 1e-3, 1e-6  # of the largest that a state, and any state, has been: less is not followed closely
 
@@ -154,12 +156,50 @@ def _stage(equations: Tape, first: int, stage: int, step: float, tolerance: floa
 
 
 @subroutine
-def _step(equations: Tape, first: int, now: float, step: float, tolerance: float, work: _Work) -> float:
+def _set_time(registers: Array, course: Course, stretch: int, time: float) -> None:
+    """With the inputs as they are on this stretch, at the nearest time."""
+    begin, end = course.times[max(stretch - 1, 0)], course.times[stretch]
+    registers[0], share = time, min(max((time - begin) / (end - begin + 1e-300), 0.0), 1.0)
+    for column in range(course.levels.shape[1]):
+        total = 0.0
+        for power in range(course.levels.shape[2]):
+            total = total * share + course.levels[stretch, column, power]
+        registers[1 + column] = total
+
+
+@subroutine
+def _shift(equations: Tape, first: int, course: Course, number: int, work: _Work) -> None:
+    """Adds one of the course's shifts to the slopes of y."""
+    y, base, _, rows, solved, _, _ = work
+    n, registers = len(y), equations.registers
+    time = course.times[course.shifts[number, 0]] + course.shifts[number, 2] * course.margin
+    _set_time(registers, course, course.shifts[number, 1], time)
+    for i in range(n):
+        registers[first + i], registers[first + n + i] = y[i, 0], 0.0
+    for _turn in range(_NEWTON):
+        _evaluate(equations, rows)
+        _newton(rows, base, 0.0, 1.0, 0, solved)
+        for i in range(n):
+            registers[first + n + i] += solved[i, n]
+    for i in range(n):
+        rows[i, 0] = 0.0
+        for k in range(1, y.shape[1]):
+            y[i, k] += registers[first + n + i] * course.slopes[number, k - 1]
+
+
+@subroutine
+def _step(
+    equations: Tape, first: int, course: Course, stretch: int, now: float, step: float, tolerance: float,
+    work: _Work,
+) -> float:  # fmt: skip
     """Its squared error in tolerances. It is taken if that is at most 1."""
     y, base, rates, rows, solved, peaks, sizes = work
     n, error = len(y), 0.0
     for stage in range(len(_NODES)):
-        equations.registers[0] = now + _NODES[stage] * step
+        time = now + _NODES[stage] * step
+        _set_time(equations.registers, course, stretch, time)
+        # A step that ends at a switch stays on its own side.
+        equations.registers[0] = min(time, course.times[stretch] - course.margin)
         if not _stage(equations, first, stage, step, tolerance, work):
             rates[-1, :, 0] = 0.0
             return np.inf
@@ -196,15 +236,15 @@ def _read(readings: Tape, first: int, y: Array, rows: Array, out: Array) -> None
 
 @arithmetic
 def march(
-    start: Tape, equations: Tape, readings: Tape, inputs: Array, n: int, times: Array, tolerance: float,
+    start: Tape, equations: Tape, readings: Tape, inputs: Array, n: int, course: Course, tolerance: float,
     most: int, out: Array, sums: Array,
 ) -> int:  # fmt: skip
-    """From `times[0]` through the others, in at most so many steps. Returns how many of the times it reached.
+    """Through the course's times, in at most so many steps. Returns how many of them it reached.
 
     `inputs` are the first registers. `out` gets (times, series, 1 + p): each value and its sensitivities.
-    `sums` gets those of `_weigh` for the conditions, the equations and the readings.
+    `sums` gets those of `_weigh` for the conditions, the equations, those during a dose, and the readings.
     """
-    width = out.shape[2]
+    width, times, shift = out.shape[2], course.times, 0
     first, last = len(inputs) - width + 1 - 2 * n, len(inputs) - width + 1  # the registers of y and y'
     for k in range(len(inputs)):
         start.registers[k] = equations.registers[k] = readings.registers[k] = inputs[k]
@@ -219,21 +259,29 @@ def march(
         return 0
     _weigh(rows, start.registers[first:last], sums[:n])
     rows.fill(0.0)
-    now, length = times[0], _FIRST_STEP * (times[min(1, len(times) - 1)] - times[0])
+    now, length = times[0], 0.0
     for reached in range(len(times)):
+        sudden = course.sudden[reached]
+        if sudden or course.sudden[reached - 1]:  # the last rates are then no guess at the next
+            rates[-1, :, 0] = 0.0
+        if now < times[0] + _INSTANT * course.margin:  # what came before, if anything, shows no pace
+            length = (times[reached] - now) * (1.0 if sudden else _FIRST_STEP)
         while now < times[reached]:
             most -= 1
             if most < 0 or not now + length > now:
                 return reached
             arrives = now + 1.05 * length >= times[reached]
             step = times[reached] - now if arrives else length
-            error = _step(equations, first, now, step, tolerance, work)
+            error = _step(equations, first, course, reached, now, step, tolerance, work)
             factor = min(5.0, max(0.2, 0.85 * error**-0.125)) if error < np.inf else 0.2
             length = max(step * factor, length if arrives and factor > 1 else 0.0)
             if error <= 1:
                 now = times[reached] if arrives else now + step
-                _weigh(rows, equations.registers[first:last], sums[n : 2 * n])
+                _weigh(rows, equations.registers[first:last], sums[n + n * sudden : 2 * n + n * sudden])
         readings.registers[0] = now
         _read(readings, first, y, read, out[reached])
-        _weigh(read, readings.registers[first:last], sums[2 * n :])
+        _weigh(read, readings.registers[first:last], sums[3 * n :])
+        while shift < len(course.shifts) and course.shifts[shift, 0] == reached:
+            _shift(equations, first, course, shift, work)
+            shift += 1
     return len(times)

@@ -39,14 +39,15 @@ class OrdinarySolver:
     name, time, free_axes, radius = "ordinary", 0, (), 1.0
 
     def __init__(self, problems: Collection[Problem], maker: Solver) -> None:
-        self.maker, self._systems = maker, {problem: System(problem) for problem in problems}
+        self.maker, self.memory = maker, dict[tuple, list]()
+        self._systems = {problem: System(problem, self.memory) for problem in problems}
 
     def policy(self, states: Sequence[State]) -> Policy:
         return Policy()
 
     def system(self, problem: Problem) -> System:
         if problem not in self._systems:
-            self._systems[problem] = System(problem)
+            self._systems[problem] = System(problem, self.memory)
         return self._systems[problem]
 
     def respond(self, problem: Problem, unknowns: Array, fineness: int) -> Array:
@@ -86,7 +87,7 @@ class OrdinaryState:
         return f"steps with errors of {self.tolerance:.0e}"
 
     def with_problem(self, problem: Problem, unknowns: Array) -> "OrdinaryState":
-        return replace(self, system=System(problem), unknowns=unknowns)
+        return replace(self, system=System(problem, self.solver.memory), unknowns=unknowns)
 
     def linearise(self) -> "OrdinaryLinearisation":
         return OrdinaryLinearisation(self)

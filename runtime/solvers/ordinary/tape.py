@@ -59,12 +59,12 @@ class _Recorder:
             self.known[key] = len(self.registers)
             self.code.append((key[0], len(self.registers), *key[1:]))
             self.registers.append(0.0)
-        return _Traced(self, self.known[key])
+        return _Traced(self, self.known[key], frozenset().union(*map(inputs_of, arguments)))
 
 
 class _Traced(NDArrayOperatorsMixin):
-    def __init__(self, recorder: _Recorder, register: int) -> None:
-        self.recorder, self.register = recorder, register
+    def __init__(self, recorder: _Recorder, register: int, inputs: frozenset[int]) -> None:
+        self.recorder, self.register, self.inputs = recorder, register, inputs
 
     def __array_ufunc__(self, ufunc: Any, method: str, *arguments: Any, **options: Any) -> Any:
         return self.recorder.apply(ufunc, arguments)
@@ -76,10 +76,17 @@ class _Traced(NDArrayOperatorsMixin):
         raise TypeError("a branch cannot be recorded")
 
 
+def inputs_of(value: Any) -> frozenset[int]:
+    """While a function is recorded: the registers of the inputs that one of its values is made from."""
+    return value.inputs if isinstance(value, _Traced) else frozenset()
+
+
 def recorded(functions: Sequence[Callable[..., Sequence[Any]]], sizes: Sequence[int]) -> Tape:
     """Of functions that take vectors of these sizes. Raises TypeError if one does what a tape cannot."""
     recorder, ends, results = _Recorder(sum(sizes)), np.cumsum([0, *sizes]), []
-    arguments = [[_Traced(recorder, k) for k in range(*ends[n : n + 2])] for n in range(len(sizes))]
+    arguments = [
+        [_Traced(recorder, k, frozenset([k])) for k in range(*ends[n : n + 2])] for n in range(len(sizes))
+    ]
     for number, function in enumerate(functions):
         for k, value in enumerate(function(*arguments)):
             if isinstance(value, _Traced) or value:

@@ -198,5 +198,5 @@ def test_band_above_a_flat_survey_allows_for_sources_of_one_sign():
     assert np.all(np.abs(guess.mean - potential(above)) < 2.5 * guess.sd)
     assert np.median(guess.sd) < 0.5 * table["V"].std()
     slope = fit.predict(dict(zip("xyz", above.T, strict=True)), of="V_z")
-    true = (potential([*above, 0, 0, 1e-06]) - potential(above)) / 1e-6
+    true = (potential(above + 1e-6 * np.eye(3)[2]) - potential(above)) / 1e-6
     assert np.all(np.abs(slope.mean - true) < 2.5 * slope.sd)

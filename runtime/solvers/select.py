@@ -68,7 +68,7 @@ def choose(problems: Collection[Problem], params: Array, options: Options) -> Ch
     for name in order if not named and options.collocation is None else {named} - {"kernel", None}:
         try:
             if name == "ordinary":
-                return Choice(_ordinary_solver(problems), relaxations, _DIRECT)
+                return Choice(_ordinary_solver(problems), rough, _DIRECT)
             if name == "spline":
                 structure = Structure(problem, params)
                 _require_many(problem, structure, needed)

@@ -62,7 +62,7 @@ class System:
         out = np.empty((len(course.times), len(observed), 1 + len(params)))
         sums, inputs = np.zeros((3 * n + len(observed), 1 + len(params))), np.append(self._inputs, params)
         tapes = (tape._replace(registers=tape.registers.copy()) for tape in self._tapes)
-        most += 2 * len(out) + most // _SHARE_OF_A_DOSE * np.count_nonzero(course.sudden)
+        most += 2 * len(out) + most // _SHARE_OF_A_DOSE * int(course.sudden.sum())
         if (reached := march(*tapes, inputs, n, course, tolerance, most, out, sums)) < len(out):
             name = self.problem.spec.names[0]
             raise Unsolved(f"the solution could not be followed to {name} = {course.times[reached]:.4g}")

@@ -67,6 +67,12 @@ class SeriesFit:
         correlation = noise.along(self.tracks)
         return correlation.whiten(scaled) if correlation else scaled
 
+    def products(self, noises: list["Candidate"]) -> tuple[Array, Array]:
+        """Under each noise, the inner products of the whitened `columns`, and half the log determinant."""
+        scaled, each = self.innovations(self.columns, Candidate()), [n.along(self.tracks) for n in noises]
+        whites = (one.whiten(scaled) if one else scaled for one in each)
+        return np.array([w.T @ w for w in whites]), np.array([one.log_det if one else 0.0 for one in each])
+
     def inflation(self, noise: "Candidate") -> float:
         """The variance of the fitted values under this noise, over that under white noise."""
         correlation, root = noise.along(self.tracks), self.root
@@ -175,15 +181,9 @@ def _evidence(fits: list[SeriesFit], noises: list[Candidate]) -> Array:
     """For each noise, minus the log evidence with the unknowns integrated out, and its best variance."""
     count, blocks, log_dets = sum(len(fit.residuals) for fit in fits), [], np.zeros(len(noises))
     for fit in fits:
-        own, each = fit.whitened(fit.columns), []
-        rest = np.diag(np.append(np.full(own.shape[1] - 1, 1 + 1e-9), 0.0)) - own.T @ own
-        scaled = fit.innovations(fit.columns, Candidate())
-        for k, noise in enumerate(noises):
-            correlation = noise.along(fit.tracks)
-            white = correlation.whiten(scaled) if correlation else scaled
-            log_dets[k] += correlation.log_det if correlation else 0.0
-            each.append(white.T @ white)
-        blocks.append((np.array(each), rest))
+        own, (grams, halves) = fit.whitened(fit.columns), fit.products(noises)
+        blocks.append((grams, np.diag(np.append(np.full(own.shape[1] - 1, 1 + 1e-9), 0.0)) - own.T @ own))
+        log_dets += halves
     variances = np.sum([grams[:, -1, -1] for grams, _ in blocks], axis=0) / count + 1e-300
     for _ in range(3):
         costs, squares, freedom = log_dets + 0.5 * count * np.log(variances), 0.0, float(count)

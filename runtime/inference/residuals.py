@@ -7,12 +7,14 @@ from scipy.special import chdtrc, fdtrc
 
 from pdekern.runtime.inference.correlation import Candidate, SeriesFit, candidates
 from pdekern.runtime.inference.patterns import Cells, local_pattern, periodic, unevenness
+from pdekern.runtime.inference.trends import has_trend
 from pdekern.runtime.inference.tuning import EXACT, FALSE_ALARM
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.spec import Spec
 
 QUANTILES = 40  # equally likely noises that stand for their posterior
 _PLAUSIBLE = 0.05  # the probability of white noise above which `sample` keeps to the model as written
+_SHORT = 20  # readings: among so few, even a plain trend may pass the first test for correlation
 _SLOW = 0.05  # of a series' duration: correlation as long as this cannot be told from a smooth misfit
 
 
@@ -54,7 +56,9 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
             sizes = (parts.sum(axis=0) ** 2 + 1e-300) / (np.sum(parts**2, axis=0) + 1e-300)
             freedom = min(freedom, max(sizes.min(), 5.0))
         sure = noises[0].weight < _PLAUSIBLE / 10
-        if found := [pattern for fit in group if (pattern := _pattern(spec, fit, best, sure, alarm))]:
+        suspect = len(noises) > 1 or sum(len(fit.residuals) for fit in group) <= _SHORT
+        trend = suspect and has_trend(group, noises)
+        if found := [pattern for fit in group if (pattern := _pattern(spec, fit, best, sure, trend, alarm))]:
             places += [place for place, _ in found]
             smooth = np.sum([covariance for _, covariance in found], axis=0)
             harms = [np.log(one.diagonal().clip(1e-300)).sum() for one in (smooth, own.mean(axis=0))]
@@ -72,13 +76,13 @@ def examine(spec: Spec, fits: list[SeriesFit], absorbing: bool = False) -> Exami
 
 
 def _pattern(
-    spec: Spec, fit: SeriesFit, noise: Candidate, sure: bool, alarm: float
+    spec: Spec, fit: SeriesFit, noise: Candidate, sure: bool, trend: bool, alarm: float
 ) -> tuple[str, Array] | None:
     """Where the residuals have structure that this noise does not explain, and its harm to the estimates.
 
-    `sure` says that the noise is not white.
+    `sure` says that the noise is not white, and `trend` that it is too smooth to be noise.
     """
-    if len(fit.residuals) < 12:
+    if len(fit.residuals) < 12 and not trend:
         return None
     innovations, cells = fit.innovations(fit.residuals, noise), Cells(spec, fit)
     local = local_pattern(fit, innovations, alarm)
@@ -88,7 +92,7 @@ def _pattern(
         rough = noise.share * -np.expm1(-fit.tracks.spacing / noise.length)
         slow = noise.length > _SLOW * fit.tracks.duration and rough < 1 - noise.share
     smooth = cells.chances(innovations).min() < alarm / 2
-    if not (slow or smooth or local is not None or periodic(fit, innovations, alarm)):
+    if not (trend or slow or smooth or local is not None or periodic(fit, innovations, alarm)):
         return None
     site, gap, covariance = cells.smooth_part()
     if local is not None:  # its errors may all pull one way

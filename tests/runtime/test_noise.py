@@ -84,3 +84,12 @@ def test_many_short_runs():
     assert_covers(fit, k=0.4)
     z = [(fit.params[f"a[{run}]"] - 2 - run / 120) / fit.sd[f"a[{run}]"] for run in range(120)]
     assert np.std(z) == pytest.approx(1, abs=4 / np.sqrt(240))
+
+
+@pytest.mark.parametrize("count", [10, 16, 48])
+@pytest.mark.parametrize("noise", [0.002, 0.015])
+def test_a_smooth_misfit_in_a_short_series_does_not_pass_for_correlated_noise(count, noise):
+    t = np.linspace(0, 10, count)
+    readings = np.random.default_rng(count).normal(5 / (1 + 0.5 * t), noise)  # a decay of second order
+    fit = pdekern.fit("c_t = -k*c", {"t": t, "c": readings})
+    assert "misfit" in [warning.code for warning in fit.warnings]

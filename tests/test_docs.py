@@ -1,6 +1,7 @@
-"""The code in the README, the tutorial and the recipes runs and is right, and the links lead somewhere."""
+"""The code in the README and the manual runs and is right, and the links lead somewhere."""
 
 import re
+import runpy
 import shlex
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from references import assert_covers
 
 import pdekern
 from pdekern.cli import main
+from pdekern.gallery import EXAMPLES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -37,6 +39,25 @@ def run(text):
 def assert_within_band(guess, truth, widest):
     assert np.all(np.abs(guess.mean - truth) < 4 * guess.sd)
     assert np.median(guess.sd) < widest
+
+
+def assert_shown(page, printed):
+    """The page's first block of output was printed, to a tenth of each figure."""
+    number = r"\d+\.\d+"
+    shown = [line for line in blocks(page, "text")[0].splitlines() if line != "..."]
+    lines = {re.sub(number, "#", " ".join(line.split())): line for line in printed.splitlines()}
+    for line in shown:
+        own = lines[re.sub(number, "#", " ".join(line.split()))]
+        figures = [list(map(float, re.findall(number, one))) for one in (own, line)]
+        assert figures[0] == pytest.approx(figures[1], rel=0.1)
+
+
+def command(monkeypatch, line):
+    """The exit status of a command line."""
+    monkeypatch.setattr(sys, "argv", shlex.split(line))
+    with pytest.raises(SystemExit) as end:
+        main()
+    return end.value.code
 
 
 @pytest.fixture(autouse=True)
@@ -78,13 +99,7 @@ def test_tutorial(monkeypatch, capsys):
     assert_within_band(names["between"], 15 + wave.imag, 0.05)
     assert_within_band(names["gradient"], (-8 * rate * np.exp(3j * np.pi - 10 * rate)).imag, 0.02)
 
-    number = r"\d+\.\d+"
-    shown = [line for line in blocks(page, "text")[0].splitlines() if line != "..."]
-    lines = {re.sub(number, "#", " ".join(line.split())): line for line in printed.splitlines()}
-    for line in shown:
-        own = lines[re.sub(number, "#", " ".join(line.split()))]
-        figures = [list(map(float, re.findall(number, one))) for one in (own, line)]
-        assert figures[0] == pytest.approx(figures[1], rel=0.1)
+    assert_shown(page, printed)
 
     def check_and_remove_files():
         assert "data:image/png" in Path("soil.html").read_text(encoding="utf-8")
@@ -93,11 +108,91 @@ def test_tutorial(monkeypatch, capsys):
         Path("soil.fit").unlink()
 
     check_and_remove_files()
-    monkeypatch.setattr(sys, "argv", shlex.split(blocks(page, "sh")[0]))
-    with pytest.raises(SystemExit) as end:
-        main()
-    assert end.value.code == 0
+    assert command(monkeypatch, blocks(page, "sh")[0]) == 0
     check_and_remove_files()
+
+
+def test_models():
+    table = run(text_of("docs/models.md"))["table"]
+    u = np.exp(-(0.05 * np.pi**2 + 0.2) * np.array([1, 2, 5]))
+    np.testing.assert_allclose(table[["u", "outflow"]], np.outer(u, [1, 0.05 * np.pi]), rtol=1e-4)
+
+
+def test_trust(capsys):
+    page = text_of("docs/trust.md")
+    names = run(page)
+    assert_shown(page, capsys.readouterr().out)
+    assert_covers(names["fit"], k=0.3)
+    assert not names["fit"].warnings and not names["post"].warnings
+
+    twins = names["twins"]
+    assert [warning.code for warning in twins.warnings] == ["ambiguous"]
+    assert [mode.weight for mode in twins.modes] == pytest.approx([0.5, 0.5], abs=0.05)
+    assert twins.interval()["ka"] == pytest.approx((0.3, 1.5), rel=0.06)
+    assert [warning.code for warning in names["checked"].warnings] == ["misfit"]
+
+    left = names["left"]
+    assert left.shape == (2, 500)
+    assert abs(left.mean() - np.exp(-3)) < 4 * left.std() < 0.004
+
+
+def test_embedding(monkeypatch):
+    page = text_of("docs/embedding.md")
+    assert command(monkeypatch, blocks(page, "sh")[0]) == 0
+    monkeypatch.syspath_prepend(Path.cwd())
+    try:
+        names = run(page)
+    finally:
+        sys.modules.pop("heat", None)
+    t, x = names["new"].T
+    error = names["mean"] - np.exp(-0.1 * np.pi**2 * t) * np.sin(np.pi * x)
+    assert np.median(np.abs(error)) < 0.002  # twice the noise of a reading
+
+
+def printed_rows(text):
+    """For each parameter in a gallery's table: its estimate, the ends of its interval, and its reference."""
+    rows = re.findall(r"^(\w+) +(\S+) +(\S+) to (\S+) +(\S+)$", text, re.MULTILINE)
+    return {name: tuple(map(float, figures)) for name, *figures in rows}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_gallery(name, monkeypatch, capsys):
+    assert command(monkeypatch, f"pdekern gallery {name} -o out") == 0
+    output, page = capsys.readouterr(), text_of(f"docs/gallery/{name}.md")
+    assert "warning" not in output.err
+    script = runpy.run_path(f"out/{name}.py")
+    own, shown = printed_rows(output.out), printed_rows(blocks(page, "text")[0])
+    assert own.keys() == shown.keys() == script["REFERENCE"].keys()
+    for parameter, (estimate, lower, upper, reference) in own.items():
+        assert reference == script["REFERENCE"][parameter]
+        assert abs(estimate - reference) < upper - lower  # about four standard deviations
+        assert shown[parameter] == pytest.approx(own[parameter], rel=0, abs=(upper - lower) / 8)
+
+    assert blocks(page, "pde") == [script["MODEL"]] == [Path(f"out/{name}.pde").read_text(encoding="utf-8")]
+    assert plt.imread(f"out/{name}.png").shape[:2] == plt.imread(ROOT / f"docs/gallery/{name}.png").shape[:2]
+    assert f"]({name}.md)" in text_of("docs/gallery/README.md")
+
+
+def test_the_gallerys_files_run_alone_and_keep_their_changes(monkeypatch, capsys):
+    assert command(monkeypatch, "pdekern gallery well") == 0
+    script = Path("pdekern-gallery/well.py")
+    script.write_text(script.read_text(encoding="utf-8").replace("300.0", "450.0"), encoding="utf-8")
+    assert command(monkeypatch, "pdekern gallery well") == 0
+    assert re.findall(r"kept \S+", capsys.readouterr().err) == [f"kept {script},"]
+    assert_covers(runpy.run_path(str(script), run_name="__main__")["fit"], S=0.002, T=450)
+    assert Path("well.png").exists()
+    assert_covers(pdekern.fit(script.with_suffix(".pde"), script.with_suffix(".csv")), S=0.002, T=300)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [("well wel", "no example 'wel'. Choose from: well"), ("well -o taken", "cannot make the folder taken")],
+)
+def test_the_gallery_refuses_before_it_writes(arguments, message, monkeypatch, capsys):
+    Path("taken").touch()
+    assert command(monkeypatch, f"pdekern gallery {arguments}") == 2
+    assert message in capsys.readouterr().err
+    assert list(Path().iterdir()) == [Path("taken")]
 
 
 def check_runs(names):
@@ -136,13 +231,6 @@ def check_wells(names):
     assert np.all(results["D.sd"] < 0.02 * results["D"])
 
 
-def check_posterior(names):
-    draws = names["half_life"]
-    assert draws.shape == (2, 500)
-    assert abs(draws.mean() - np.log(2) / (0.1 * np.pi**2)) < 4 * draws.std() < 0.1
-    assert not names["post"].warnings
-
-
 def holding(truth):
     """A check for parameters that are fixed only to a third."""
 
@@ -164,7 +252,6 @@ def check_law(names):
 EXPECTED = {
     "No conditions known": ({"D": 0.1}, None),
     "A pulse at an inlet, and an open end": ({"v": 1.2, "D": 0.08}, None),
-    "A well": ({"S": 0.002, "T": 300}, None),
     "A sphere": ({"D": 0.2, "h": 3}, None),
     "A logged boundary value": ({"D": 0.3}, None),
     "Several runs": ({"D": 0.1, "a[A]": 1, "a[B]": 2.5}, check_runs),
@@ -179,7 +266,6 @@ EXPECTED = {
     "A population": ({}, holding({"typical": 0.2, "omega": 0.3})),
     "A reaction network": ({}, holding({"on": 5e-4, "off": 0.05, "inward": 0.08, "digest": 0.01, "make": 4})),
     "Two layers": ({"k2": 2}, None),
-    "Water in soil": ({"alpha": 0.036, "Ks": 25}, None),
     "A bath at a wall": ({"D": 0.05, "K": 1.5}, None),
     "Doses, with a lag": ({"ka": 1.5, "ke": 0.12, "V": 20, "lag": 0.6}, None),
     "An unknown depth or thickness": ({"D": 0.05, "L": 0.4, "depth": 0.25}, None),
@@ -191,7 +277,6 @@ EXPECTED = {
     "A heated part of two materials": ({"k": 6, "h": 0.8}, None),
     "A stack of images": ({"D": 1.5}, None),
     "Many wells, fitted one by one": ({}, check_wells),
-    "A posterior": ({"D": 0.1}, check_posterior),
 }
 PREAMBLE = text_of("docs/recipes/README.md")
 RECIPES = {
@@ -236,3 +321,12 @@ def test_relative_links_lead_to_files_and_headings():
         if not target.exists() or (anchor and target.suffix == ".md" and anchor not in anchors(target)):
             broken.append(f"{page.relative_to(ROOT)}: {link}")
     assert not broken
+
+
+def test_every_page_is_reached_from_the_readme():
+    reached, waiting = set(), [ROOT / "README.md"]
+    while waiting:
+        reached.add(page := waiting.pop())
+        links = {(page.parent / name).resolve() for name in re.findall(r"\]\(([\w./-]+\.md)", prose(page))}
+        waiting += links - reached
+    assert set(PAGES) <= reached

@@ -20,7 +20,7 @@ REFERENCE = {"nu": 0.1}
 def measure(seed: int = 0) -> pd.DataFrame:
     """Both components at 150 times and places, by Taylor and Green's solution."""
     rng = np.random.default_rng(seed)
-    t, x, y = rng.uniform(0, [[2], [np.pi], [np.pi]], (3, 150))
+    t, x, y = (rng.uniform(0, end, 150) for end in (2, np.pi, np.pi))
     decay = np.exp(-2 * REFERENCE["nu"] * t)
     u, v = rng.normal(decay * [np.sin(x) * np.cos(y), -np.cos(x) * np.sin(y)], 0.02)
     return pd.DataFrame({"t": t, "x": x, "y": y, "u": u, "v": v})

@@ -16,7 +16,7 @@ from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.inference import tuning
 from pdekern.runtime.inference.beginning import Beginning, guesses_of
 from pdekern.runtime.inference.climbing import Climber, Start
-from pdekern.runtime.inference.matching import matched
+from pdekern.runtime.inference.matching import CAREFUL, QUICK, matched
 from pdekern.runtime.inference.modes import exchange
 from pdekern.runtime.inference.objective import Laplace
 from pdekern.runtime.inference.quality import above_noise, is_near, is_weak, unexplained
@@ -24,6 +24,7 @@ from pdekern.runtime.inference.starts import balanced, drawn, natural, scattered
 from pdekern.runtime.inference.survey import guess_of
 from pdekern.runtime.inference.swarm import Swarm
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.numerics.progress import counted
 from pdekern.runtime.problem.features import Feature, features_of
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.solvers.base import Solver
@@ -73,7 +74,8 @@ class Search:
                 break
         if self.study.parameters.names and not self._is_certain():
             self.options.progress("searching other starts")
-            for number in range(tuning.FREE_ROUNDS if self.free else tuning.SEARCH_ROUNDS):
+            rounds = range(tuning.FREE_ROUNDS if self.free else tuning.SEARCH_ROUNDS)
+            for number in counted(rounds, "rounds of starts", may_stop=True):
                 self._scatter(number)
                 for params in self._revived():
                     climber.climb(self._start_at(params))
@@ -133,9 +135,10 @@ class Search:
         stretch, (resolved, guesses) = self.begin.stretch(share), self.survey.resolved
         guesses = guesses if share == resolved else self.survey.guesses(stretch, self.survey.lengths)
         if self.matchable:
-            tries = {} if self.study.parameters.names else {"agreeing": 1}  # levels alone have one peak
+            # Levels alone have one peak.
+            effort = CAREFUL if self.study.parameters.names else CAREFUL._replace(agreeing=1)
             params, self.climber.unique = matched(
-                stretch, [g.mean for g in guesses], params, self.rng, **tries
+                stretch, [g.mean for g in guesses], params, self.rng, effort
             )
         return Start(params, share, guesses, patient=self.all_read, checked=True)
 
@@ -145,9 +148,7 @@ class Search:
         guesses = [guess_of(part.problem, tuning.QUICK_SITES, tuning.QUICK_STEPS) for part in parts]
         if all(guesses[0].noise[one.name] < tuning.NEAR * one.spread for one in study.first.direct()):
             params = study.spread_out(natural(study.first, quick=True))
-            params, self.climber.unique = matched(
-                study, [g.mean for g in guesses], params, self.rng, agreeing=1
-            )
+            params, self.climber.unique = matched(study, [g.mean for g in guesses], params, self.rng, QUICK)
             yield Start(params, 1.0, guesses)
 
     def _first_starts(self) -> Iterator[Start]:
@@ -258,7 +259,7 @@ class Search:
         share = min(self.begin.opening * _STRETCHES[number % len(_STRETCHES)], 1.0)
         share = 1.0 if self.begin.solver.time is None else share
         centres, ranked = cycle([best, self.natural, *self._centres]), []
-        for k in range(draws):
+        for k in counted(range(draws), "starts"):
             params = self._jittered(next(centres), 0.3 + 3 * k / draws, flips=0.15 * (number > 1))
             params = study.spread_out(drawn(study.first, self.rng, k / draws)) if k % 4 == 3 else params
             params = scattered_places(study, params, self.rng) if k % 2 else params

@@ -39,7 +39,7 @@ def _run(name: str, folder: Path) -> None:
     _offer(folder / f"{name}.py", inspect.getsource(example))
     _offer(folder / f"{name}.pde", example.MODEL)
     _offer(folder / f"{name}.csv", table.to_csv(index=False, float_format="%.6g", lineterminator="\n"))
-    with progress_line() as progress:
+    with progress_line(quiet=True) as progress:
         fit = pdekern.fit(example.MODEL, table, progress=progress)
     print(_against(fit, example.REFERENCE), end="\n\n", flush=True)
     warn(fit.warnings)

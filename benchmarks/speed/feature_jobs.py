@@ -143,7 +143,7 @@ def composed_kernel(rng, size):
 
 @job
 def kernel_windows(rng, size):
-    t, x = rng.uniform(0, [[10 * size], [10]], (2, 1500 * size))
+    t, x = rng.uniform(0, [[14 * size], [14]], (2, 3000 * size))
     waves = rng.uniform(0.4, 2.0, 12) * rng.choice([-1, 1], 12)
     u = np.cos(np.outer(x, waves) + 0.8 * np.outer(t, np.abs(waves)) + rng.uniform(0, 7, 12)).sum(axis=1)
     model = "domain t, x; field u, p; param c > 0; u_t = -p_x; p_t = -c^2*u_x"

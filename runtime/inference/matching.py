@@ -1,6 +1,7 @@
 """Starts by least squares on the equations, with a regression's derivatives put in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from pdekern.runtime.problem.study import Part, Study
 _POINTS = 100  # at which an equation is taken, for each try that must agree
 _POOR = 0.1  # of a leading term's square: if a relation is off by more, each parameter is scanned
 _SCAN = np.geomspace(1e-3, 1e3, 121)  # in steps of 12%, over which three cycles keep their phase
+_SHARES = np.linspace(0.05, 0.95, 19)  # of the samples, that lie on one side of a threshold
 _WILD = 1e12  # times a balanced value: a relation can often be met by letting a parameter grow without limit
 _Sample = tuple[Part, int, Array, Array, float]  # a relation, its points, the terms there and a weight
 
@@ -59,12 +61,15 @@ def matched(
             break
     if not found:
         return start, False
+    scans = list(_thresholds(study, samples, start))
+    unique = unique and not scans
     if not unique and agreeing > 1 and best > _POOR * len(means):
-        for k in study.parts[0].columns:
-            error = _scanned(study, samples, start, k)
-            gauss_newton(error, 30, effort.tolerance)
-            if error.cost < best and np.all(np.abs(error.params) <= _WILD * np.abs(start)):
-                found.append((best := error.cost, error.params))
+        scans += [(k, start[k] * _SCAN) for k in study.parts[0].columns]
+    for k, values in scans:
+        error = _scanned(study, samples, start, k, values)
+        gauss_newton(error, 30, effort.tolerance)
+        if error.cost < best and np.all(np.abs(error.params) <= _WILD * np.abs(start)):
+            found.append((best := error.cost, error.params))
     _, params = next(one for one in found if one[0] <= best * (1 + 1e-2) + 1e-12)
     params, median = params.copy(), np.median([params[p.columns] for p in study.parts[: len(means)]], axis=0)
     for part in study.parts[len(means) :]:
@@ -72,11 +77,32 @@ def matched(
     return params, unique
 
 
-def _scanned(study: Study, samples: list[_Sample], start: Array, k: int) -> "_EquationError":
+def _thresholds(study: Study, samples: list[_Sample], start: Array) -> Iterator[tuple[int, Array]]:
+    """Each parameter of a switch on a field, with values that put the switch all through the samples.
+
+    The relations have no slope by it, so least squares would leave it where it began.
+    """
+    spec = study.spec
+    for number, switch in enumerate(spec.switches):
+        own = (
+            one for one in samples if one[1] == switch.relation and switch.on_field and switch.kind == "jump"
+        )
+        for part, _, points, values, _ in islice(own, 1):
+            params = start[part.columns]
+            level = part.problem.switch(number, points, values, params)[0]
+            for k in map(spec.in_formulas.index, switch.params):
+                step = 0.01 * (abs(params[k]) or 1.0) * (np.arange(len(params)) == k)
+                change = part.problem.switch(number, points, values, params + step)[0] - level
+                zeros = params[k] - step[k] * level[change != 0] / change[change != 0]
+                if np.isfinite(zeros).any():
+                    yield part.columns[k], np.quantile(zeros[np.isfinite(zeros)], _SHARES)
+
+
+def _scanned(study: Study, samples: list[_Sample], start: Array, k: int, values: Array) -> "_EquationError":
     """Where along one parameter, such as a frequency, a linear step in the others leaves least."""
     best = np.inf, _EquationError(study, samples, start)
-    for factor in _SCAN:
-        params = start * np.where(np.arange(len(start)) == k, factor, 1.0)
+    for value in values:
+        params = np.where(np.arange(len(start)) == k, value, start)
         error = _EquationError(study, samples, params)
         if study.parameters.inside(params).all() and np.isfinite(error.cost):
             others = np.delete(error.jacobian, k, axis=1)

@@ -45,8 +45,10 @@ class Search:
         self.all_read = len(self.study.first.direct()) == len(self.study.spec.fields)
         # Away from a point source the equation holds at any scale, so regression cannot give that.
         self.matchable = self.all_read and not self.study.spec.sources
-        # Nor does it show where a jump is, or what an impulse adds.
-        self.matchable &= not {Feature.IMPULSE, Feature.MOVING}.intersection(features_of(self.study.first))
+        # Nor does it show where along a coordinate a jump is, or what an impulse adds.
+        self.matchable &= not (
+            self.study.spec.moving_params or Feature.IMPULSE in features_of(self.study.first)
+        )
         # One or two sensors do not show a field's derivatives, so several equations may fit them.
         places = [len(np.unique(column)) for column in self.study.first.sites.T]
         self.shown = self.all_read and min(places) > 2

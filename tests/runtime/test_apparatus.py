@@ -59,6 +59,8 @@ MOVED = {
                "y", cycled, {"period": 1.37, "on": 0.52}, None),
     "threshold": ("param H, k > 0; h_t = -if(h > H, k, 0.1)*h; h = 10 at t = 0", "t", TIMES, "h", drained,
                   {"H": 4, "k": 0.4}, None),
+    "threshold with a free sign": ("h_t = if(h > H, a, -0.1)*h; h = 10 at t = 0", "t", TIMES, "h",
+                                   lambda t, H, a: drained(t, H, -a), {"H": 4, "a": -0.4}, None),
 }  # fmt: skip
 
 

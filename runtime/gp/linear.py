@@ -128,10 +128,15 @@ class LinearPosterior:
         if local or max(p.step_scores(*before.statistics(own)).max() for p, own in before.each) > _STEP_SCORE:
             tuned = before.tuned(4)  # the gain must be the walk's own
             after = tuned.with_local_variances()
-            needed = 2.0 if local else _LOCAL_GAIN + _LOCAL_GAIN_EACH * before.leverage.sum()
+            needed = 2.0 if local else flattery(before.leverage.sum())
             best = after if after.objective < tuned.objective - needed else before
         priors = [prior.refined(best.leverage[own]) for prior, own in best.each]
         return None if all(a is b for a, b in zip(priors, self.priors, strict=True)) else (priors, best.hyper)
+
+
+def flattery(freedom: float) -> float:
+    """The log evidence that local variances may gain by chance, in a fit of so many degrees of freedom."""
+    return _LOCAL_GAIN + _LOCAL_GAIN_EACH * freedom
 
 
 def _times_lower(rows: Array, lower: Array, transposed: bool = False) -> Array:

@@ -16,7 +16,7 @@ from pdekern.runtime.inference import tuning
 from pdekern.runtime.inference.beginning import Beginning, guesses_of
 from pdekern.runtime.inference.descent import descend
 from pdekern.runtime.inference.levels import levelled
-from pdekern.runtime.inference.objective import FAILURES, Laplace
+from pdekern.runtime.inference.objective import FAILURES, Iterate, Laplace
 from pdekern.runtime.inference.peak import Peak, Spurious
 from pdekern.runtime.inference.quality import (
     above_noise,
@@ -103,7 +103,7 @@ class Climber:
             iterate = levelled(iterate, at) if steps and not relaxation else iterate
             checked = start.checked and not soft and start.share <= self.begin.opening
             first = self.begin.resolved(iterate) if checked else iterate
-            return descend(first, steps, 1.0 if soft else tuning.ROUGH_TOLERANCE, self._is_known)[0]
+            return self._descended(first, steps, 1.0 if soft else tuning.ROUGH_TOLERANCE)
         except FAILURES as failure:
             self._note(failure, start.params)
             return None
@@ -113,7 +113,7 @@ class Climber:
         if self.exhausted:
             return
         if laplace:
-            laplace = descend(laplace, tuning.STEPS, tuning.ROUGH_TOLERANCE, self._is_known)[0]
+            laplace = self._descended(laplace, tuning.STEPS, tuning.ROUGH_TOLERANCE)
         else:
             laplace = self.fitted(start, tuning.STEPS)
         if laplace and start.share < 1 and self.begin.is_poor(laplace):
@@ -122,6 +122,13 @@ class Climber:
             )
         else:
             self._complete(start, laplace)
+
+    def _descended(self, start: Iterate | Laplace, steps: int, tolerance: float) -> Laplace | None:
+        """None if no step can be taken towards a far peak, whose cost is then only an extrapolation."""
+        laplace = descend(start, steps, tolerance, self._is_known)[0]
+        stuck = steps and len(start.params) and np.array_equal(laplace.params, start.params)
+        far = laplace.cost - laplace.peak_cost > laplace.study.readings + tuning.OUTCLASSED
+        return None if stuck and far and not self._is_known(laplace) else laplace
 
     def _complete(self, start: Start, laplace: Laplace | None) -> None:
         while laplace and start.share < 1:

@@ -1,4 +1,4 @@
-"""The default prior of a parameter, which does not depend on units."""
+"""The width of a parameter's default prior, which does not depend on units."""
 
 from collections.abc import Sequence
 
@@ -11,9 +11,7 @@ from pdekern.runtime.problem.domain import places_of
 from pdekern.runtime.problem.problem import Problem
 from pdekern.runtime.problem.study import Study
 
-# Of `widths_in`: the sd of the default prior. Terms in doubt are mostly small, and a prior that expects large
-# ones is sure too soon that a faint term is absent.
-SHARE = 0.25
+SHARE = 0.25  # of `widths_in`: the sd of the default prior's wide half. Terms in doubt are mostly small
 _POINTS = 200  # at which a relation is taken
 
 

@@ -2,16 +2,20 @@
 
 import numpy as np
 
+from pdekern.runtime.gp.linear import flattery
+from pdekern.runtime.inference.peak import Peak
 from pdekern.runtime.inference.widths import widths_of
 from pdekern.runtime.results.outcome import Findings
-from pdekern.runtime.selection.subsets import log_share_inside
+from pdekern.runtime.selection.prior import log_prior_factor
+from pdekern.runtime.solvers.direct import DirectMarginal
 
 _NOISE_WIDTH = 2.0  # of the prior on the logarithm of a noise that is estimated
+_FLAT = 100.0  # widths of its prior: the sd that stands for a parameter which the data do not fix
 _FUNCTION = 3.0  # what tuning the size, length and roughness of an unknown function is charged
 
 
 def log_evidence(findings: Findings) -> float | None:
-    """A parameter with no declared prior gets a normal one about its estimate, whose sd `widths_of` gives."""
+    """A parameter with no declared prior gets the default one, whose width `widths_of` gives."""
     if findings.log_evidence is not None or findings.log_likelihood is None or findings.method != "auto":
         return findings.log_evidence
     best, study = findings.outcomes[0], findings.study
@@ -32,21 +36,30 @@ def log_evidence(findings: Findings) -> float | None:
             centres[k], widths[k] = (params[k], spread * params[k]) if logged else (mean, spread)
     if best.peak:
         rows, total = best.peak.laplace.quadratic.jacobian * widths, total + best.peak.examination.gain
-        precision = rows.T @ rows
+        precision, total = rows.T @ rows, total - _flattered(best.peak)
     else:
         unseen = best.unidentified[:, :count] / widths
         unseen = unseen / np.linalg.norm(unseen, axis=1, keepdims=True)
         precision = np.linalg.pinv(
             best.cov[:count, :count] / np.outer(widths, widths) + 1e4 * unseen.T @ unseen
         )
-    precision = precision + np.diag(1.0 * ~declared)
-    total -= 0.5 * np.linalg.slogdet(precision)[1]
-    bounded, sd = np.flatnonzero(~parameters.lognormal), widths * np.sqrt(np.linalg.inv(precision).diagonal())
-    # At a bound, the likelihood is still rising, and the normal approximation holds only this side of it.
-    total += log_share_inside(parameters, bounded, params[bounded], sd[bounded])
-    total -= log_share_inside(parameters, bounded, centres[bounded], widths[bounded])
+    total -= 0.5 * np.linalg.slogdet(precision + np.diag(1.0 * ~declared))[1]
+    sd = widths * np.sqrt(np.linalg.inv(precision + np.eye(count) / _FLAT**2).diagonal())
+    own = np.flatnonzero(~parameters.lognormal)
+    total += log_prior_factor(parameters, own, params[own], sd[own], centres[own], widths[own])
     estimated = {noise.key: noise for part in study.parts for noise in part.noises if not noise.stated}
     names = (one.series.name for one in estimated.values() if not study.spec.is_counted(one.series.name))
     sizes = sum(max(len(study.spec.noise_parameters(name)), 1) for name in names)
     total -= 0.5 * sizes * np.log1p(2 * _NOISE_WIDTH**2 * study.readings / len(study.keys))
     return float(total - _FUNCTION * len(study.first.curves))
+
+
+def _flattered(peak: Peak) -> float:
+    """What was gained by tuning local variances. Uncharged, it would decide between two close fits of which
+    only one took them up.
+    """
+    laplace = peak.laplace
+    faces = [one.posterior.priors for one in laplace.marginals if isinstance(one, DirectMarginal)]
+    local = [any(prior.is_local for prior in priors) for priors in faces]
+    total = sum(local) * flattery(peak.spent / len(laplace.marginals)) if any(local) else 0.0
+    return total + (flattery(peak.spent) if any(prior.is_local for prior in laplace.iterate.priors) else 0.0)

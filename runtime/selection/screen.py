@@ -265,10 +265,9 @@ class Screen:
         return np.where(np.isfinite(widths), widths, 1.0)
 
     def _subsets(self, trial: Trial, values: Array, gram: Array, readings: float) -> Subsets:
+        """A short reach damps the steps. A term that is faint here is more likely the lattice's error."""
         widths = self._widths(values, trial.params)
-        return Subsets(
-            self.problem.parameters, trial.params, gram, widths, readings, 1.0
-        )  # which damps the steps
+        return Subsets(self.problem.parameters, trial.params, gram, widths, readings, 1.0, faint=False)
 
 
 def detailed_guess(problem: Problem) -> Guess:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from math import comb, log
 
 import numpy as np
-from scipy.special import ndtr
 
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.parameters import Parameters
+from pdekern.runtime.selection.prior import log_prior_factor
 
 Subset = frozenset[int]  # of the optional parameters: those that are present
 
@@ -29,13 +29,6 @@ class Choices:
         return -log((count + 1) * comb(count, len(subset))) - sum(self.costs[k] for k in subset)
 
 
-def log_share_inside(parameters: Parameters, columns: Array, centre: Array, sd: Array) -> Array:
-    """Of independent normals for these parameters, the log probability of lying within their bounds."""
-    lower, upper = ((bound[columns] - centre) / sd for bound in (parameters.lower, parameters.upper))
-    lower, upper = np.where(lower > 0, (-upper, -lower), (lower, upper))  # which keeps a far tail accurate
-    return np.log(np.maximum(ndtr(upper) - ndtr(lower), 1e-300)).sum(axis=-1)
-
-
 @dataclass(frozen=True)
 class Candidate:
     """One subset's normal posterior. Absent parameters are zero."""
@@ -50,14 +43,14 @@ class Subsets:
     """After a step in the parameters, the whitened residuals' sum of squares is (step, 1) @ gram @ (step, 1).
 
     Their noise is estimated from so many `readings`, or is known if those are infinite. A parameter with no
-    declared prior gets a normal one of its `width`, about its own estimate. A step is believed up to about
-    `reach` widths, since terms that cancel can each be far larger than their sum.
+    declared prior gets the default one of its `width`, with or without the part for `faint` terms. A step is
+    believed up to about `reach` widths, since terms that cancel can each be far larger than their sum.
     """
 
     def __init__(
-        self, parameters: Parameters, params: Array, gram: Array, widths: Array, readings: float, reach: float
+        self, parameters: Parameters, params: Array, gram: Array, widths: Array, readings: float, reach: float, faint: bool = True
     ) -> None:
-        self.parameters, self.params, self.readings = parameters, params, readings
+        self.parameters, self.params, self.readings, self.faint = parameters, params, readings, faint
         centres, self.widths = params.copy(), widths.copy()
         for k, one in enumerate(parameters.each):
             if one.prior:  # a lognormal is taken as normal about its median
@@ -92,8 +85,7 @@ class Subsets:
         cov *= variance[:, None, None] * widths[:, :, None] * widths[:, None]
         sd = np.sqrt(np.abs(np.einsum("sii->si", cov))) + 1e-300
         evidence = -0.5 * (misfit + np.linalg.slogdet(precision)[1] - present.shape[1] * np.log(variance))
-        evidence += log_share_inside(self.parameters, present, values, sd)
-        evidence -= log_share_inside(self.parameters, present, centres, widths)
+        evidence += log_prior_factor(self.parameters, present, values, sd, centres, widths, self.faint)
         params = np.zeros((len(subsets), count))
         params[rows, present] = values
         each = zip(np.nan_to_num(evidence, nan=-np.inf).tolist(), params, cov, present, strict=True)

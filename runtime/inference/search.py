@@ -119,6 +119,8 @@ class Search:
         closest, agreed = self.climber.closest, self.climber.confirmed >= tuning.CONFIRMED
         if closest and self.begin.expensive and self.climber.confirmed >= tuning.CONFIRMED / 2:
             return unexplained(closest).max() < tuning.UNEXPLAINED and not is_weak(closest)
+        if closest and self.climber.unique and self.shown and self.climber.confirmed >= 2 * tuning.CONFIRMED:
+            return unexplained(closest).max() < tuning.UNEXPLAINED  # the data's own field points to no other
         return bool(closest and agreed and is_near(closest, self.survey) and not is_weak(closest))
 
     @cached_property

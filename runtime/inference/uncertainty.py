@@ -12,6 +12,7 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.inputs import Input
 
 _COURSES = 16  # other courses of the inputs, which give their share of an sd to about a fifth
+_GROSS = 3.0  # a misfit that widens an sd by more leaves a profile too shallow to mean anything
 _JOINT_RUNS = 3  # up to so many, a run's own parameter is profiled with every run solved again
 
 
@@ -38,7 +39,8 @@ class Uncertainty:
             factors = np.sqrt((factor + added @ gradient @ gradient / variance).clip(0.01))
             sd, width = np.sqrt(variance), float(np.sqrt(np.mean(factors**2)))
             weak = width * sd > min(NONLINEAR * np.abs(gradient) @ axes.units, 0.1 * abs(value))
-            curve = self._profile(quantity, width) if weak else None
+            gross = found.misfit and width > _GROSS
+            curve = self._profile(quantity, width) if weak and not gross else None
             if curve or np.ptp(factors) > 1e-3:
                 self.tables[quantity.name] = quantiles(value, sd, curve, factors, self.freedom)
             if curve and k < shown:

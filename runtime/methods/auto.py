@@ -7,7 +7,7 @@ import numpy as np
 
 from pdekern.errors import FitError
 from pdekern.runtime.gp.prior import MOST_NODES
-from pdekern.runtime.inference.beginning import Beginning
+from pdekern.runtime.inference.beginning import Beginning, guesses_of
 from pdekern.runtime.inference.climbing import Climber, Start
 from pdekern.runtime.inference.modes import weighed
 from pdekern.runtime.inference.patches import PatchBeginning
@@ -24,7 +24,7 @@ from pdekern.runtime.problem.signs import with_stable_signs
 from pdekern.runtime.problem.study import Study
 from pdekern.runtime.results.estimates import findings_of
 from pdekern.runtime.results.outcome import Findings
-from pdekern.runtime.results.suggestions import with_missing_terms
+from pdekern.runtime.results.suggestions import missing_terms, with_missing_terms
 from pdekern.runtime.solvers.select import Choice, choose
 
 
@@ -112,7 +112,8 @@ def _require_explained(climber: Climber, limit: float) -> None:
             f"the search found no fit: the best explains {max(1 - left.max() ** 2, 0):.0%} of the readings' "
             "variance, although their noise is far smaller than the rest"
         )
-        cause += ". A term may be missing, which 'discover' can look for"
+        advice = missing_terms(best, [guess.mean for guess in guesses_of(best)])
+        cause += f". A term may be missing, which 'discover' can look for.{advice}".removesuffix(".")
         if any(prior.size > 0.75 * MOST_NODES for prior in best.iterate.priors):
             cause += f". An unknown function may need more than its {MOST_NODES} nodes: fit a shorter record"
         raise _failure(climber, cause)
@@ -129,4 +130,4 @@ def _failure(climber: Climber, cause: str) -> FitError:
     starts = f", and give starts, as in 'param {lacking[0].split('[')[0]} = 0.5'" if lacking else ""
     spec = climber.begin.study.spec
     hole = f" {exact.AMONG}" * (spec.exact_family in ("harmonic", "waves") and len(spec.names) > 1)
-    return FitError(f"{cause}.{reached} Check the model's signs, units and conditions{starts}.{hole}")
+    return FitError(f"{cause}.{reached} Check the model's terms, signs, units and conditions{starts}.{hole}")

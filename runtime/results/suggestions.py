@@ -1,6 +1,7 @@
 """The one or two simple terms that would remove most of a misfit."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations, combinations_with_replacement, product
@@ -8,16 +9,22 @@ from itertools import combinations, combinations_with_replacement, product
 import numpy as np
 
 from pdekern.errors import DataError
+from pdekern.runtime.gp.fields import Mean
+from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.inference.objective import FAILURES, Laplace
+from pdekern.runtime.inference.quality import unexplained
+from pdekern.runtime.inference.survey import guess_of
+from pdekern.runtime.inference.tuning import ABOVE_NOISE, SITES, SURVEYED_RUNS, UNEXPLAINED
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.spec import Spec
 from pdekern.runtime.results.outcome import Findings
-from pdekern.runtime.selection.tangent import Differenced, probed
+from pdekern.runtime.selection.tangent import Differenced, Effects, probed
 
 Factor = tuple[int, ...]  # a field, then its order along each coordinate
 Term = tuple[int, tuple[Factor, ...]]  # an equation, and a product
 
 _MOST_TERMS = 80  # the simplest, over all the equations
+_GROSS = 0.05  # of the readings' spread: a fit that leaves more may be too far off to linearise about
 _NEIGHBOURS = 4  # of each site, with whose residuals its own is compared
 _ONE, _TWO = 0.9, 0.75  # of the misfit: one term that removes so much needs no second; the least for any
 _CLEAR = 20.0  # the least fall in chi-square for each term, which the best of 80 reaches once in 1,500 fits
@@ -29,32 +36,64 @@ log = logging.getLogger(__name__)
 
 def with_missing_terms(findings: Findings) -> Findings:
     """With their names in the warning of misfit, if there is one and there are any."""
-    peak = findings.outcomes[0].peak
-    if not (peak and peak.examination.misfit):
+    best = findings.outcomes[0]
+    if not (best.peak and best.peak.examination.misfit):
         return findings
-    try:
-        with np.errstate(all="ignore"):
-            advice = _advice(peak.laplace, findings)
-    except (*FAILURES, DataError) as failure:
-        log.debug("no terms are suggested: %s", failure)
-        return findings
+    advice = missing_terms(best.peak.laplace, best.fields)
     warnings = (replace(w, message=w.message + advice * (w.code == "misfit")) for w in findings.warnings)
     return replace(findings, warnings=tuple(warnings))
 
 
-def _advice(laplace: Laplace, findings: Findings) -> str:
-    study, spec = laplace.study, laplace.study.spec
-    terms, each = _simple_terms(spec), zip(study.parts, findings.outcomes[0].fields, strict=True)
-    effects = [partial(_effects, terms, Differenced(part.problem, field)) for part, field in each]
-    if not terms or not (wider := probed(laplace, [f"#{k}" for k in range(len(terms))], effects)):
+def missing_terms(laplace: Laplace, fields: Sequence[Mean]) -> str:
+    """Sentences that name them, or none. `fields` are those of the fit."""
+    study = laplace.study
+    try:
+        with np.errstate(all="ignore"):
+            # Far from the readings a term has another shape, so it is taken on their own field.
+            shown = all(len(part.problem.direct()) == len(study.spec.fields) for part in study.parts)
+            if shown and unexplained(laplace).max() > _GROSS and len(study.parts) <= SURVEYED_RUNS:
+                smooth = [guess_of(part.problem, SITES) for part in study.parts]
+                if _is_closer(laplace, smooth[0]) and (advice := _advice(laplace, fields, smooth)):
+                    return advice
+            return _advice(laplace, fields, None)
+    except (*FAILURES, DataError) as failure:
+        log.debug("no terms are suggested: %s", failure)
         return ""
-    first, white, rough = len(study.parameters.names), wider.functions.white, _shared_squares(wider)
-    own = np.setdiff1d(np.arange(len(wider.params)), first + np.arange(len(terms)))
+
+
+def _is_closer(laplace: Laplace, guess: Guess) -> bool:
+    """Whether regression follows the first run's readings far better than the fit does."""
+    problem = laplace.study.first
+    left = [(guess.noise_of(problem, one) or 0.0) / one.spread for one in problem.direct()]
+    return bool(ABOVE_NOISE * max(left) < unexplained(laplace).max())
+
+
+def _advice(laplace: Laplace, fitted: Sequence[Mean], smooth: Sequence[Guess] | None) -> str:
+    """With a `smooth` field for each part, the model's own parameters act on that too, through probes."""
+    study, spec = laplace.study, laplace.study.spec
+    terms, first, effects = _simple_terms(spec), len(study.parameters.names), list[Effects]()
+    for k, (part, field) in enumerate(zip(study.parts, fitted, strict=True)):
+        own = Differenced(part.problem, smooth[k].mean if smooth else field)
+        effects.append(partial(_effects, terms, own))
+        if smooth:
+            effects[k] = partial(_with_own, effects[k], laplace, k, Differenced(part.problem, field), own)
+    added = len(terms) + (first + 1) * bool(smooth)
+    if not terms or not (wider := probed(laplace, [f"#{k}" for k in range(added)], effects)):
+        return ""
+    white, rough = wider.functions.white, _shared_squares(wider)
+    usual = np.setdiff1d(np.arange(len(wider.params)), first + np.arange(added))
+    # Each parameter takes its probe along, and the last probe is always whole.
+    tied = np.eye(white.shape[1])
+    if smooth:
+        tied[first + len(terms) + np.arange(first + 1), [*range(first), -1]] = 1.0
+    plain = white[:, usual] / (np.linalg.norm(white[:, usual], axis=0) + 1e-150)
+    left = white[:, -1] - plain @ np.linalg.lstsq(plain, white[:, -1], rcond=1e-4)[0]
+    before, white, rough = (left @ left, rough[-1, -1]), white @ tied, tied.T @ rough @ tied
     sizes = np.linalg.norm(white, axis=0) + 1e-150
     gram = white.T @ white / np.outer(sizes, sizes)
 
     def step_for(chosen: tuple[int, ...]) -> Array:
-        free, step = np.append(own, first + np.array(chosen, int)), np.eye(len(gram))[-1]
+        free, step = np.append(usual, first + np.array(chosen, int)), np.eye(len(gram))[-1]
         step[free] = -np.linalg.solve(gram[np.ix_(free, free)] + 1e-8 * np.eye(len(free)), gram[free, -1])
         return step
 
@@ -63,12 +102,12 @@ def _advice(laplace: Laplace, findings: Findings) -> str:
         real = step * sizes[-1] / sizes
         return sizes[-1] ** 2 * step @ gram @ step, real @ rough @ real
 
-    before, ranked = left_by(step_for(())), []
+    ranked, least = [], _ONE if unexplained(laplace).max() > UNEXPLAINED else _TWO
     for count in (1, 2):
         for chosen in combinations(range(len(terms)), count):
             squares, misfit = left_by(step := step_for(chosen))
             fall = before[0] - squares
-            if fall > count * _CLEAR and (share := min(before[1] - misfit, fall) / before[1]) > _TWO:
+            if fall > count * _CLEAR and (share := min(before[1] - misfit, fall) / before[1]) > least:
                 cost = _SIMPLER * sum(_complexity(terms[k]) for k in chosen)
                 ranked.append((fall / before[1] - cost - (1 - _ONE) * count, share, chosen, step))
         if any(share > _ONE for _, share, *_ in ranked):
@@ -129,6 +168,30 @@ def _effects(terms: list[Term], field: Differenced, index: int, points: Array) -
         np.ones(len(points)),
     )
     return -np.array([(k == index) * np.prod([ones, *map(values.__getitem__, own)], 0) for k, own in terms])
+
+
+def _with_own(
+    effects: Effects,
+    laplace: Laplace,
+    part: int,
+    fitted: Differenced,
+    smooth: Differenced,
+    index: int,
+    points: Array,
+) -> Array | None:
+    """Followed by what a linearisation about the fitted field misses on the smooth one: of the effect of each
+    parameter, and of the equation itself.
+    """
+    if (rows := effects(index, points)) is None:
+        return None
+    study, problem = laplace.study, fitted.problem
+    unknowns, first = laplace.iterate.unknowns[study.columns[part]], len(study.parameters.names)
+    values = [field.values(problem.terms, points) for field in (fitted, smooth)]
+    near, far = (problem.relation(index, points, own, unknowns) for own in values)
+    missed, named = np.zeros((first + 1, len(points))), len(problem.parameters.names)
+    missed[study.parts[part].columns[:named]] = (far.by_params - near.by_params)[:named]
+    missed[-1] = far.value - near.value - np.sum(near.by_terms * (values[1] - values[0]), axis=0)
+    return np.vstack([rows, missed])
 
 
 def _shared_squares(laplace: Laplace) -> Array:

@@ -13,6 +13,7 @@ from pdekern.runtime.inference.beginning import guesses_of
 from pdekern.runtime.inference.climbing import Start
 from pdekern.runtime.inference.objective import FAILURES, Laplace
 from pdekern.runtime.inference.quality import unexplained
+from pdekern.runtime.inference.starts import ordinary
 from pdekern.runtime.inference.tuning import NEAR
 from pdekern.runtime.inference.widths import widths_of
 from pdekern.runtime.methods.auto import searched
@@ -33,6 +34,7 @@ from pdekern.runtime.selection.tangent import Differenced, probed, squares_of
 _MOST_FITS, _MOST_UNSOUND = 8, 3  # in all, and while each has misfit, since wrong forms are slow to fit
 _MOST_TERMS = 6  # of a library, in each equation. One that needs so many is not believed
 _WORTH = 0.08  # the probability from which a form is fitted, and not only scored
+_WORTH_FAR, _FAR = 0.002, 0.5  # the same for one with a new term of more than so many widths of its prior
 _CLOSE = 15.0  # in log probability on the lattice, which may be off by this much between orders
 _CORRELATED = 1.3  # times a variance, from which correlated noise changes the odds
 _FAILED = 1.0  # in log probability: the least that a form which could not be fitted is behind the best
@@ -48,6 +50,7 @@ class _Fitted:
     findings: Findings
     log_evidence: float
     others: dict[Subset, Candidate]  # by linearisation about it, with their log evidence less its own
+    widths: Array  # of every parameter's prior
 
 
 def fit(study: Study, runs: Sequence[Run], method: str, options: Options) -> Findings:
@@ -67,11 +70,23 @@ def fit(study: Study, runs: Sequence[Run], method: str, options: Options) -> Fin
         return with_missing_terms(averaged(study, search.forms()))
 
 
+def _orders_of(study: Study) -> Array:
+    """For each parameter, the order of the highest derivative in the terms that it multiplies."""
+    problem, orders = study.first, np.zeros(len(study.parameters), int)
+    points = problem.sites[:1]
+    at = points, problem.typical_values(len(points)), ordinary(problem)
+    for index in problem.spec.equations:
+        held = problem.mixed(index, *at).any(axis=2) * problem.terms[:, 1:].sum(axis=1)
+        np.maximum.at(orders, study.parts[0].columns, held.max(axis=1))
+    return orders
+
+
 class _Search:
     def __init__(self, study: Study, runs: Sequence[Run], options: Options) -> None:
         self.study, self.runs, self.options = study, runs, options
         self.names = [one.name for one in study.parameters.each]
         self.choices = self._choices(self.names)
+        self.orders = _orders_of(study)
         self.width = np.inf  # of the windows in time, which all the forms share
         self.fitted, self.failed = dict[Subset, _Fitted](), dict[Subset, Error]()
         try:
@@ -106,10 +121,11 @@ class _Search:
                 fallbacks.insert(0, self._take(screen, part, trial))
                 if self._is_sound():
                     # A linearisation cannot judge an exchange of terms, so the closest are fitted.
+                    own = trial.subset
                     rivals = [
                         t
                         for t in trials
-                        if len(t.subset) <= len(trial.subset) and not t.subset <= trial.subset
+                        if len(t.subset) <= len(own) + 1 and t.subset - own and own - t.subset
                     ]
                     for rival in [one for one in rivals if one.score > trial.score - _CLOSE][:2]:
                         self._take(screen, part, rival)
@@ -154,10 +170,23 @@ class _Search:
     def grow(self) -> None:
         while len(self.fitted) + len(self.failed) < (_MOST_FITS if self._is_sound() else _MOST_UNSOUND):
             new = (one for one in self.forms() if one.subset not in (*self.fitted, *self.failed))
-            if not (form := next(new, None)) or form.weight < _WORTH:
+            if not (form := next(filter(self._is_worth, new), None)):
                 return
             peak = form.anchor.outcomes[0].peak
             self._fit(form.subset, Start(form.normal.params, 1.0, guesses_of(peak.laplace) if peak else []))
+
+    def _is_worth(self, form: Form) -> bool:
+        """A form that is far from the fit which scored it may be much better than it seems."""
+        if form.weight >= _WORTH or form.weight < _WORTH_FAR:
+            return form.weight >= _WORTH
+        own, anchor = next(pair for pair in self.fitted.items() if pair[1].findings is form.anchor)
+        steps = np.abs(form.normal.params - anchor.others[own].params) / anchor.widths
+        far = steps[list(form.subset - own)].max(initial=0.0) > _FAR
+        return bool(far) and self._order(form.subset) <= self._order(own)
+
+    def _order(self, subset: Subset) -> int:
+        """Of the highest derivative in its optional terms."""
+        return max((self.orders[k] for k in subset), default=0)
 
     def forms(self) -> list[Form]:
         """Likeliest first. Each takes its evidence from the nearest fitted form, or the best of those."""
@@ -216,19 +245,22 @@ class _Search:
             study = Study.of(self.study.spec.without(absent), self.runs)
             study = study.in_windows(study.spec.time or 0, self.width) if self.width < np.inf else study
             own = [self.names.index(one.name) for one in study.parameters.each]
-            patient = not any(subset > other for other in self.fitted)  # a further term may be ill-posed
+            # A further term, or a higher derivative, may be ill-posed.
+            patient = not any(
+                subset > one or self._order(subset) > self._order(one) + 1 for one in self.fitted
+            )
             findings = searched(
                 study, options, start and replace(start, params=start.params[own], patient=patient)
             )
             evidence = log_evidence(findings)
             assert evidence is not None
-            self.fitted[subset] = _Fitted(findings, evidence, self._around(subset, findings))
+            self.fitted[subset] = _Fitted(findings, evidence, *self._around(subset, findings))
             log.debug("with %s, a log evidence of %.1f and %s", present, evidence, findings.warnings)
         except (Error, *FAILURES) as failure:
             log.debug("with %s, no fit: %s", present, failure)
             self.failed[subset] = failure if isinstance(failure, Error) else FitError(f"{failure}.")
 
-    def _around(self, subset: Subset, findings: Findings) -> dict[Subset, Candidate]:
+    def _around(self, subset: Subset, findings: Findings) -> tuple[dict[Subset, Candidate], Array]:
         best, choices = findings.outcomes[0], self.choices
         assert best.peak
         laplace, absent = best.peak.laplace, [k for k in choices.optional if k not in subset]
@@ -251,7 +283,7 @@ class _Search:
             for other, one in each_form.items():
                 one = replace(one, log_evidence=one.log_evidence - each_form[subset].log_evidence)
                 found[other] = max(found.get(other, one), one, key=lambda form: form.log_evidence)
-        return {other: one for other, one in found.items() if wider or other <= subset}
+        return {other: one for other, one in found.items() if wider or other <= subset}, widths
 
     def _effects(
         self, absent: list[int], laplace: Laplace, number: int, field: Differenced, index: int, points: Array

@@ -21,6 +21,7 @@ from pdekern.runtime.problem.problem import Problem
 # By the number of coordinates: the degree along an axis of first order, and along any other. At the middles
 # of cells an odd degree leaves no sawtooth free in a first derivative, and an even one none in a second.
 _DEGREES = {1: (7, 8), 2: (5, 8), 3: (3, 6)}
+_PROBES = 16  # random readings, which give the difference in freedom between two equations to about one
 _SMOOTHNESS = 4  # the highest difference that the prior holds down
 
 
@@ -74,6 +75,9 @@ class Lattice:
             readers.append(matrix_of((indices, weights * unit[:, None]), self.size))
             targets.append(unit * (one.values - problem.scales[field, 0]))
         self.reader, self.target = sparse.vstack(readers, format="csr"), np.concatenate(targets)
+        self.probes = self.reader.T @ np.random.default_rng(0).choice(
+            [-1.0, 1.0], (len(self.target), _PROBES)
+        )
 
     def stencil(self, term: Array, points: Array) -> Stencil:
         """Its indices rise along each row, and are the same for every term."""
@@ -125,6 +129,7 @@ class Softened:
 
     def __init__(self, lattice: Lattice, prior: Array, stiffness: Array, field: Array, params: Array) -> None:
         problem, self._field, band = lattice.problem, field, prior + lattice.data
+        self._probes = lattice.probes
         self.values, errors = lattice.values(field), lattice.reader @ field - lattice.target
         self._pulls, self._gram = np.zeros((lattice.size, len(params) + 1)), np.zeros((len(params) + 1,) * 2)
         pull = blas.dsbmv(lattice.width - 1, 1.0, prior.T, field, lower=True)
@@ -149,6 +154,10 @@ class Softened:
         taken = lapack.dtbtrs(self._factor, self._pulls[:, kept], "L")[0]
         gram[np.ix_(kept, kept)] -= taken.T @ taken
         return gram
+
+    def freedom(self) -> float:
+        """The degrees of freedom that the field takes from the readings, by Hutchinson's estimate."""
+        return float(np.sum(lapack.dtbtrs(self._factor, self._probes, "L")[0] ** 2)) / _PROBES
 
     def field(self, step: Array) -> Array:
         """The best one after a step in the parameters."""

@@ -35,6 +35,7 @@ _STIFF = 5.0  # times the leading term: the size of a high derivative's term in 
 _ABOVE = 1.4  # times the noise of the data alone: residuals that an equation does not describe
 _MEANS = (0.7, 1.6)  # the widths of the weak form's means, in lengths of the field
 _ROUNDS, _TRIED = 4, 3  # at each slack, and the subsets that are fitted in a round
+_TWINS, _ALIKE = 2, 0.8  # the terms that are tried in the place of one, and the least cosine between them
 _BEHIND = 12.0  # in log probability: a subset that is further behind the best is not pursued
 _EACH = 8.0  # in log probability: what the lattice's error may lend each further term
 _STEPS, _SETTLED = 7, 1.0  # of Gauss-Newton, and the change in log evidence at which they end
@@ -105,7 +106,8 @@ class Screen:
         """The likely subsets. Simple ones come first, since the lattice's own error favours more terms."""
         trials = self._grown([*self._weak_starts(), *self._stiff_starts()], _SLACKS[1])
         if trials:
-            trials = self._grown([*trials, *self._exchanges(min(trials, key=_sparing))], _SLACKS[2])
+            best = min(trials, key=_sparing)
+            trials = self._grown([*trials, *self._exchanges(best), *self._swapped(best)], _SLACKS[2])
         return sorted(trials, key=_sparing)
 
     def left_by(self, trial: Trial) -> float:
@@ -143,10 +145,10 @@ class Screen:
                 starts |= {one.subset: one for one in held}
         return list(starts.values())
 
-    def _high(self) -> Array:
-        """The optional parameters that multiply a high derivative and nothing else."""
+    def _high(self, most: float = np.inf) -> Array:
+        """The optional parameters that multiply a derivative of order two to `most`, and nothing else."""
         problem, at = self.problem, (self.lattice.points, self.values, self.first.params)
-        high = problem.terms[:, 1:].sum(axis=1) > 1
+        high = ((orders := problem.terms[:, 1:].sum(axis=1)) > 1) & (orders <= most)
         mixed = np.concatenate([problem.mixed(index, *at)[:, high] for index in problem.spec.equations], 1)
         return np.flatnonzero(self.optional & mixed.any(axis=(1, 2)) & ~np.ptp(mixed, axis=2).any(axis=1))
 
@@ -154,6 +156,37 @@ class Screen:
         """Other terms, and no more of them, that its field may obey as well."""
         own, ranked = trial.subset, self._weak(trial, _MEANS[0])
         return [one for one in ranked if len(one.subset) <= len(own) and not one.subset <= own][:_TRIED]
+
+    def _swapped(self, best: Trial) -> list[Trial]:
+        """The best that are reached by putting, in the place of one term, another of nearly the same shape.
+
+        A field bends to suit its equation, and a linearisation about it then favours that equation's own
+        terms. So these are fitted. Noise also hides diffusion, so a trial without any is tried with it too.
+        """
+        problem, at = self.problem, (self.lattice.points, self.values, self.first.params)
+        shapes = np.nan_to_num(np.hstack([problem.monic(k, *at).by_params for k in problem.spec.equations]))
+        sizes = np.linalg.norm(shapes, axis=1) + 1e-300
+        cosines = shapes @ shapes.T / np.outer(sizes, sizes)
+        bases, tried = [best], {best.subset: best}
+        if len(second := self._high(2)) and not best.subset & {*self._high()}:
+            bases.append(self._fitted(replace(best, subset=best.subset | {*second.tolist()}), _SLACKS[1]))
+        for base in bases:
+            tried[base.subset] = base
+            for _ in range(_ROUNDS):
+                for k in base.subset:
+                    likeness = np.abs(cosines[k]) * self._absent(base.subset)
+                    for j in np.argsort(-likeness)[:_TWINS].tolist():
+                        if likeness[j] > _ALIKE and (own := base.subset ^ {k, j}) not in tried:
+                            params = base.params.copy()
+                            params[j] = params[k] * cosines[k, j] * sizes[k] / sizes[j]
+                            start = Trial(own, self._within(params, base.params, own), self.first.field)
+                            tried[own] = self._fitted(start, _SLACKS[1])
+                same = (one for one in tried.values() if len(one.subset) == len(base.subset))
+                if (leader := max(same, key=lambda one: one.score)) is base:
+                    break
+                base = leader
+        ranked = sorted(tried.values(), key=_sparing)[:_TRIED]
+        return [one for one in ranked if one is not best and one.score > best.score - _BEHIND]
 
     def _weak(self, trial: Trial, width: float) -> list[Trial]:
         """Subsets, best first, by least squares on local means of the equations at this trial's field."""
@@ -233,7 +266,8 @@ class Screen:
             if abs(score - last) < _SETTLED:
                 break
             last = score
-        return trial
+        # An equation that leaves the field more freedom follows more of the noise, by half a nat for each.
+        return replace(trial, score=trial.score - 0.5 * linear.freedom())
 
     def _ranked(
         self, trial: Trial, values: Array, gram: Array, known: list[Subset], readings: float | None = None

@@ -48,7 +48,14 @@ class Subsets:
     """
 
     def __init__(
-        self, parameters: Parameters, params: Array, gram: Array, widths: Array, readings: float, reach: float, faint: bool = True
+        self,
+        parameters: Parameters,
+        params: Array,
+        gram: Array,
+        widths: Array,
+        readings: float,
+        reach: float,
+        faint: bool = True,
     ) -> None:
         self.parameters, self.params, self.readings, self.faint = parameters, params, readings, faint
         centres, self.widths = params.copy(), widths.copy()

@@ -13,6 +13,7 @@ import pdekern
 from pdekern.console import check_outputs, json_rows, model_of, pairs, print_csv, progress_line, warn
 from pdekern.errors import DataError, Error, FitError
 from pdekern.files import expanded, refuse_overwriting
+from pdekern.gallery import EXAMPLES
 
 app = typer.Typer(
     help="Compile a PDE to Gaussian-process kernels, and fit measurements with them.",
@@ -282,9 +283,10 @@ def simulate(
         "date_format": date_format,
         "table": table,
     }
-    print_csv(
-        pdekern.simulate(model_of(model), pairs("--set", values), points, pairs("--input", inputs), **options)
-    )
+    params, tables = pairs("--set", values), pairs("--input", inputs)
+    with progress_line(quiet=True) as progress:
+        rows = pdekern.simulate(model_of(model), params, points, tables, progress=progress, **options)
+    print_csv(rows)
 
 
 @app.command()
@@ -321,10 +323,11 @@ def design(
         raise DataError(f"cannot draw {plot}: end its name in .png, .pdf or .svg.")
     options: dict[str, Any] = {"by": by, "of": of, "inputs": tables, "columns": pairs("--column", column)}
     options |= {"date_format": date_format, "table": table, "noise": pairs("--noise", noise)}
-    if saved:
-        plan = pdekern.load(model).design(candidates, count, **options)
-    else:
-        plan = pdekern.design(model_of(model), pairs("--set", values), candidates, count, **options)
+    with progress_line(quiet=True) as options["progress"]:
+        if saved:
+            plan = pdekern.load(model).design(candidates, count, **options)
+        else:
+            plan = pdekern.design(model_of(model), pairs("--set", values), candidates, count, **options)
     print_csv(plan.points)
     print(plan.summary(), file=sys.stderr)
     warn(plan.warnings)
@@ -332,6 +335,19 @@ def design(
         from pdekern.plots.plans import plot_plan
 
         plot_plan(plan, managed=False).savefig(expanded(plot))
+
+
+@app.command()
+def gallery(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME]...", help=f"{', '.join(EXAMPLES)}. By default all.")
+    ] = None,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FOLDER")] = Path("pdekern-gallery"),
+) -> None:
+    """Run worked examples, and write each one's model, table, script and picture."""
+    from pdekern.gallery.runner import run
+
+    run(names or EXAMPLES, output)
 
 
 def main() -> None:

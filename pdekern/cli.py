@@ -187,7 +187,9 @@ def discover(
     of: Annotated[
         list[str] | None, typer.Argument(metavar="[FIELD]...", help="u by default. u_tt asks for that.")
     ] = None,
-    order: Annotated[int, typer.Option(help="The highest derivative in space.")] = 4,
+    order: Annotated[
+        int | None, typer.Option(help="The highest derivative in space: 4, or 2 in a plane.")
+    ] = None,
     degree: Annotated[int, typer.Option(help="The highest power of the field that multiplies one.")] = 2,
     term: Annotated[list[str] | None, typer.Option(metavar="'sin(u)'", help="A further candidate.")] = None,
     given: Annotated[str, typer.Option(metavar="TEXT", help="Known statements, such as conditions.")] = "",

@@ -16,7 +16,7 @@ from pdekern.errors import DataError, Error
 from pdekern.layout import layout_of
 from pdekern.many import attempt, in_order
 from pdekern.model import Model, compile
-from pdekern.runtime.numerics.progress import silent
+from pdekern.runtime.numerics.progress import counted, silent
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.spec import spec_of
 from pdekern.runtime.solvers.select import SOLVERS
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Row = dict[str, Any]
+_OUTDONE = 7.0  # in log evidence and in log likelihood: odds of a thousand, owed to the fit and not the prior
 _COLUMNS = [
     "probability",
     "log_evidence",
@@ -105,9 +106,8 @@ def compare(
             for name in names
         )
         with closing(in_order(tasks, jobs if len(names) > 1 else 1)) as results:
-            return {
-                name: row for name, row in zip(names, results, strict=True) if not report(f"fitted {name}")
-            }
+            each = zip(names, counted(results, "fitting the models", len(names)), strict=True)
+            return {name: row for name, row in each if not report(f"fitted {name}")}
 
     rows |= fitted(list(prepared), solver)
     # What the conditions leave free has another prior on each solver, which must not decide the ranking.
@@ -127,7 +127,16 @@ def compare(
     )
     if (good := frame["log_evidence"].notna()).any():
         frame.loc[good, "probability"] = softmax(frame.loc[good, "log_evidence"].to_numpy())
+        _mark_outdone(frame)
     return Comparison(frame.sort_values("log_evidence", ascending=False, kind="stable"))
+
+
+def _mark_outdone(frame: pd.DataFrame) -> None:
+    """A model's error can pass for correlated noise, until another model shows that it is none."""
+    best = frame.loc[frame["log_evidence"].idxmax()]
+    behind = [best[column] - frame[column] > _OUTDONE for column in ("log_evidence", "log_likelihood")]
+    unmarked = behind[0] & behind[1] & ~frame["warnings"].str.contains("misfit")
+    frame.loc[unmarked, "warnings"] = (frame.loc[unmarked, "warnings"] + " misfit").str.strip()
 
 
 def _named(models: Any) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from pdekern.tables.columns import checked_choices, match_columns
 from pdekern.tables.sources import load_table
 
 MAX_TERMS, MAX_ORDER, MAX_DEGREE = 150, 4, 5
+_PLANE_ORDER = 2  # the default with two coordinates of space, where higher orders take many minutes
 LEAST_READINGS = 15  # of each field
 _USUAL = ("t", "x", "y", "z")
 _FACTOR = 1.0  # each factor of a term, and each order after the second, divides its prior odds by e
@@ -37,7 +38,7 @@ _NAME = re.compile(r"[^\W\d_][^\W_]*")
 def discover(
     data: Any,
     of: str | Sequence[str] = "u",
-    order: int = 4,
+    order: int | None = None,
     degree: int = 2,
     *,
     terms: Sequence[str] = (),
@@ -53,13 +54,14 @@ def discover(
     """Find the equation for `u_t`, where `of` is "u". It may also be "u_tt", or a list for a system.
 
     The candidates are 1, `u_x^2`, and the field and its derivatives in space up to `order`, each times the
-    field to a power up to `degree`. `terms` adds others, such as "sin(u)". `given` holds any statements
+    field to a power up to `degree`. `order` is 4 unless given, or 2 in two coordinates of space.
+    `terms` adds others, such as "sin(u)". `given` holds any statements
     that are known, such as conditions. `coordinates` names time and then space, by default those of t, x, y
     and z that the table has. The fit's parameters are named by their terms, and its `equation` is the result.
     """
     seed, report, leads = checked_seed(seed), progress or silent, _listed("of", of)
     fields = [lead.partition("_")[0] for lead in leads]
-    for name, value, most in (("order", order, MAX_ORDER), ("degree", degree, MAX_DEGREE)):
+    for name, value, most in (("order", order or 0, MAX_ORDER), ("degree", degree, MAX_DEGREE)):
         if not isinstance(value, Integral) or not 0 <= value <= most:
             raise DataError(f"'{name}' is a whole number from 0 to {most}, not {value!r}.")
     if not fields or len(set(fields)) < len(fields) or not all(map(_NAME.fullmatch, fields)):
@@ -69,6 +71,7 @@ def discover(
     axes = _listed("coordinates", coordinates) if coordinates else _coordinates(data, fields, columns, table)
     if len(axes) > 3 or not all(map(_NAME.fullmatch, axes)):
         raise DataError(f"'discover' serves time and up to two coordinates of space, not {', '.join(axes)}.")
+    order = (_PLANE_ORDER if len(axes) > 2 else MAX_ORDER) if order is None else order
     report("building the library")
     model, costs = _library(leads, axes, order, degree, _listed("terms", terms), given)
     reading = read_measurements(data, layout_of(model.module, date_format, table), columns, inputs)

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pdekern.errors import DataError, ModelError
+from pdekern.errors import DataError, FitError, ModelError
 from pdekern.layout import layout_of
 from pdekern.model import Model, compile
+from pdekern.runtime.inference.objective import FAILURES
 from pdekern.runtime.methods.design import Design, Request, after_fit, before_fit
+from pdekern.runtime.methods.optional import with_terms
 from pdekern.runtime.numerics.progress import tell
 from pdekern.runtime.numerics.threads import one_thread
+from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.spec import spec_of
 from pdekern.runtime.results.outcome import Findings, Notice
 from pdekern.simulation import checked_parameters
@@ -26,6 +29,7 @@ from pdekern.tables.inputs import how_to_give
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_DOUBTFUL = 0.1  # the probability from which a plan allows for an optional term
 _AFTER_A_PILOT = "fit a first experiment and call its 'design'"
 
 
@@ -142,6 +146,25 @@ def plan(
     gain, chosen = pd.Series(found.gains[first], frame.index), frame[found.chosen[first]]
     places = pd.DataFrame({name: values[rows] for name, values in offer.places.items()}, frame.index)
     return Plan(chosen, found.sd, found.values, before, list(found.warnings), frame, gain, places)
+
+
+def with_doubtful_terms(findings: Findings, reading: Reading, options: Options, of: Any) -> Findings | None:
+    """The fit with each optional term that may be needed or that `of` names, if the likeliest form lacks any.
+
+    A plan that fixes their sizes is one that tells the forms apart.
+    """
+    chances, own, named = findings.inclusion, findings.study.parameters.names, _names("of", of)
+    added = [name for name, p in chances.items() if name not in own and (p > _DOUBTFUL or name in named)]
+    if not (findings.whole and added):
+        return None
+    try:
+        with one_thread(), np.errstate(all="ignore"):
+            return with_terms(findings, added, reading.runs, options)
+    except (FitError, *FAILURES) as failure:
+        raise FitError(
+            f"a plan must allow for {' and '.join(added)}, and that model could not be fitted: "
+            f"{str(failure).rstrip('.')}. Or plan for the likeliest form alone, from a fit of 'fit.model'."
+        ) from None
 
 
 def _from_values(model: Model, layout: Layout, params: Mapping[str, Any], request: Request) -> Design:

@@ -347,9 +347,12 @@ class Fit:
     @shows_progress
     def design(self, candidates: Any, count: int | None, noise: Any = None, **options: Any) -> "Plan":
         """The further readings that would most narrow these estimates. It has `pdekern.design`'s options."""
-        from pdekern.planning import plan
+        from pdekern.planning import plan, with_doubtful_terms
 
         live = partial(self._live, options.pop("progress"))
+        if wider := with_doubtful_terms(self.findings, self.reading, self.options, options.get("of")):
+            model = wider.study.spec.module.model
+            return plan(model, lambda: wider, self.reading, candidates, count, noise, **options)
         return plan(self.model, live, self.reading, candidates, count, noise, **options)
 
     def _function_points(self, points: Any) -> Array:

@@ -60,6 +60,7 @@ def save(fit: Saved, path: str | os.PathLike[str]) -> None:
             "settings": fit.settings,
         },
         "findings": pack_findings(fit.findings),
+        "whole": fit.findings.whole and _described(fit.findings.whole.module.model),
         "rivals": [
             [weight, _described(rival.study.spec.module.model), pack_findings(rival)]
             for weight, rival in fit.findings.rivals
@@ -94,7 +95,8 @@ def read(path: str | os.PathLike[str]) -> Saved:
                 (float(weight), unpack_findings(Study.of(spec_of(Model(**other).module), runs), packed))
                 for weight, other, packed in document.get("rivals", ())
             )
-            findings = replace(unpack_findings(study, plain), rivals=rivals)
+            whole = spec_of(Model(**document["whole"]).module) if document.get("whole") else None
+            findings = replace(unpack_findings(study, plain), rivals=rivals, whole=whole)
         # A file from elsewhere must not name a network share, which merely looking at would contact.
         sources = [name for name in map(Path, reading.get("sources", ())) if not name.anchor]
         return Saved(

@@ -18,7 +18,7 @@ from pdekern.runtime.inference.tuning import NEAR
 from pdekern.runtime.inference.widths import widths_of
 from pdekern.runtime.methods.auto import searched
 from pdekern.runtime.numerics.arrays import Array
-from pdekern.runtime.numerics.progress import silent
+from pdekern.runtime.numerics.progress import counted, silent
 from pdekern.runtime.problem.data import Run
 from pdekern.runtime.problem.options import Options
 from pdekern.runtime.problem.problem import Problem
@@ -68,6 +68,21 @@ def fit(study: Study, runs: Sequence[Run], method: str, options: Options) -> Fin
         search.begin()
         search.grow()
         return with_missing_terms(averaged(study, search.forms()))
+
+
+def with_terms(findings: Findings, added: Sequence[str], runs: Sequence[Run], options: Options) -> Findings:
+    """The fit of the likeliest form with these further optional parameters."""
+    assert findings.whole
+    best, kept = findings.outcomes[0], {*added, *findings.study.parameters.names}
+    study = Study.of(findings.whole.without([name for name in findings.inclusion if name not in kept]), runs)
+    values = dict(zip((one.name for one in best.study.parameters.each), best.params, strict=False))
+    params = np.array([values.get(one.name, 0.0) for one in study.parameters.each])
+    # At zero a term may be singular, as diffusion is, so it starts at a size that the data allow.
+    for k, name in enumerate(study.parameters.names):
+        if name in added:
+            params[k] = max(findings.estimates[name].interval(0.99), key=abs) / 2
+    start = Start(params, 1.0, guesses_of(best.peak.laplace) if best.peak else [])
+    return searched(study, replace(options, solver=findings.solver), start if best.peak else None)
 
 
 def _orders_of(study: Study) -> Array:
@@ -168,7 +183,9 @@ class _Search:
         return [width] if spec.space else [np.inf, 2 * width]
 
     def grow(self) -> None:
-        while len(self.fitted) + len(self.failed) < (_MOST_FITS if self._is_sound() else _MOST_UNSOUND):
+        for _ in counted(range(_MOST_FITS), "fitting further forms", may_stop=True):
+            if len(self.fitted) + len(self.failed) >= (_MOST_FITS if self._is_sound() else _MOST_UNSOUND):
+                return
             new = (one for one in self.forms() if one.subset not in (*self.fitted, *self.failed))
             if not (form := next(filter(self._is_worth, new), None)):
                 return

@@ -61,7 +61,7 @@ def averaged(study: Study, forms: Sequence[Form]) -> Findings:
     # By Bayes's rule, the whole model's evidence follows from any one form's.
     evidence = (log_evidence(best.anchor) or 0.0) + best.log_prior - np.log(best.weight + 1e-300)
     changes = {"estimates": estimates, "warnings": warnings, "inclusion": inclusion, "rivals": rivals}
-    return replace(best.anchor, log_evidence=float(evidence), **changes)  # type: ignore[arg-type]
+    return replace(best.anchor, log_evidence=float(evidence), whole=study.spec, **changes)  # type: ignore[arg-type]
 
 
 def _estimates(study: Study, form: Form) -> dict[str, Estimate]:

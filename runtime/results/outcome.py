@@ -13,6 +13,7 @@ from pdekern.runtime.inference.peak import Peak
 from pdekern.runtime.inference.sampling.targets import JointDensity
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.arrowhead import Arrowhead
+from pdekern.runtime.problem.spec import Spec
 from pdekern.runtime.problem.study import Study
 
 
@@ -80,6 +81,7 @@ class Findings:
     # With optional parameters, these are the likeliest model's, and their estimates take in the rest.
     inclusion: Mapping[str, float] = field(default_factory=dict)
     rivals: tuple[tuple[float, "Findings"], ...] = ()  # other likely models, each with its probability
+    whole: Spec | None = None  # the model with every optional parameter
 
     @property
     def study(self) -> Study:

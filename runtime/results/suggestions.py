@@ -13,11 +13,11 @@ from pdekern.runtime.gp.fields import Mean
 from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.inference.objective import FAILURES, Laplace
 from pdekern.runtime.inference.quality import unexplained
-from pdekern.runtime.inference.survey import guess_of
-from pdekern.runtime.inference.tuning import ABOVE_NOISE, SITES, SURVEYED_RUNS, UNEXPLAINED
+from pdekern.runtime.inference.survey import guess_of, noise_of
+from pdekern.runtime.inference.tuning import ABOVE_NOISE, EXACT, SITES, SURVEYED_RUNS, UNEXPLAINED
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.spec import Spec
-from pdekern.runtime.results.outcome import Findings
+from pdekern.runtime.results.outcome import Findings, Notice
 from pdekern.runtime.selection.tangent import Differenced, Effects, probed
 
 Factor = tuple[int, ...]  # a field, then its order along each coordinate
@@ -25,6 +25,7 @@ Term = tuple[int, tuple[Factor, ...]]  # an equation, and a product
 
 _MOST_TERMS = 80  # the simplest, over all the equations
 _GROSS = 0.05  # of the readings' spread: a fit that leaves more may be too far off to linearise about
+_SHORT, _ABOVE = 100, 3.0  # readings, and their residuals over their noise, at which a misfit may be hidden
 _NEIGHBOURS = 4  # of each site, with whose residuals its own is compared
 _ONE, _TWO = 0.9, 0.75  # of the misfit: one term that removes so much needs no second; the least for any
 _CLEAR = 20.0  # the least fall in chi-square for each term, which the best of 80 reaches once in 1,500 fits
@@ -37,15 +38,38 @@ log = logging.getLogger(__name__)
 def with_missing_terms(findings: Findings) -> Findings:
     """With their names in the warning of misfit, if there is one and there are any."""
     best = findings.outcomes[0]
-    if not (best.peak and best.peak.examination.misfit):
+    if not best.peak:
         return findings
+    if not best.peak.examination.misfit:
+        return _with_hidden_misfit(findings, best.peak.laplace)
     advice = missing_terms(best.peak.laplace, best.fields)
     warnings = (replace(w, message=w.message + advice * (w.code == "misfit")) for w in findings.warnings)
     return replace(findings, warnings=tuple(warnings))
 
 
-def missing_terms(laplace: Laplace, fields: Sequence[Mean]) -> str:
-    """Sentences that name them, or none. `fields` are those of the fit."""
+def _with_hidden_misfit(findings: Findings, laplace: Laplace) -> Findings:
+    """A short series is too short for the tests of its residuals, but not for a term that removes them."""
+    study = laplace.study
+    if study.readings > _SHORT or len(study.parts) > 1 or study.working or laplace.iterate.priors:
+        return findings
+    left = unexplained(laplace)[study.key_of[0]]
+    ratios = left / [noise_of(one, study.spec.time) / one.spread + EXACT for one in study.first.observed]
+    if not len(far := np.flatnonzero((left > _GROSS) & (ratios > _ABOVE))):
+        return findings
+    if not (advice := missing_terms(laplace, findings.outcomes[0].fields, proof=True)):
+        return findings
+    message = (
+        f"the model does not fully describe the data: {study.first.observed[far[0]].name} is "
+        f"{ratios[far[0]]:.2g} times as far from the fit as its noise explains. Distrust the intervals."
+    )
+    return replace(findings, warnings=(*findings.warnings, Notice("misfit", message + advice)))
+
+
+def missing_terms(laplace: Laplace, fields: Sequence[Mean], proof: bool = False) -> str:
+    """Sentences that name them, or none. `fields` are those of the fit.
+
+    As the only `proof` of a misfit, one term must remove nearly all of the residuals.
+    """
     study = laplace.study
     try:
         with np.errstate(all="ignore"):
@@ -53,9 +77,9 @@ def missing_terms(laplace: Laplace, fields: Sequence[Mean]) -> str:
             shown = all(len(part.problem.direct()) == len(study.spec.fields) for part in study.parts)
             if shown and unexplained(laplace).max() > _GROSS and len(study.parts) <= SURVEYED_RUNS:
                 smooth = [guess_of(part.problem, SITES) for part in study.parts]
-                if _is_closer(laplace, smooth[0]) and (advice := _advice(laplace, fields, smooth)):
+                if _is_closer(laplace, smooth[0]) and (advice := _advice(laplace, fields, smooth, proof)):
                     return advice
-            return _advice(laplace, fields, None)
+            return _advice(laplace, fields, None, proof)
     except (*FAILURES, DataError) as failure:
         log.debug("no terms are suggested: %s", failure)
         return ""
@@ -68,7 +92,7 @@ def _is_closer(laplace: Laplace, guess: Guess) -> bool:
     return bool(ABOVE_NOISE * max(left) < unexplained(laplace).max())
 
 
-def _advice(laplace: Laplace, fitted: Sequence[Mean], smooth: Sequence[Guess] | None) -> str:
+def _advice(laplace: Laplace, fitted: Sequence[Mean], smooth: Sequence[Guess] | None, proof: bool) -> str:
     """With a `smooth` field for each part, the model's own parameters act on that too, through probes."""
     study, spec = laplace.study, laplace.study.spec
     terms, first, effects = _simple_terms(spec), len(study.parameters.names), list[Effects]()
@@ -103,11 +127,12 @@ def _advice(laplace: Laplace, fitted: Sequence[Mean], smooth: Sequence[Guess] | 
         return sizes[-1] ** 2 * step @ gram @ step, real @ rough @ real
 
     ranked, least = [], _ONE if unexplained(laplace).max() > UNEXPLAINED else _TWO
-    for count in (1, 2):
+    for count in (1,) if proof else (1, 2):
         for chosen in combinations(range(len(terms)), count):
             squares, misfit = left_by(step := step_for(chosen))
             fall = before[0] - squares
-            if fall > count * _CLEAR and (share := min(before[1] - misfit, fall) / before[1]) > least:
+            clear = fall > (_ONE * before[0] if proof else min(count * _CLEAR, _ONE * before[0]))
+            if clear and (share := min(before[1] - misfit, fall) / before[1]) > least:
                 cost = _SIMPLER * sum(_complexity(terms[k]) for k in chosen)
                 ranked.append((fall / before[1] - cost - (1 - _ONE) * count, share, chosen, step))
         if any(share > _ONE for _, share, *_ in ranked):

@@ -15,6 +15,7 @@ from pdekern.runtime.inference.tuning import FREE_SITES, NEAR
 from pdekern.runtime.inference.widths import widths_in
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.points import span_of
+from pdekern.runtime.numerics.progress import counted
 from pdekern.runtime.problem.observed import subset
 from pdekern.runtime.problem.patch import restricted
 from pdekern.runtime.problem.problem import Problem
@@ -212,7 +213,7 @@ class Screen:
         """
         problem, first, starts = self.problem, self.first, list[Trial]()
         every, widths = Subset(self.choices.optional), self._widths(self.values, first.params)
-        for k, sign in product(self._high(), (1, -1)):
+        for k, sign in counted(list(product(self._high(), (1, -1))), "trying the high derivatives"):
             params = first.params + _STIFF * sign * widths * (np.arange(len(widths)) == k)
             if problem.parameters.inside(params)[k]:
                 starts.append(self._fitted(Trial(every, params, first.field), _SLACKS[0]))
@@ -223,7 +224,7 @@ class Screen:
     def _grown(self, starts: list[Trial], slack: float) -> list[Trial]:
         trials, leader = dict[Subset, Trial](), None
         for _ in range(_ROUNDS):
-            for trial in (self._fitted(start, slack) for start in starts):
+            for trial in (self._fitted(start, slack) for start in counted(starts, "screening subsets")):
                 trials[trial.subset] = max(trial, trials.get(trial.subset, trial), key=lambda one: one.score)
             ranked = sorted(trials.values(), key=lambda one: -one.score)
             if ranked[0] is leader:

@@ -170,7 +170,12 @@ def _spline_forward(problem: Problem, params: Array) -> Any:
     structure, spec = Structure(problem, params), problem.spec
     for slot in structure.free:
         wall = f"{spec.names[slot.axis]} = {problem.box[slot.side, slot.axis]:g}"
-        raise _incomplete(f"{spec.fields[slot.pin[0]]} lacks one at {wall}", wall)
+        name, start = spec.fields[slot.pin[0]], slot.axis == spec.time
+        if start:  # the first point that is asked for is rarely where an experiment begins
+            time, declared = spec.names[slot.axis], spec.coordinates[slot.axis].lower is not None
+            wall = wall if declared or problem.box[0, slot.axis] < 0 else f"{time} = 0"
+            name += f"_{time}" * bool(slot.pin[1 + slot.axis])
+        raise _incomplete(f"{name} lacks one at {wall}", wall, start)
     if serves(structure):
         return simulated(structure, lambda: Forward.first(structure, params))
     return Forward.first(structure, params)
@@ -181,14 +186,19 @@ def _element_forward(problem: Problem, params: Array) -> Any:
 
     solver = _element_solver([problem], params, known=True)
     if lacking := solver.lacking():
-        raise _incomplete(lacking, "t = 0" if solver.walls.free_starts else "boundary")
+        start = bool(solver.walls.free_starts)
+        raise _incomplete(lacking, "t = 0" if start else "boundary", start)
     return Forward(solver.first(problem, params, None))
 
 
-def _incomplete(lacking: str, place: str) -> ModelError:
+def _incomplete(lacking: str, place: str, start: bool) -> ModelError:
+    name = lacking.split()[0]
+    size = f"{name.replace('_', '').replace('.', '')}0"  # a start of zero usually leaves nothing to see
     return ModelError(
         f"to simulate, the conditions must be complete, and {lacking}",
-        f"Add one, as in '{lacking.split()[0]} = 0 at {place}'.",
+        f"Add its start, as in '{name} = {size} at {place}' or a formula, and give {size} a value."
+        if start
+        else f"Add one, as in '{name} = 0 at {place}'.",
     )
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -10,11 +11,12 @@ import pandas as pd
 import pytest
 from references import assert_covers
 from scipy.integrate import solve_ivp
-from scipy.stats import multivariate_normal
+from scipy.stats import multivariate_normal, norm
 
 import pdekern
 from pdekern.cli import main
 from pdekern.compiler.read.rewriting import with_numbers
+from pdekern.runtime.selection.prior import log_prior_factor
 
 
 def cooling(source=0.0, noise=0.01, seed=0):
@@ -218,3 +220,64 @@ def test_commands(tmp_path, monkeypatch, capsys):
     found = run("discover", "data.csv", "--json", "--report", "found.html")
     assert found["inclusion"]["u"] > 0.9 and found["inclusion"]["1"] > 0.9
     assert "Needed" in (tmp_path / "found.html").read_text(encoding="utf-8")
+
+
+def logistic(count):
+    t = np.linspace(0, 24, count)
+    return {"t": t, "N": np.random.default_rng(0).normal(1000 / (1 + 99 * np.exp(-0.5 * t)), 15)}
+
+
+def suggested(message):
+    number, named = re.search(r"Adding '([-+] [\d.e-]+)\*(\S+)' to the right side", message).groups()
+    return named, float(number.replace(" ", ""))
+
+
+@pytest.mark.parametrize("count", [13, 40])
+def test_a_gross_misfit_names_its_term(count):
+    (warning,) = pdekern.fit("N_t = r*N", logistic(count)).warnings
+    assert warning.code == "misfit" and suggested(warning.message) == ("N^2", pytest.approx(-5e-4, rel=0.3))
+
+
+def test_a_refusal_names_the_missing_term():
+    t, rng = np.linspace(0, 60, 40), np.random.default_rng(0)
+    rates = lambda _, y: [-4e-4 * y[0] * y[1], 4e-4 * y[0] * y[1] - 0.1 * y[1]]  # noqa: E731
+    well, ill = rng.normal(solve_ivp(rates, (0, 60), [990, 10], t_eval=t, rtol=1e-9).y, 5)
+    model = "S_t = -b*S*I; I_t = b*S*I; S = 990 at t = 0; I = 10 at t = 0"
+    with pytest.raises(pdekern.FitError, match="right side of 'I_t") as caught:
+        pdekern.fit(model, {"t": t, "S": well, "I": ill})
+    assert suggested(str(caught.value)) == ("I", pytest.approx(-0.1, rel=0.2))
+
+
+def test_a_model_far_behind_has_misfit():
+    table = pdekern.compare(["N_t = r*N*(1 - N/K)", "N_t = r*(K - N)"], logistic(25), jobs=1)
+    assert table["warnings"].tolist() == ["", "misfit"]
+
+
+@pytest.mark.parametrize(("value", "sd", "lower"), [(0, 0.02, -np.inf), (0.1, 0.05, -np.inf), (0.3, 0.2, 0)])
+def test_default_prior_is_the_mixture_that_the_manual_states(value, sd, lower):
+    q = np.linspace(max(lower, -8), 8, 400_001)
+    sizes = 4 * np.outer((1, -1), np.geomspace(0.01, 0.3, 5)).ravel()
+    wide, faint = norm.pdf(q, value, 1), norm.pdf(q[:, None], sizes, 0.45 * np.abs(sizes)).mean(axis=1)
+    likelihood = norm.pdf(q, value, sd)
+    right = likelihood @ (wide + faint) / np.sum(wide + faint) / (likelihood @ wide * (q[1] - q[0]))
+    bounds = SimpleNamespace(lower=np.array([lower]), upper=np.array([np.inf]), has_prior=np.array([False]))
+    found = log_prior_factor(bounds, np.array([0]), *np.array([[value], [sd], [value], [1.0]]))
+    assert found == pytest.approx(np.log(right), abs=0.1)
+
+
+def test_a_plan_allows_for_a_term_in_doubt(tmp_path):
+    table, start, times = cooling(0.006, seed=1), "; u = 1 at t = 0", {"t": np.linspace(0.1, 8, 80)}
+    fit = pdekern.fit("param q optional; u_t = -k*u + q" + start, table)
+    assert 0.1 < fit.inclusion["q"] < 0.5
+    fit.save(tmp_path / "one.fit")
+    right = pdekern.fit("u_t = -k*u + q" + start, table).design(times, 4)
+    for one in (fit, pdekern.load(tmp_path / "one.fit")):
+        plan = one.design(times, 4)
+        assert plan.sd == pytest.approx(right.sd, rel=0.02) and plan.points["t"].max() == 8
+
+
+def test_a_plan_asks_for_a_start_that_shows_something():
+    with pytest.raises(pdekern.ModelError, match="'c = c0 at t = 0'"):
+        pdekern.design("c_t = -k*c", {"k": 1}, {"t": [1, 2, 3]}, 2, {"c": 0.1})
+    with pytest.raises(pdekern.ModelError, match="'c_t = ct0 at t = 0'"):
+        pdekern.design("c_tt = -k*c; c = 1 at t = 0", {"k": 1}, {"t": [1, 2, 3]}, 2, {"c": 0.1})

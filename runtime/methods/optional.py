@@ -32,6 +32,7 @@ from pdekern.runtime.selection.subsets import Candidate, Choices, Subset, Subset
 from pdekern.runtime.selection.tangent import Differenced, probed, squares_of
 
 _MOST_FITS, _MOST_UNSOUND = 8, 3  # in all, and while each has misfit, since wrong forms are slow to fit
+_MOST_DEAR = 2  # in three coordinates, where a fit takes tens of seconds. Only the likeliest form gets one
 _MOST_TERMS = 6  # of a library, in each equation. One that needs so many is not believed
 _WORTH = 0.08  # the probability from which a form is fitted, and not only scored
 _WORTH_FAR, _FAR = 0.002, 0.5  # the same for one with a new term of more than so many widths of its prior
@@ -101,6 +102,7 @@ class _Search:
         self.study, self.runs, self.options = study, runs, options
         self.names = [one.name for one in study.parameters.each]
         self.choices = self._choices(self.names)
+        self.dear = bool(options.library) and len(study.spec.names) > 2
         self.orders = _orders_of(study)
         self.width = np.inf  # of the windows in time, which all the forms share
         self.fitted, self.failed = dict[Subset, _Fitted](), dict[Subset, Error]()
@@ -124,7 +126,7 @@ class _Search:
             Subset(self.choices.optional),
         )
         screened, fallbacks = can_screen(part.problem), [every, Subset()]
-        for fineness in (1.0, 1.4) if screened else ():
+        for fineness in (1.0, 1.4)[: 2 - self.dear] if screened else ():
             self.options.progress("screening the terms")
             screen = Screen(part.problem, self._choices(part.problem.parameters.names), fineness)
             trials = screen.run()
@@ -142,7 +144,7 @@ class _Search:
                         for t in trials
                         if len(t.subset) <= len(own) + 1 and t.subset - own and own - t.subset
                     ]
-                    for rival in [one for one in rivals if one.score > trial.score - _CLOSE][:2]:
+                    for rival in [one for one in rivals if one.score > trial.score - _CLOSE][: 2 - self.dear]:
                         self._take(screen, part, rival)
                 if self._is_sound() or self._least_noise() > _FINE:
                     return
@@ -184,9 +186,10 @@ class _Search:
 
     def grow(self) -> None:
         for _ in counted(range(_MOST_FITS), "fitting further forms", may_stop=True):
-            if len(self.fitted) + len(self.failed) >= (_MOST_FITS if self._is_sound() else _MOST_UNSOUND):
+            most = _MOST_DEAR if self.dear else _MOST_FITS if self._is_sound() else _MOST_UNSOUND
+            if len(self.fitted) + len(self.failed) >= most:
                 return
-            new = (one for one in self.forms() if one.subset not in (*self.fitted, *self.failed))
+            new = (one for one in self.forms()[: 1 if self.dear else None] if one.subset not in (*self.fitted, *self.failed))
             if not (form := next(filter(self._is_worth, new), None)):
                 return
             peak = form.anchor.outcomes[0].peak

@@ -29,6 +29,7 @@ from pdekern.tables.inputs import how_to_give
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_BOUNDED = 0.9  # of the linear sd: a smaller one is taken to come of a bound
 _DOUBTFUL = 0.1  # the probability from which a plan allows for an optional term
 _AFTER_A_PILOT = "fit a first experiment and call its 'design'"
 
@@ -140,7 +141,9 @@ def plan(
             labels = [run.label for run in earlier.runs]
             runs = [replace(run, label=find_label(run.label, labels) or run.label) for run in offer.runs]
             found = after_fit(findings, earlier.runs, replace(request, runs=runs))
-            before = found.before | {k: one.sd for k, one in findings.estimates.items() if k in found.sd}
+            # A bound can make a fit's sd smaller than the linear one, which the plan's is to be set beside.
+            now = {name: one.sd for name, one in findings.estimates.items() if name in found.sd}
+            before = found.before | {k: sd for k, sd in now.items() if sd > _BOUNDED * found.before[k]}
     rows, first = np.unique(offer.rows[found.places], return_index=True)
     frame = pd.DataFrame(offer.columns).iloc[rows]
     gain, chosen = pd.Series(found.gains[first], frame.index), frame[found.chosen[first]]

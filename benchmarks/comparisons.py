@@ -83,7 +83,7 @@ if __name__ == "__main__":
     parser.add_argument("--draws", type=int, default=200)
     parser.add_argument("--every", type=int, default=13)
     arguments, claims, repeats = parser.parse_args(), [], {"units": [], "solver": []}
-    for seed in range(2000, 2000 + arguments.draws):  # lower seeds served to choose the default prior
+    for seed in range(3000, 3000 + arguments.draws):  # lower seeds served to choose the default prior
         rng, family = np.random.default_rng(seed), (cooling, growth, ring, slab)[seed % 4]
         table, truths, rest = family(rng, int(rng.choice([70, 100, 200])))
         true = rng.choice(list(truths))

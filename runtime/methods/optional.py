@@ -189,7 +189,11 @@ class _Search:
             most = _MOST_DEAR if self.dear else _MOST_FITS if self._is_sound() else _MOST_UNSOUND
             if len(self.fitted) + len(self.failed) >= most:
                 return
-            new = (one for one in self.forms()[: 1 if self.dear else None] if one.subset not in (*self.fitted, *self.failed))
+            new = (
+                one
+                for one in self.forms()[: 1 if self.dear else None]
+                if one.subset not in (*self.fitted, *self.failed)
+            )
             if not (form := next(filter(self._is_worth, new), None)):
                 return
             peak = form.anchor.outcomes[0].peak

@@ -14,7 +14,7 @@ from pdekern.runtime.gp.regression import Guess
 from pdekern.runtime.inference.objective import FAILURES, Laplace
 from pdekern.runtime.inference.quality import unexplained
 from pdekern.runtime.inference.survey import guess_of, noise_of
-from pdekern.runtime.inference.tuning import ABOVE_NOISE, EXACT, SITES, SURVEYED_RUNS, UNEXPLAINED
+from pdekern.runtime.inference.tuning import ABOVE_NOISE, EXACT, NEAR, SITES, SURVEYED_RUNS, UNEXPLAINED
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.spec import Spec
 from pdekern.runtime.results.outcome import Findings, Notice
@@ -25,7 +25,7 @@ Term = tuple[int, tuple[Factor, ...]]  # an equation, and a product
 
 _MOST_TERMS = 80  # the simplest, over all the equations
 _GROSS = 0.05  # of the readings' spread: a fit that leaves more may be too far off to linearise about
-_SHORT, _ABOVE = 100, 3.0  # readings, and their residuals over their noise, at which a misfit may be hidden
+_SHORT, _ABOVE = 100, 4.0  # readings, and their residuals over their noise, at which a misfit may be hidden
 _NEIGHBOURS = 4  # of each site, with whose residuals its own is compared
 _ONE, _TWO = 0.9, 0.75  # of the misfit: one term that removes so much needs no second; the least for any
 _CLEAR = 20.0  # the least fall in chi-square for each term, which the best of 80 reaches once in 1,500 fits
@@ -54,7 +54,7 @@ def _with_hidden_misfit(findings: Findings, laplace: Laplace) -> Findings:
         return findings
     left = unexplained(laplace)[study.key_of[0]]
     ratios = left / [noise_of(one, study.spec.time) / one.spread + EXACT for one in study.first.observed]
-    if not len(far := np.flatnonzero((left > _GROSS) & (ratios > _ABOVE))):
+    if not len(far := np.flatnonzero((left > NEAR / 2) & (ratios > _ABOVE))):
         return findings
     if not (advice := missing_terms(laplace, findings.outcomes[0].fields, proof=True)):
         return findings

@@ -13,7 +13,7 @@ from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.problem.parameters import Parameters
 
 # The faint half is a sum of normals. Their centres are these shares of the equation's largest term.
-_SIZES = np.outer((1, -1), np.geomspace(0.01, 0.3, 5)).ravel()
+_SIZES = np.outer((1, -1), np.geomspace(0.015, 0.3, 5)).ravel()
 _SPREAD = 0.45  # of its centre: the sd at which each joins its neighbours smoothly
 
 

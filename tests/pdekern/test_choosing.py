@@ -256,7 +256,7 @@ def test_a_model_far_behind_has_misfit():
 @pytest.mark.parametrize(("value", "sd", "lower"), [(0, 0.02, -np.inf), (0.1, 0.05, -np.inf), (0.3, 0.2, 0)])
 def test_default_prior_is_the_mixture_that_the_manual_states(value, sd, lower):
     q = np.linspace(max(lower, -8), 8, 400_001)
-    sizes = 4 * np.outer((1, -1), np.geomspace(0.01, 0.3, 5)).ravel()
+    sizes = 4 * np.outer((1, -1), np.geomspace(0.015, 0.3, 5)).ravel()
     wide, faint = norm.pdf(q, value, 1), norm.pdf(q[:, None], sizes, 0.45 * np.abs(sizes)).mean(axis=1)
     likelihood = norm.pdf(q, value, sd)
     right = likelihood @ (wide + faint) / np.sum(wide + faint) / (likelihood @ wide * (q[1] - q[0]))

@@ -89,12 +89,29 @@ TUNED = {
         {"u^2*u_x": -6, "u_xxx": -1}, lambda x: 1 / np.cosh(x - 8) - 0.6 / np.cosh(0.6 * (x - 24)), 40, 10
     ),
 }
-# And not on this.
+# And not on these.
 UNSEEN = {
     "Transport with decay": Case(
         {"u_x": -2e-4, "u_xx": 3e-6, "u": -2e-4},
         lambda x: 40 * np.exp(-(((x - 0.4) / 0.08) ** 2)) + 25 * np.exp(-(((x - 0.9) / 0.15) ** 2)),
         2,
         3000,
+    ),
+    "Damped bore": Case(  # the KdV-Burgers equation
+        {"u*u_x": -1, "u_xx": 0.15, "u_xxx": -0.4}, lambda x: 1.5 * np.exp(-(((x - 12) / 4) ** 2)), 40, 16
+    ),
+    "Allen-Cahn": Case(
+        {"u_xx": 0.3, "u": 1.0, "u^3": -1.0},
+        lambda x: (
+            0.4 * np.sin(np.pi * x / 10) + 0.3 * np.cos(0.3 * np.pi * x + 1) + 0.2 * np.sin(np.pi * x / 2)
+        ),
+        20,
+        6,
+    ),
+    "Swift-Hohenberg": Case(
+        {"u": -0.6, "u_xx": -2.0, "u_xxxx": -1.0, "u^3": -1.0},
+        lambda x: 0.8 * np.exp(-(((x - 12) / 2) ** 2)) - 0.5 * np.exp(-(((x - 28) / 3) ** 2)),
+        40,
+        12,
     ),
 }

@@ -264,11 +264,12 @@ class Screen:
             params = self._within(found.params, trial.params, own)
             score = found.log_evidence + self.choices.log_prior(own)
             trial = Trial(own, params, linear.field(params - trial.params), min(score, last))
+            latest = linear
             if abs(score - last) < _SETTLED:
                 break
             last = score
         # An equation that leaves the field more freedom follows more of the noise, by half a nat for each.
-        return replace(trial, score=trial.score - 0.5 * linear.freedom())
+        return replace(trial, score=trial.score - 0.5 * latest.freedom())
 
     def _ranked(
         self, trial: Trial, values: Array, gram: Array, known: list[Subset], readings: float | None = None

@@ -79,7 +79,7 @@ def test_several_processes_fill_an_empty_cache_at_once(tmp_path):
         for process in crowd:
             print(file=process.stdin, flush=True)
         assert [float(finish(process)) for process in crowd] == pytest.approx([np.exp(-0.5)] * 3)
-    kept = sorted(path for path in cache.iterdir() if path.is_file())
+    kept = sorted(path for path in cache.iterdir() if path.is_file() and path.suffix != ".template")
     assert sorted(path.suffix for path in kept) == [".py", ".source"]
     assert {path.read_text(encoding="utf-8") for path in kept} == {pdekern.compile(DECAY).source}
 
@@ -105,8 +105,15 @@ def test_a_process_killed_while_filling_the_cache(tmp_path, monkeypatch):
     whole, cache = pdekern.compile(DECAY).source, tmp_path / "cache"
     with child(tmp_path, "-c", CUT_SHORT, "SIG_DFL", "compile", DECAY, PDEKERN_CACHE=cache) as process:
         finish(process, -signal.SIGXFSZ)
-    assert [path.read_bytes() for path in cache.iterdir()] == [whole.encode()[:1000]]
+    assert [path.stat().st_size for path in cache.iterdir()] == [1000]  # of the first template
     monkeypatch.setenv("PDEKERN_CACHE", str(cache))
+    assert pdekern.compile(DECAY).source == whole
+
+    next(cache.glob("*.source")).unlink()
+    before = set(cache.iterdir())
+    with child(tmp_path, "-c", CUT_SHORT, "SIG_DFL", "compile", DECAY, PDEKERN_CACHE=cache) as process:
+        finish(process, -signal.SIGXFSZ)
+    assert [path.read_bytes() for path in set(cache.iterdir()) - before] == [whole.encode()[:1000]]
     assert pdekern.compile(DECAY).source == whole
 
 

@@ -98,6 +98,7 @@ def announced(progress: Callable[[str], None]) -> AbstractContextManager[object]
 _OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 arithmetic = cached_njit(nogil=True, **_OPTIONS)
 # For what only compiled code calls. A wrapper for Python would take as long to compile as the routine.
-subroutine = numba.njit(**_OPTIONS, no_cpython_wrapper=True)
+_UNWRAPPED: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+subroutine = numba.njit(**_UNWRAPPED)
 # Numba tests a signed index for being negative, and that keeps a loop from being vectorised.
 index: Any = numba.uint64

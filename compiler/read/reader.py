@@ -1,5 +1,6 @@
 """Model text to a `System`: parse it, resolve its names, evaluate each statement, and check the whole."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -190,8 +191,15 @@ def _check_all_used(system: System, names: Names, statements: Sequence[Node]) ->
     used = {given.function for relation in system.relations for given in givens_in(relation.expression)}
     used |= {one.base for one in system.functions if one.base is not None}
     columns = [noise.size for noise in system.noises]
+    mentions = Counter(
+        node.function if isinstance(node, tree.Call) else node.text
+        for one in statements
+        for node in one.walk()
+        if isinstance(node, tree.Name | tree.Call)
+    )
     for index, name in enumerate(names.functions):
-        if index not in used and ("column", name) not in columns:
+        switched_off = names.kinds.get(name) == "input" and mentions[name] > 1  # as by a const of zero
+        if index not in used and not switched_off and ("column", name) not in columns:
             raise names.declared[name].span.error(
                 f"the {names.kinds[name]} '{name}' is never used, or cancels out",
                 "Use it in an equation, a condition or a 'let', or remove it.",

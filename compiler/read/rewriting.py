@@ -4,18 +4,24 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+import sympy as sp
+
 from pdekern.compiler.read.reader import read
-from pdekern.compiler.system import System
+from pdekern.compiler.system import System, parameter_symbol, parameters_in
 from pdekern.errors import ModelError
 from pdekern.grammar import parse, tree
 from pdekern.grammar.tree import Node, Span
 
+_IDLE = "0.37"  # for a parameter that has no effect: any number at which a formula is unlikely to be singular
+
 
 def with_numbers(text: str, numbers: Mapping[str, str]) -> str:
     """No parameter stays optional. One that only ever opens a term is written in, and that term goes if it
-    is zero. Any other becomes a `const`, as all do if the model would otherwise lose a field.
+    is zero. Any other becomes a `const`, as all do if the model would otherwise lose a field or an input.
+    A parameter that stood only in such a term goes with it.
     """
     system = read(text)
+    numbers = {**numbers, **dict.fromkeys(_left_idle(system, numbers), _IDLE)}
     declared = [name.text for one in parse(text) if isinstance(one, tree.Param) for name in one.names]
     if set(declared) - set(numbers):  # a line that is no longer optional obliges the rest to be declared
         implied = [one.name for one in system.parameters if one.name not in declared]
@@ -26,6 +32,19 @@ def with_numbers(text: str, numbers: Mapping[str, str]) -> str:
             if _names(read(candidate)) == whole:
                 return candidate
     return _rewritten(text, numbers, False)
+
+
+def _left_idle(system: System, numbers: Mapping[str, str]) -> list[str]:
+    """The other parameters that have no effect once those of the `numbers` that are zero are written in."""
+    names = [one.name for one in system.parameters]
+    zeros = {
+        parameter_symbol(k): sp.S.Zero for k, name in enumerate(names) if float(numbers.get(name, 1)) == 0
+    }
+    before, after = (
+        {k for one in system.relations for k in parameters_in(one.expression.xreplace(own))}
+        for own in ({}, zeros)
+    )
+    return [names[k] for k in sorted(before - after) if names[k] not in numbers]
 
 
 def _names(system: System) -> tuple:
@@ -50,9 +69,11 @@ def _rewritten(text: str, numbers: Mapping[str, str], inline: bool) -> str:
         line, start = edited.get(span.line, span.excerpt), span.column - 1
         after = line[start + span.width :]
         edited[span.line] = line[:start] + edits[span] + (after if edits[span] else after.lstrip("; "))
-    lines = [f"const {name} = {number}" for name, number in numbers.items() if name not in written]
     whole = {one.span.line: one.span.excerpt for one in statements} | edited
-    lines += [whole[number].rstrip("; ") for number in sorted(whole)]
+    lines = [whole[number].rstrip("; ") for number in sorted(whole)]
+    left = "\n".join(lines)
+    held = (name for name in numbers if name not in written and (numbers[name] != _IDLE or name in left))
+    lines[:0] = [f"const {name} = {numbers[name]}" for name in held]
     return "\n".join(line for line in lines if line.partition("#")[0].strip())
 
 

@@ -100,9 +100,12 @@ def read_candidates(
 
 
 def _rows_of(data: Any, layout: Layout, columns: Choices, usual: Choices) -> Table:
-    """As measurements are read or, failing that, as points are: with no readings, and broadcast."""
+    """As measurements are read, if there are readings. Otherwise as points are, whose arrays broadcast."""
     try:
-        return as_rows(load_table(data, layout, columns, usual))
+        table = load_table(data, layout, columns, usual)
+        headers = (columns.get(name) or usual.get(name) or name for name in (*layout.fields, *layout.lets))
+        if any(has_column(table, header) for header in headers):
+            return as_rows(table)
     except DataError:
         table = load_table(data, replace(layout, fields=(), lets={}, inputs={}), columns, usual)
     try:

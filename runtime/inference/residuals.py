@@ -86,6 +86,10 @@ def _pattern(
         return None
     innovations, cells = fit.innovations(fit.residuals, noise), Cells(spec, fit)
     local = local_pattern(fit, innovations, alarm)
+    if fit.unevenness is not None and fit.columns.shape[1] < len(innovations) / 4:
+        # The loud readings have pulled the fit, and that alone is a smooth pattern among the quiet ones.
+        followed = fit.innovations(fit.columns[:, :-1], noise)
+        innovations = innovations - followed @ np.linalg.lstsq(followed, innovations)[0]
     slow = False
     if fit.tracks and sure:
         # Misfit is smooth, so that most of the change from one reading to the next is then white noise.
@@ -96,12 +100,14 @@ def _pattern(
         return None
     site, gap, covariance = cells.smooth_part()
     if local is not None:  # its errors may all pull one way
-        site = local[np.argmax(np.abs(fit.residuals[local]))]
-        gap = fit.sd * fit.residuals[site] / np.sqrt(fit.observed.counts[site])
+        worst = local[np.argmax(np.abs(fit.residuals[local]))]
+        error = fit.sd * fit.residuals[worst] / np.sqrt(fit.observed.counts[worst])
+        site, gap = (worst, error) if abs(error) > abs(gap) else (site, gap)
         pulls = fit.influence[local] * fit.residuals[local, None]
         covariance = covariance + 0.5 * len(local) * pulls.T @ pulls
     place, side = spec.place(fit.observed.points[site]), "above" if gap > 0 else "below"
-    return f"near {place}, {fit.observed.name} reads {abs(gap):.2g} {side} the fit", covariance
+    size = f"{abs(100 * np.expm1(gap)):.3g}%" if fit.observed.logged else f"{abs(gap):.2g}"
+    return f"near {place}, {fit.observed.name} reads {size} {side} the fit", covariance
 
 
 def _excess(fit: SeriesFit, noise: Candidate, alarm: float) -> tuple[str, float] | None:

@@ -24,7 +24,7 @@ from pdekern.runtime.problem.signs import with_stable_signs
 from pdekern.runtime.problem.study import Study
 from pdekern.runtime.results.estimates import findings_of
 from pdekern.runtime.results.outcome import Findings
-from pdekern.runtime.results.suggestions import missing_terms, with_missing_terms
+from pdekern.runtime.results.suggestions import AMONG, missing_terms, with_missing_terms
 from pdekern.runtime.solvers.select import Choice, choose
 
 
@@ -60,7 +60,7 @@ def _with(choice: Choice, study: Study, options: Options, start: Start | None) -
         beginning = PatchBeginning(*given, choice.pilot) if choice.pilot else Beginning(*given)
         search = Search(beginning, choice.relaxations, options)
         if start:
-            search.climber.unique = search.shown and _is_linear(study.first)
+            search.climber.unique = search.shown and is_linear(study.first)
             search.climber.climb(_suited(start, beginning))
             search.climber.finish()
         else:
@@ -94,7 +94,7 @@ def _suited(start: Start, beginning: Beginning) -> Start:
     return replace(start, params=params, guesses=guesses)
 
 
-def _is_linear(problem: Problem) -> bool:
+def is_linear(problem: Problem) -> bool:
     """In its parameters, so that one field has only one set of them."""
     points, params = problem.sites[:8], ordinary(problem)
     at = points, problem.typical_values(len(points))
@@ -131,5 +131,7 @@ def _failure(climber: Climber, cause: str) -> FitError:
     ]
     starts = f", and give starts, as in 'param {lacking[0].split('[')[0]} = 0.5'" if lacking else ""
     spec = climber.begin.study.spec
-    hole = f" {exact.AMONG}" * (spec.exact_family in ("harmonic", "waves") and len(spec.names) > 1)
-    return FitError(f"{cause}.{reached} Check the model's terms, signs, units and conditions{starts}.{hole}")
+    hole = f" {AMONG}" * (spec.exact_family in ("harmonic", "waves") and len(spec.names) > 1)
+    ridge = " If two parameters trade off without end, make one a 'const'." * ("did not converge" in cause)
+    check = f"Check the model's terms, signs, units and conditions{starts}."
+    return FitError(f"{cause}.{reached} {check}{ridge}{hole}")

@@ -30,6 +30,7 @@ from pdekern.runtime.problem.spec import Spec
 from pdekern.runtime.problem.study import Study
 from pdekern.runtime.results.estimates import mixed_findings, normal_findings
 from pdekern.runtime.results.outcome import Findings
+from pdekern.runtime.results.suggestions import AMONG
 
 _DENSE, _TUNED = 2500, 1500  # sites: the most in one factor, and those that tune the kernel of a larger table
 _CANDIDATES, _MOST_CHOSEN = 4500, 3000  # sites that may stand for all, and those that do
@@ -45,7 +46,6 @@ _CANCELLED, _FALSE_ALARM = (
     0.005,
 )  # a mean square over the prior's variance, and the chance of one so low
 _INSTEAD = "Leave 'kernel' out, so that the equations are imposed at collocation points."
-AMONG = "If a source or a body lies among the readings, leave it out, as in 'where x^2 + y^2 >= 1'."
 _SERVED = {Feature.INPUT, Feature.NOISE, Feature.INFINITE}
 _FLAT = 0.01  # of a survey's width: a relief that shows little of the vertical gradient
 # Spreads over that width: the gradient above a few sources of one sign, in a plane and in space.

@@ -16,7 +16,7 @@ from pdekern.runtime.inference.quality import unexplained
 from pdekern.runtime.inference.starts import ordinary
 from pdekern.runtime.inference.tuning import NEAR
 from pdekern.runtime.inference.widths import widths_of
-from pdekern.runtime.methods.auto import searched
+from pdekern.runtime.methods.auto import is_linear, searched
 from pdekern.runtime.numerics.arrays import Array
 from pdekern.runtime.numerics.progress import counted, silent
 from pdekern.runtime.problem.data import Run
@@ -97,6 +97,12 @@ def _orders_of(study: Study) -> Array:
     return orders
 
 
+def _few_subsets(whole: Subset) -> list[Subset]:
+    """None, all, each alone and all but each: for up to three members, that is every subset."""
+    singles = [Subset({k}) for k in sorted(whole)]
+    return list(dict.fromkeys([Subset(), whole, *singles, *(whole - one for one in singles)]))
+
+
 class _Search:
     def __init__(self, study: Study, runs: Sequence[Run], options: Options) -> None:
         self.study, self.runs, self.options = study, runs, options
@@ -104,13 +110,27 @@ class _Search:
         self.choices = self._choices(self.names)
         self.dear = bool(options.library) and len(study.spec.names) > 2
         self.orders = _orders_of(study)
+        self.idle = study.spread_out(ordinary(study.first))  # the values of parameters that a form lacks
+        self.idle[list(self.choices.optional)] = 0.0
         self.width = np.inf  # of the windows in time, which all the forms share
         self.fitted, self.failed = dict[Subset, _Fitted](), dict[Subset, Error]()
         try:
-            study.spec.without([self.names[k] for k in self.choices.optional])
+            fixed = self._held(Subset())
         except ModelError as error:
             cause = f"with its optional parameters at zero, the model is not sound: {error.cause}"
             raise ModelError(cause, "Make a parameter optional only if zero switches its term off.") from None
+        # A term with a parameter of its own, as a threshold, has no shape until that is found. So a
+        # linearisation cannot judge it, and forms that differ in such terms are each searched for.
+        inner = set(range(len(self.names))) - fixed - set(self.choices.optional)
+        self.shaped = Subset(k for k in self.choices.optional if inner and inner & self._held(Subset({k})))
+
+    def _study_of(self, subset: Subset) -> Study:
+        absent = [self.names[k] for k in self.choices.optional if k not in subset]
+        return Study.of(self.study.spec.without(absent), self.runs)
+
+    def _held(self, subset: Subset) -> set[int]:
+        """The parameters of a form."""
+        return {self.names.index(one.name) for one in self._study_of(subset).parameters.each}
 
     def _choices(self, names: list[str]) -> Choices:
         optional = {one.name for one in self.study.spec.parameters if one.optional}
@@ -121,21 +141,50 @@ class _Search:
 
     def begin(self) -> None:
         """With a simple form that the lattice finds likely, or else with a search for each of a few."""
-        part, every = (
-            max(self.study.parts, key=lambda one: one.problem.readings),
-            Subset(self.choices.optional),
-        )
-        screened, fallbacks = can_screen(part.problem), [every, Subset()]
-        for fineness in (1.0, 1.4)[: 2 - self.dear] if screened else ():
+        every = Subset(self.choices.optional)
+        if self.options.library:  # a search among all its terms could only find what the screen ruled out
+            self._screen()
+        elif self.shaped:
+            for own in counted(_few_subsets(self.shaped), "searching for each form"):
+                plain = (self.forms()[0].subset if self._is_sound() else every) - self.shaped
+                self._search([plain | own, own])
+        else:
+            screened = self._screen()
+            if not self.fitted:
+                self._search([*screened[-1:], every, Subset()])
+            elif not is_linear(self.study.first):  # the screen tries one start only, for a threshold too
+                self._search([self.forms()[0].subset if self._is_sound() else every])
+        if not self.fitted:
+            cause = next(iter(self.failed.values()), "the residuals are far above the noise.")
+            raise FitError(f"no form of the model could be fitted. With the likeliest, {cause}")
+
+    def _search(self, subsets: list[Subset]) -> None:
+        """Fits the first of these forms that can be, by a whole search."""
+        self.width = self.width if self.fitted else np.inf
+        for subset in subsets:
+            self.failed.pop(subset, None)
+            earlier = self.fitted.pop(subset, None)
+            self._fit(subset, None)
+            if found := [one for one in (earlier, self.fitted.get(subset)) if one]:
+                self.failed.pop(subset, None)
+                self.fitted[subset] = max(found, key=lambda one: one.log_evidence)
+                return
+
+    def _screen(self) -> list[Subset]:
+        """Fits the forms that the lattice finds likely, and returns those that it tried first."""
+        part, tried = max(self.study.parts, key=lambda one: one.problem.readings), list[Subset]()
+        for fineness in (1.0, 1.4)[: 2 - self.dear] if can_screen(part.problem) else ():
             self.options.progress("screening the terms")
             screen = Screen(part.problem, self._choices(part.problem.parameters.names), fineness)
             trials = screen.run()
             if not trials or screen.left_by(trials[0]) > NEAR:
                 break
-            if self.options.library and len(trials[0].subset) == self.choices.most < len(every):
+            if self.options.library and len(trials[0].subset) == self.choices.most < len(
+                self.choices.optional
+            ):
                 break  # terms without end are making up for one that the library lacks
             for trial in trials[:2]:
-                fallbacks.insert(0, self._take(screen, part, trial))
+                tried.insert(0, self._take(screen, part, trial))
                 if self._is_sound():
                     # A linearisation cannot judge an exchange of terms, so the closest are fitted.
                     own = trial.subset
@@ -147,16 +196,8 @@ class _Search:
                     for rival in [one for one in rivals if one.score > trial.score - _CLOSE][: 2 - self.dear]:
                         self._take(screen, part, rival)
                 if self._is_sound() or self._least_noise() > _FINE:
-                    return
-        # A search among a whole library would be slow, and could only find what the screen has ruled out.
-        for subset in () if self.fitted or self.options.library else fallbacks[-3:]:
-            if not self.fitted:
-                self.width = np.inf
-                self.failed.pop(subset, None)
-                self._fit(subset, None)
-        if not self.fitted:
-            cause = next(iter(self.failed.values()), "the residuals are far above the noise.")
-            raise FitError(f"no form of the model could be fitted. With the likeliest, {cause}")
+                    return tried
+        return tried
 
     def _take(self, screen: Screen, part: Part, trial: Trial) -> Subset:
         """Fits a form from the screen of this part. The first to succeed fixes the windows."""
@@ -185,9 +226,10 @@ class _Search:
         return [width] if spec.space else [np.inf, 2 * width]
 
     def grow(self) -> None:
+        begun = len(_few_subsets(self.shaped)) - 1  # which leave the budget as it is
         for _ in counted(range(_MOST_FITS), "fitting further forms", may_stop=True):
             most = _MOST_DEAR if self.dear else _MOST_FITS if self._is_sound() else _MOST_UNSOUND
-            if len(self.fitted) + len(self.failed) >= most:
+            if len(self.fitted) + len(self.failed) >= most + begun:
                 return
             new = (
                 one
@@ -265,8 +307,7 @@ class _Search:
             self.options, progress=silent, solver=first.solver if first else self.options.solver
         )
         try:
-            absent = [self.names[k] for k in self.choices.optional if k not in subset]
-            study = Study.of(self.study.spec.without(absent), self.runs)
+            study = self._study_of(subset)
             study = study.in_windows(study.spec.time or 0, self.width) if self.width < np.inf else study
             own = [self.names.index(one.name) for one in study.parameters.each]
             # A further term, or a higher derivative, may be ill-posed.
@@ -287,7 +328,7 @@ class _Search:
     def _around(self, subset: Subset, findings: Findings) -> tuple[dict[Subset, Candidate], Array]:
         best, choices = findings.outcomes[0], self.choices
         assert best.peak
-        laplace, absent = best.peak.laplace, [k for k in choices.optional if k not in subset]
+        laplace, absent = best.peak.laplace, sorted({*choices.optional} - subset - self.shaped)
         each = enumerate(zip(laplace.study.parts, best.fields, strict=True))
         effects = [
             partial(self._effects, absent, laplace, k, Differenced(p.problem, f)) for k, (p, f) in each
@@ -307,7 +348,8 @@ class _Search:
             for other, one in each_form.items():
                 one = replace(one, log_evidence=one.log_evidence - each_form[subset].log_evidence)
                 found[other] = max(found.get(other, one), one, key=lambda form: form.log_evidence)
-        return {other: one for other, one in found.items() if wider or other <= subset}, widths
+        judged = (other for other in found if not (other ^ subset) & self.shaped)
+        return {other: found[other] for other in judged if wider or other <= subset}, widths
 
     def _effects(
         self, absent: list[int], laplace: Laplace, number: int, field: Differenced, index: int, points: Array
@@ -323,10 +365,10 @@ class _Search:
         part = next(part for part in self.study.parts if part.label == label)
         problem: Problem = part.problem.with_curves(field.problem.curves)
         given = dict(zip((one.name for one in laplace.study.parameters.each), laplace.params, strict=True))
-        params = np.array([given.get(name, 0.0) for name in self.names])[part.columns]
+        params = np.array([given.get(name, idle) for name, idle in zip(self.names, self.idle, strict=True)])
         used, values = list(whole.relations[twin].terms), np.zeros((len(whole.terms), len(points)))
         values[used] = field.values(whole.terms[used], points)
-        unknowns = np.append(params, laplace.iterate.unknowns[len(laplace.params) :])
+        unknowns = np.append(params[part.columns], laplace.iterate.unknowns[len(laplace.params) :])
         return problem.relation(twin, points, values, unknowns).by_params[
             [part.columns.tolist().index(k) for k in absent]
         ]

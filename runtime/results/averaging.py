@@ -38,17 +38,21 @@ def averaged(study: Study, forms: Sequence[Form]) -> Findings:
         if one.optional
     }
     likely = [best, *(form for form in forms[:_MOST_FORMS] if form is not best and form.weight > _LEAST)]
-    weights, found = (
-        np.array([max(form.weight, _LEAST) for form in likely]),
-        [_estimates(study, f) for f in likely],
-    )
-    estimates = {
-        name: _mixed([own.get(name, first) for own in found], weights / weights.sum())
-        for name, first in found[0].items()
-    }
+    weights = np.array([max(form.weight, _LEAST) for form in likely])
+    found, estimates = [_estimates(study, form) for form in likely], {}
+    # A parameter within an optional term is estimated among the forms that have that term.
+    others = [_estimates(study, form) for form in forms if form.fitted]
+    for name in dict.fromkeys(name for own in (*found, *others) for name in own):
+        if having := [k for k, own in enumerate(found) if name in own]:
+            estimates[name] = _mixed(
+                [found[k][name] for k in having], weights[having] / weights[having].sum()
+            )
+        else:
+            estimates[name] = next(own[name] for own in others if name in own)
     rivals = tuple((f.weight, f.anchor) for f in forms if f.fitted and f is not best and f.weight > _KEPT)
     warnings = best.anchor.warnings
-    if best.weight < _SURE or any(form.weight > _RIVAL for form in forms if form is not best):
+    lost = any(one.sd < np.inf == estimates[name].sd for name, one in best.anchor.estimates.items())
+    if lost or best.weight < _SURE or any(form.weight > _RIVAL for form in forms if form is not best):
         listed = [
             f"{', '.join(each[k].name for k in sorted(form.subset)) or 'none'} ({form.weight:.0%})"
             for form in forms[:3]
@@ -65,20 +69,22 @@ def averaged(study: Study, forms: Sequence[Form]) -> Findings:
 
 
 def _estimates(study: Study, form: Form) -> dict[str, Estimate]:
-    """A fit's own come first. An absent parameter is exactly zero."""
-    normal, outcome = form.normal, form.anchor.outcomes[0]
-    found = dict(form.anchor.estimates) if form.fitted else {}
+    """A fit's own come first. An absent parameter is exactly zero, and any within its term is left out."""
+    normal, outcome, own = form.normal, form.anchor.outcomes[0], form.anchor.estimates
+    found, optional = dict(own) if form.fitted else {}, {p.name for p in study.spec.parameters if p.optional}
     for one in quantities(study, normal.params):
+        if one.name in study.parameters.names and one.name not in {*own, *optional}:
+            continue
         value, gradient = one.at(normal.params)
         sd = np.sqrt(max(gradient[normal.present] @ normal.cov @ gradient[normal.present], 0.0))
         bounds = (min(one.lower, 0.0), max(one.upper, 0.0)) if not value else (one.lower, one.upper)
         found.setdefault(one.name, Estimate(float(value), float(sd), outcome.freedom, *bounds))
-    return found
+    return own | found
 
 
 def _mixed(each: list[Estimate], weights: np.ndarray) -> Estimate:
     """A point mass is given a width too small to see, since quantiles must rise."""
-    if not (tiny := 1e-9 * max(abs(one.value) + one.sd * (one.sd < np.inf) for one in each)):
+    if not (tiny := 1e-9 * max(abs(one.value) + np.nan_to_num(one.sd, posinf=0.0) for one in each)):
         return each[0]
     mixed = pooled([replace(one, sd=one.sd or tiny) for one in each], weights)
     table = None if mixed.quantiles is None else mixed.quantiles * (np.abs(mixed.quantiles) > 20 * tiny)

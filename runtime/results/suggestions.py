@@ -23,6 +23,7 @@ from pdekern.runtime.selection.tangent import Differenced, Effects, probed
 Factor = tuple[int, ...]  # a field, then its order along each coordinate
 Term = tuple[int, tuple[Factor, ...]]  # an equation, and a product
 
+AMONG = "If a source or a body lies among the readings, leave it out, as in 'where x^2 + y^2 >= 1'."
 _MOST_TERMS = 80  # the simplest, over all the equations
 _GROSS = 0.05  # of the readings' spread: a fit that leaves more may be too far off to linearise about
 _SHORT, _ABOVE = 100, 4.0  # readings, and their residuals over their noise, at which a misfit may be hidden
@@ -42,7 +43,9 @@ def with_missing_terms(findings: Findings) -> Findings:
         return findings
     if not best.peak.examination.misfit:
         return _with_hidden_misfit(findings, best.peak.laplace)
-    advice = missing_terms(best.peak.laplace, best.fields)
+    spec = best.study.spec
+    whole = len(spec.space) > 1 and not (spec.conditions or spec.wheres)
+    advice = missing_terms(best.peak.laplace, best.fields) + f" {AMONG}" * whole
     warnings = (replace(w, message=w.message + advice * (w.code == "misfit")) for w in findings.warnings)
     return replace(findings, warnings=tuple(warnings))
 
@@ -127,11 +130,13 @@ def _advice(laplace: Laplace, fitted: Sequence[Mean], smooth: Sequence[Guess] | 
         return sizes[-1] ** 2 * step @ gram @ step, real @ rough @ real
 
     ranked, least = [], _ONE if unexplained(laplace).max() > UNEXPLAINED else _TWO
-    for count in (1,) if proof else (1, 2):
-        for chosen in combinations(range(len(terms)), count):
+    singles, pairs = ([*combinations(range(len(terms)), count)] for count in (1, 2))
+    affine = [pair for pair in pairs if _is_affine(*(terms[k] for k in pair))]
+    for count, each in enumerate([singles] if proof else [singles + affine, sorted({*pairs} - {*affine})], 1):
+        for chosen in each:
             squares, misfit = left_by(step := step_for(chosen))
             fall = before[0] - squares
-            clear = fall > (_ONE * before[0] if proof else min(count * _CLEAR, _ONE * before[0]))
+            clear = fall > (_ONE * before[0] if proof else min(len(chosen) * _CLEAR, _ONE * before[0]))
             if clear and (share := min(before[1] - misfit, fall) / before[1]) > least:
                 cost = _SIMPLER * sum(_complexity(terms[k]) for k in chosen)
                 ranked.append((fall / before[1] - cost - (1 - _ONE) * count, share, chosen, step))
@@ -177,6 +182,12 @@ def _simple_terms(spec: Spec) -> list[Term]:
             products += [(derivative,), (derivative, derivative)][: 1 + (order == 1)]
             products += [(value, derivative) for value in values if order <= 2]
     return sorted(product(spec.equations, products), key=_complexity)[:_MOST_TERMS]
+
+
+def _is_affine(one: Term, other: Term) -> bool:
+    """Whether they make k*(u - u0), which is one law, as of cooling, whatever the zero of the scale."""
+    factors = one[1] + other[1]
+    return one[0] == other[0] and len(factors) == 1 and not any(factors[0][1:])
 
 
 def _complexity(term: Term) -> float:

@@ -281,3 +281,55 @@ def test_a_plan_asks_for_a_start_that_shows_something():
         pdekern.design("c_t = -k*c", {"k": 1}, {"t": [1, 2, 3]}, 2, {"c": 0.1})
     with pytest.raises(pdekern.ModelError, match="'c_t = ct0 at t = 0'"):
         pdekern.design("c_tt = -k*c; c = 1 at t = 0", {"k": 1}, {"t": [1, 2, 3]}, 2, {"c": 0.1})
+
+
+def test_a_square_grid_of_candidates_is_a_grid():
+    model = "domain t, x in [0, 1]; u_t = D*u_xx; u = sin(pi*x) at t = 0; u = 0 at boundary"
+    t, x = np.linspace(0.1, 2, 9), np.linspace(0.1, 0.9, 9)
+    plan = pdekern.design(model, {"D": 0.1}, {"t": t[:, None], "x": x}, None, {"u": 0.01})
+    slopes = np.pi**2 * np.outer(t * np.exp(-0.1 * np.pi**2 * t), np.sin(np.pi * x))
+    assert len(plan.points) == 81 and plan.sd["D"] == pytest.approx(0.01 / np.linalg.norm(slopes), rel=1e-3)
+
+
+POND = "input rain(t) steps; h = 0.3 at t = 0; h_t = a*rain - k*sqrt(h) - w*max(h - H, 0)^1.5"
+RAIN = {"t": np.arange(24.0), "rain": np.pad([3.0, 5, 18, 22, 9, 4, 1], (3, 14))}
+
+
+def pond(a=0.03, w=0.9):
+    def rate(t, h):
+        return a * RAIN["rain"][int(t)] - 0.04 * np.sqrt(h) - w * np.maximum(h - 0.85, 0) ** 1.5
+
+    t = np.arange(0.25, 23, 0.25)
+    h = solve_ivp(rate, (0, 23), [0.3], t_eval=t, max_step=0.02).y[0]
+    return {"t": t, "h": np.random.default_rng(0).normal(h, 0.008)}
+
+
+@pytest.mark.parametrize("rest", [" - s - e*h; param s, e optional", "; param w optional; param H, a, k > 0"])
+def test_a_threshold_is_found_among_optional_terms(rest):
+    fit = pdekern.fit(POND + rest, pond(), inputs={"rain": RAIN})
+    assert_covers(fit, H=0.85, w=0.9, a=0.03)
+    assert {name for name, chance in fit.inclusion.items() if chance > 0.9} == {"w"} & set(fit.inclusion)
+
+
+@pytest.mark.parametrize("a", [0, 0.003])
+def test_an_input_may_be_optional(a, tmp_path):
+    model = POND.partition(" - w")[0] + "; param a optional"
+    fit = pdekern.fit(model, pond(a, 0), inputs={"rain": RAIN})
+    assert_covers(fit, k=0.04)
+    assert (fit.inclusion["a"] > 0.9) == bool(a)
+    fit.save(tmp_path / "pond.fit")
+    assert pdekern.load(tmp_path / "pond.fit").predict({"t": 9}).mean == fit.predict({"t": 9}).mean
+
+
+def test_a_parameter_within_an_absent_term_goes_with_it():
+    model = pdekern.compile("param A optional; param k, w > 0; u_t = -k*u + A*sin(w*t)")
+    assert model.without(["A"]).text == "param k > 0; u_t = -k*u"
+    assert pdekern.fit(model, cooling()).params["w"] > 0
+
+
+def test_a_missing_law_of_cooling_is_named_whole():
+    t = np.linspace(0, 30, 120)
+    heated = {"t": t, "T": np.random.default_rng(0).normal(25 - 5 * np.exp(-0.1 * t) + 4 * np.sin(t), 0.05)}
+    model = "T_t = a*(4*cos(t) + 0.4*sin(t)); T = 20 at t = 0"
+    with pytest.raises(pdekern.FitError, match=r"Adding '\+ 2\.\d - 0\.(1|09)\d*\*T' to"):
+        pdekern.fit(model, heated)

@@ -93,3 +93,12 @@ def test_a_smooth_misfit_in_a_short_series_does_not_pass_for_correlated_noise(co
     readings = np.random.default_rng(count).normal(5 / (1 + 0.5 * t), noise)  # a decay of second order
     fit = pdekern.fit("c_t = -k*c", {"t": t, "c": readings})
     assert "misfit" in [warning.code for warning in fit.warnings]
+
+
+def test_proportional_noise_is_no_misfit():
+    t = np.arange(80.0)
+    clean = 1e4 / (1 + 500 * np.exp(-0.15 * t)) * np.exp(-0.04 * t)
+    model = "g_t = r*g*(1 - g); u_t = (r*(1 - g) - k)*u; g = 1/501 at t = 0"
+    tables = ({"t": t, "u": np.random.default_rng(seed).normal(clean, 0.05 * clean)} for seed in range(20))
+    alarms = sum(bool(pdekern.fit(model, table).warnings) for table in tables)
+    assert alarms <= stats.binom.isf(1e-3, 20, 0.01)

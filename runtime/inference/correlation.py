@@ -16,6 +16,7 @@ from pdekern.runtime.problem.study import Part
 
 _LOGITS = np.array([-2.5, -0.5, 1.5, 3.5, 5.5])  # of the correlated share, on the first grid
 _RATIO = 2.5  # of its lengths
+_PULL = 5.0  # standard deviations: the farthest that a series is believed to pull a fit from all the rest
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,19 @@ class SeriesFit:
         white = self.whitened(self.root)
         leverage, directions = np.linalg.eigh(white.T @ white)
         return np.column_stack([self.root @ directions[:, leverage > 0.02], self.residuals])
+
+    @cached_property
+    def rest(self) -> Array:
+        """What the priors and the other series add to the cost: a quadratic form in (steps in `columns`, 1).
+
+        A slope that their curvature cannot account for is left by a fit that stopped on a ridge or a bound.
+        A noise that weakens the readings would let it lower the cost without end.
+        """
+        own = self.whitened(self.columns)
+        curvatures = np.maximum(1 - np.sum(own[:, :-1] ** 2, axis=0), 1e-9)
+        form, most = np.diag(np.append(curvatures, -own[:, -1] @ own[:, -1])), _PULL * np.sqrt(curvatures)
+        form[-1, :-1] = form[:-1, -1] = np.clip(-own[:, -1] @ own[:, :-1], -most, most)
+        return form
 
     @property
     def pieces(self) -> list["SeriesFit"]:
@@ -181,8 +195,8 @@ def _evidence(fits: list[SeriesFit], noises: list[Candidate]) -> Array:
     """For each noise, minus the log evidence with the unknowns integrated out, and its best variance."""
     count, blocks, log_dets = sum(len(fit.residuals) for fit in fits), [], np.zeros(len(noises))
     for fit in fits:
-        own, (grams, halves) = fit.whitened(fit.columns), fit.products(noises)
-        blocks.append((grams, np.diag(np.append(np.full(own.shape[1] - 1, 1 + 1e-9), 0.0)) - own.T @ own))
+        grams, halves = fit.products(noises)
+        blocks.append((grams, fit.rest))
         log_dets += halves
     variances = np.sum([grams[:, -1, -1] for grams, _ in blocks], axis=0) / count + 1e-300
     for _ in range(3):

@@ -98,11 +98,13 @@ def is_linear(problem: Problem) -> bool:
     """In its parameters, so that one field has only one set of them."""
     points, params = problem.sites[:8], ordinary(problem)
     at = points, problem.typical_values(len(points))
-    each = (
-        [problem.relation(k, *at, own).by_params for own in (params, 0.7 * params)]
-        for k in problem.constraints
-    )
-    return all(np.allclose(first, second, 1e-9, 0) for first, second in each)
+    for k in problem.constraints:
+        first, second = (problem.relation(k, *at, own).by_params for own in (params, 0.7 * params))
+        # One with no effect here may stand behind a threshold.
+        idle = np.count_nonzero(first.any(axis=1)) < len(problem.spec.relations[k].params)
+        if idle or not np.allclose(first, second, 1e-9, 0):
+            return False
+    return True
 
 
 def _require_explained(climber: Climber, limit: float) -> None:

@@ -79,7 +79,7 @@ def _estimates(study: Study, form: Form) -> dict[str, Estimate]:
         sd = np.sqrt(max(gradient[normal.present] @ normal.cov @ gradient[normal.present], 0.0))
         bounds = (min(one.lower, 0.0), max(one.upper, 0.0)) if not value else (one.lower, one.upper)
         found.setdefault(one.name, Estimate(float(value), float(sd), outcome.freedom, *bounds))
-    return own | found
+    return {**own, **found}
 
 
 def _mixed(each: list[Estimate], weights: np.ndarray) -> Estimate:

@@ -178,6 +178,8 @@ class Fit:
 
     def interval(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
         """For each parameter, the central interval of its posterior with that probability."""
+        if isinstance(level, str):
+            raise DataError(f"interval() takes a level. For one parameter, write interval()[{level!r}].")
         if not 0 < level < 1:
             raise DataError(
                 f"the level of an interval lies between 0 and 1, as 0.95 does, and {level} does not."

@@ -17,7 +17,7 @@ class Linearised:
     by_params: Array  # (parameters, n)
     by_coefficients: Stencil | None = None  # of the unknown functions, if it reads any
     by_parts: Array | None = None  # (parts, n), of a `let` whose parts were given
-    impulsive: Array | None = None  # flags for the points that lie in an impulse
+    impulsive: Array | None = None  # flags for the points that lie in an impulse, or within a smoothed jump
 
     def times(self, factor: Array | float) -> "Linearised":
         chain = self.by_coefficients

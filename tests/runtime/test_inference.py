@@ -75,6 +75,8 @@ def test_a_linear_model_gives_ordinary_least_squares(fit, sites, repeats, sd):
     for level in (0.5, 0.95, 0.999):
         ends = (of(found.interval(level), "ab") - best[:, None]) / sds[:, None]
         np.testing.assert_allclose(ends, [stats.t.interval(level, len(t) - 2)] * 2, rtol=0.004)
+    with pytest.raises(pdekern.DataError, match=r"write interval\(\)\['a'\]"):
+        found.interval("a")
     expected = stats.norm.logpdf(y, best[0] + best[1] * t, found.noise["y"]).sum()
     assert found.log_likelihood == pytest.approx(expected, abs=1e-5)
     predicted, row = found.predict({"t": t.mean() / 2}), np.array([1, t.mean() / 2])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from references import assert_covers, noisy
 from scipy.linalg import expm
-from scipy.optimize import brentq
+from scipy.optimize import brentq, minimize
 from scipy.special import erfc
 
 import pdekern
@@ -55,6 +55,24 @@ def test_a_switch_on_the_field_moves_with_the_parameters():
     # The median, since one draw in ten looks correlated enough to be widened.
     found = np.median([np.array([*fit.sd.values()]) / fit.noise["u"] for fit in fits], axis=0)
     assert found == pytest.approx(expected, rel=0.1)
+
+
+def draining(t, H=4.0, k=0.5, m=0.1):
+    turn = np.log(10 / H) / k
+    return np.where(t < turn, 10 * np.exp(-k * t), H * np.exp(-m * (t - turn)))
+
+
+def test_a_best_fit_that_switches_at_a_reading():
+    """A low reading at the corner puts the least squares on a kink, where only short steps gain."""
+    t = np.log(2.5) / 0.5 * np.arange(1, 41) / 8
+    h = np.random.default_rng(2).normal(draining(t), 0.05)
+    h[7] = 3.85
+    best = minimize(
+        lambda p: np.sum((draining(t, *p) - h) ** 2), [4, 0.5, 0.1], method="Nelder-Mead", tol=1e-9
+    )
+    fit = pdekern.fit("h_t = -if(h > H, k, m)*h; h = 10 at t = 0", {"t": t, "h": h})
+    for name, value in zip("Hkm", best.x, strict=True):
+        assert fit.params[name] == pytest.approx(value, abs=0.3 * fit.sd[name])
 
 
 def test_a_droplet_that_evaporates_stays_at_zero():

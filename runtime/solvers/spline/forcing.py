@@ -55,7 +55,8 @@ class Forcing:
             if self.problem.spec.switches[number].relation != index:
                 continue
             level, gradient = self.problem.switch(number, points, values, self.unknowns)
-            if len(near := np.flatnonzero(np.abs(level) < width)):
+            ramp = np.abs(level) < width
+            if len(near := np.flatnonzero(ramp)):
                 z = level[near] / width
                 below, above = self.sides(number, points[near], values[:, near], 1e-3 * width)
                 jump, was = above.value - below.value, relation.value[near]
@@ -69,6 +70,9 @@ class Forcing:
                 relation.by_terms[:, near] += rise * gradient[:, near]
                 for k, rate in self._threshold_rates(number, points[near], values[:, near]):
                     relation.by_params[k, near] += rise * rate
+                # As in an impulse, the slope here says nothing of the size of the relation's terms.
+                ramp = ramp if relation.impulsive is None else ramp | relation.impulsive
+                relation = replace(relation, impulsive=ramp)
         return relation
 
     def _threshold_rates(self, number: int, points: Array, values: Array) -> Iterator[tuple[int, Array]]:

@@ -106,14 +106,17 @@ def test_a_process_killed_while_filling_the_cache(tmp_path, monkeypatch):
     with child(tmp_path, "-c", CUT_SHORT, "SIG_DFL", "compile", DECAY, PDEKERN_CACHE=cache) as process:
         finish(process, -signal.SIGXFSZ)
     assert [path.stat().st_size for path in cache.iterdir()] == [1000]  # of the first template
-    monkeypatch.setenv("PDEKERN_CACHE", str(cache))
-    assert pdekern.compile(DECAY).source == whole
+    # Templates are kept by their paths, and a child may import another copy of the package than this process.
+    command = "from pdekern.cli import main; main()"
+    with child(tmp_path, "-c", command, "compile", DECAY, PDEKERN_CACHE=cache) as process:
+        assert finish(process) == whole
 
     next(cache.glob("*.source")).unlink()
     before = set(cache.iterdir())
     with child(tmp_path, "-c", CUT_SHORT, "SIG_DFL", "compile", DECAY, PDEKERN_CACHE=cache) as process:
         finish(process, -signal.SIGXFSZ)
     assert [path.read_bytes() for path in set(cache.iterdir()) - before] == [whole.encode()[:1000]]
+    monkeypatch.setenv("PDEKERN_CACHE", str(cache))
     assert pdekern.compile(DECAY).source == whole
 
 

@@ -20,6 +20,7 @@ from pdekern.runtime.numerics.progress import silent
 from pdekern.runtime.numerics.threads import one_thread
 from pdekern.runtime.problem.domain import inside_any, require_inside
 from pdekern.runtime.problem.options import Options
+from pdekern.runtime.problem.settings import require_level
 from pdekern.runtime.problem.study import Part
 from pdekern.runtime.results.estimates import estimates_of
 from pdekern.runtime.results.evidence import log_evidence
@@ -178,12 +179,7 @@ class Fit:
 
     def interval(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
         """For each parameter, the central interval of its posterior with that probability."""
-        if isinstance(level, str):
-            raise DataError(f"interval() takes a level. For one parameter, write interval()[{level!r}].")
-        if not 0 < level < 1:
-            raise DataError(
-                f"the level of an interval lies between 0 and 1, as 0.95 does, and {level} does not."
-            )
+        require_level(level)
         return {name: estimate.interval(level) for name, estimate in self.findings.estimates.items()}
 
     def predict(

@@ -20,6 +20,12 @@ def grid(*axes):
     return [mesh.ravel() for mesh in np.meshgrid(*axes, indexing="ij")]
 
 
+def drained(t, H, k, m=0.1):
+    """A level that falls from 10 at the rate k, and below H at the rate m."""
+    when = np.log(10 / H) / k
+    return np.where(t < when, 10 * np.exp(-k * t), H * np.exp(-m * (t - when)))
+
+
 @cache
 def lidar(D=1.0, S=0.1, A=0.1):
     """At the 20 x 40 whole numbers: second differences, exact in time, extrapolated from two grids."""

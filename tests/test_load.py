@@ -107,8 +107,7 @@ def test_a_process_killed_while_filling_the_cache(tmp_path, monkeypatch):
         finish(process, -signal.SIGXFSZ)
     assert [path.stat().st_size for path in cache.iterdir()] == [1000]  # of the first template
     # Templates are kept by their paths, and a child may import another copy of the package than this process.
-    command = "from pdekern.cli import main; main()"
-    with child(tmp_path, "-c", command, "compile", DECAY, PDEKERN_CACHE=cache) as process:
+    with child(tmp_path, "-m", "pdekern", "compile", DECAY, PDEKERN_CACHE=cache) as process:
         assert finish(process) == whole
 
     next(cache.glob("*.source")).unlink()

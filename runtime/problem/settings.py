@@ -20,6 +20,14 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
     return value
 
 
+def require_level(level: float | str) -> None:
+    """Refuses what is no probability for an interval, such as a parameter's name."""
+    if isinstance(level, str):
+        raise DataError(f"interval() takes a level. For one parameter, write interval()[{level!r}].")
+    if not 0 < level < 1:
+        raise DataError(f"the level of an interval lies between 0 and 1, as 0.95 does, and {level} does not.")
+
+
 def is_size(value: object) -> bool:
     """Whether it is a finite number from 0 up."""
     return isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < np.inf

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from pdekern.errors import DataError, Error
+from pdekern.errors import Error
 from pdekern.runtime.numerics.arrays import Array
+from pdekern.runtime.problem.settings import require_level
 from pdekern.runtime.results.outcome import Notice
 
 
@@ -32,10 +33,7 @@ class Posterior:
 
     def interval(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
         """The central interval of that probability, for all but the functions and fields."""
-        if not 0 < level < 1:
-            raise DataError(
-                f"the level of an interval lies between 0 and 1, as 0.95 does, and {level} does not."
-            )
+        require_level(level)
         ends = {name: np.quantile(self.draws[name], [(1 - level) / 2, (1 + level) / 2]) for name in self.rhat}
         return {name: (float(lower), float(upper)) for name, (lower, upper) in ends.items()}
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy import exp, pi, sqrt
 from numpy.testing import assert_allclose
+from references import drained
 from scipy.special import erfc
 
 import pdekern
@@ -41,11 +42,6 @@ def window(t, tau, on, off):
 
 def cycled(t, period, on):
     return sum(window(t, 0.8, k * period, k * period + on) for k in range(9))
-
-
-def drained(t, H, k):
-    when = np.log(10 / H) / k
-    return np.where(t < when, 10 * exp(-k * t), H * exp(-0.1 * (t - when)))
 
 
 # A model, its coordinate with the places read, the column, its closed form, the parameters and any inputs.

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from references import assert_covers, noisy
+from references import assert_covers, drained, noisy
 from scipy.linalg import expm
 from scipy.optimize import brentq, minimize
 from scipy.special import erfc
@@ -57,18 +57,13 @@ def test_a_switch_on_the_field_moves_with_the_parameters():
     assert found == pytest.approx(expected, rel=0.1)
 
 
-def draining(t, H=4.0, k=0.5, m=0.1):
-    turn = np.log(10 / H) / k
-    return np.where(t < turn, 10 * np.exp(-k * t), H * np.exp(-m * (t - turn)))
-
-
 def test_a_best_fit_that_switches_at_a_reading():
     """A low reading at the corner puts the least squares on a kink, where only short steps gain."""
     t = np.log(2.5) / 0.5 * np.arange(1, 41) / 8
-    h = np.random.default_rng(2).normal(draining(t), 0.05)
+    h = np.random.default_rng(2).normal(drained(t, 4, 0.5), 0.05)
     h[7] = 3.85
     best = minimize(
-        lambda p: np.sum((draining(t, *p) - h) ** 2), [4, 0.5, 0.1], method="Nelder-Mead", tol=1e-9
+        lambda p: np.sum((drained(t, *p) - h) ** 2), [4, 0.5, 0.1], method="Nelder-Mead", tol=1e-9
     )
     fit = pdekern.fit("h_t = -if(h > H, k, m)*h; h = 10 at t = 0", {"t": t, "h": h})
     for name, value in zip("Hkm", best.x, strict=True):
